@@ -1,0 +1,1 @@
+"""The SSD object detector as pure JAX functions."""

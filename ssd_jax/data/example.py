@@ -1,0 +1,47 @@
+"""The one example type that every format becomes, and the data set that holds examples."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+# A file, uint8 RGB pixels, or a function that fetches those pixels or a file's bytes on demand.
+ImageSource = Path | np.ndarray | Callable[[], np.ndarray | bytes]
+
+
+@dataclasses.dataclass(frozen=True, slots=True, eq=False)
+class Example:
+    """One image and its objects, in the pixels that they were labelled in."""
+
+    name: str  # unique within its data set; the file's stem where that is unique
+    image: ImageSource
+    height: int
+    width: int
+    boxes: np.ndarray  # [n, 4] float64 corners (xmin, ymin, xmax, ymax)
+    labels: np.ndarray  # [n] int32, where label i is classes[i - 1]
+    difficult: np.ndarray  # [n] bool: trained on, but counts neither way in VOC AP
+    crowd: np.ndarray  # [n] bool: never trained on
+    areas: np.ndarray | None = None  # [n], where the annotation states them, for COCO AP by size
+    image_id: int | str | None = None  # the user's own id, for COCO result files
+
+
+class Problem(NamedTuple):
+    """Something wrong with one file. A fatal problem stops training; others were worked around."""
+
+    file: str
+    message: str
+    fatal: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Every example of a source, with the splits that the source itself declares."""
+
+    classes: tuple[str, ...]
+    examples: Sequence[Example]
+    splits: Mapping[str, Sequence[Example]]
+    problems: Sequence[Problem] = ()
+    # The user's own COCO category ids by class name, for each split that has them and for "all".
+    category_ids: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)

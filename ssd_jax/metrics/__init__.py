@@ -1,0 +1,1 @@
+"""Average precision, and the result files that it is scored from."""

@@ -1,0 +1,109 @@
+"""The values that flow through the method.
+
+Boxes are corners (xmin, ymin, xmax, ymax) in fractions of the image, and label 0 is background.
+Shapes are static, so padding carries a `valid` mask.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+BACKGROUND = 0
+IGNORED = -1
+
+
+class Objects(NamedTuple):
+    """The labelled objects of one image, padded to n rows."""
+
+    boxes: jax.Array  # [n, 4]
+    labels: jax.Array  # [n], from 1
+    valid: jax.Array  # [n]
+
+
+class Matches(NamedTuple):
+    """Which object each of P priors answers for."""
+
+    index: jax.Array  # type: ignore[assignment]  # [P], a row of Objects
+    overlap: jax.Array  # [P], the IoU with that object
+    positive: jax.Array  # [P]
+    ignored: jax.Array | None = None  # [P], priors that are neither object nor background
+
+
+class Targets(NamedTuple):
+    """What each of P priors should predict."""
+
+    offsets: jax.Array  # [P, 4]
+    labels: jax.Array  # [P]: a class, BACKGROUND or IGNORED
+
+
+class Loss(NamedTuple):
+    """Sums over priors, left undivided so that images, devices and micro-batches add up."""
+
+    localization: jax.Array
+    confidence: jax.Array
+    positives: jax.Array
+
+
+class Detections(NamedTuple):
+    """The detections of one image, best first, padded to k rows."""
+
+    boxes: jax.Array  # [k, 4]
+    labels: jax.Array  # [k]
+    scores: jax.Array  # [k]
+    valid: jax.Array  # [k]
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction:
+    """The detections of one image as they leave the device: in its pixels, without padding."""
+
+    boxes: np.ndarray  # [k, 4]
+    labels: np.ndarray  # [k], where label i is classes[i - 1]
+    scores: np.ndarray  # [k], falling
+    classes: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        """The class name of each detection."""
+        return [self.classes[label - 1] for label in self.labels]
+
+
+def pad_objects(boxes: ArrayLike, labels: ArrayLike, size: int) -> Objects:
+    """Checks one image's objects and pads them to `size` rows. Runs eagerly, not under `jit`.
+
+    Args:
+        boxes: `[n, 4]` corners in fractions of the image. They may reach outside it.
+        labels: `[n]` whole numbers from 1.
+        size: The number of rows in the result, at least n.
+
+    Raises:
+        ValueError: For what shapes cannot catch: pixel boxes, swapped corners or label 0.
+
+    >>> pad_objects([[0.1, 0.2, 0.5, 0.6]], [3], size=3).valid.tolist()
+    [True, False, False]
+    """
+    corners, classes = np.asarray(boxes, float), np.asarray(labels)
+    if corners.size == 0:
+        corners = corners.reshape(0, 4)
+    if classes.ndim != 1 or corners.shape != (len(classes), 4):
+        raise ValueError(f"Need boxes [n, 4] and labels [n]: {corners.shape}, {classes.shape}.")
+    if len(classes) > size:
+        raise ValueError(f"{len(classes)} objects do not fit in size={size}.")
+    if not np.isfinite(corners).all():
+        raise ValueError("Boxes must be finite.")
+    if (np.abs(corners - 0.5) > 1.5).any():
+        raise ValueError("These boxes look like pixels. Divide them by the image's size.")
+    if (corners[:, 2:] < corners[:, :2]).any():
+        raise ValueError("A box has swapped corners. The order is (xmin, ymin, xmax, ymax).")
+    if (classes < 1).any() or (classes % 1 != 0).any():
+        raise ValueError("Labels are whole numbers from 1: label 0 is background.")
+    padding = (0, size - len(classes))
+    return Objects(
+        boxes=jnp.asarray(np.pad(corners, (padding, (0, 0)))),
+        labels=jnp.asarray(np.pad(classes, padding), jnp.int32),
+        valid=jnp.arange(size) < len(classes),
+    )

@@ -1,0 +1,1 @@
+"""Config, step, sharding and loop."""
