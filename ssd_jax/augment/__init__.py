@@ -1,0 +1,15 @@
+"""The reference's augmentation, on the device."""
+
+from ssd_jax.augment.color import distort_colors
+from ssd_jax.augment.pipeline import Augmentation
+from ssd_jax.augment.resampling import resample
+from ssd_jax.augment.windows import crop_objects, sample_crop, sample_zoom_out
+
+__all__ = [
+    "Augmentation",
+    "crop_objects",
+    "distort_colors",
+    "resample",
+    "sample_crop",
+    "sample_zoom_out",
+]

@@ -1,0 +1,72 @@
+"""Random changes of brightness, contrast, saturation and hue."""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from ssd_jax.boxes import widen
+
+
+def distort_colors(
+    key: jax.Array,
+    image: jax.Array,
+    *,
+    brightness: float = 32.0,
+    contrast: float = 0.5,
+    saturation: float = 0.5,
+    hue: float = 36.0,
+    probability: float = 0.5,
+) -> jax.Array:
+    """Applies each change with `probability`, saturating after each one.
+
+    Brightness comes first. Contrast comes before or after the other two, at even odds.
+
+    Args:
+        key: A random key.
+        image: `[height, width, 3]` RGB from 0 to 255.
+        brightness: The largest shift, out of 255.
+        contrast: Pixels are multiplied by 1 ± this.
+        saturation: HSV saturation is multiplied by 1 ± this.
+        hue: The largest turn, in degrees.
+        probability: The chance of each change.
+
+    Returns:
+        `[height, width, 3]` floats from 0 to 255.
+
+    >>> distort_colors(jax.random.key(0), jnp.full((2, 2, 3), 128)).shape
+    (2, 2, 3)
+    """
+    chex.assert_shape(image, (None, None, 3))
+    amounts, coins, order = jax.random.uniform(key, (3, 4))
+    limits = jnp.array([brightness, contrast, saturation, hue])
+    shift, gain, vividness, turn = jnp.where(coins < probability, (2 * amounts - 1) * limits, 0)
+    early_gain, late_gain = jnp.where(order[0] < 0.5, gain, 0), jnp.where(order[0] < 0.5, 0, gain)
+    image = (widen(image) + shift).clip(0, 255)
+    image = (image * (1 + early_gain)).clip(0, 255)
+    image = adjust_hsv(image, 1 + vividness, turn)
+    return (image * (1 + late_gain)).clip(0, 255)
+
+
+def adjust_hsv(image: jax.Array, saturation: jax.Array, degrees: jax.Array) -> jax.Array:
+    """Multiplies the HSV saturation of `[..., 3]` RGB, up to 1, and turns its hue.
+
+    >>> adjust_hsv(jnp.array([255.0, 0.0, 0.0]), 1.0, 120.0).round().tolist()
+    [0.0, 255.0, 0.0]
+    """
+    red, green, blue = image[..., 0], image[..., 1], image[..., 2]
+    value = jnp.maximum(red, jnp.maximum(green, blue))
+    chroma = value - jnp.minimum(red, jnp.minimum(green, blue))
+    rise = jnp.where(
+        value == red,
+        green - blue,
+        jnp.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
+    )
+    sextant = rise / jnp.where(chroma > 0, chroma, 1) + degrees / 60
+    chroma = jnp.minimum(chroma * saturation, value)
+
+    def channel(phase: int) -> jax.Array:
+        position = sextant + phase
+        position -= 6 * jnp.floor(position / 6)
+        return value - chroma * jnp.minimum(position, 4 - position).clip(0, 1)
+
+    return jnp.stack([channel(5), channel(3), channel(1)], axis=-1)

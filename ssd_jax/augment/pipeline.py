@@ -1,0 +1,82 @@
+"""The whole augmentation of one image: zoom, crop and flip as one window, then colour."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from ssd_jax.augment.color import distort_colors
+from ssd_jax.augment.resampling import resample
+from ssd_jax.augment.windows import MIN_IOUS, crop_objects, sample_crop, sample_zoom_out
+from ssd_jax.structs import Objects
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """A pure function of one image, with the reference's settings as its defaults.
+
+    >>> from ssd_jax import pad_objects
+    >>> image, objects = jnp.zeros((64, 64, 3), jnp.uint8), pad_objects([[0, 0, 1, 1]], [1], 4)
+    >>> image, objects = Augmentation(flip=False)(jax.random.key(0), image, objects, (30, 40))
+    >>> image.shape, objects.boxes.shape
+    ((30, 40, 3), (4, 4))
+    """
+
+    brightness: float = 32.0
+    """The largest shift, out of 255."""
+    contrast: float = 0.5
+    """Pixels are multiplied by 1 ± this."""
+    saturation: float = 0.5
+    """Saturation is multiplied by 1 ± this."""
+    hue: float = 36.0
+    """The largest turn, in degrees. Use 0 if colour tells classes apart."""
+    max_zoom: float = 4.0
+    """Half of the images shrink by up to this factor. 1 turns that off."""
+    min_scale: float = 0.3
+    """The smallest crop, as the root of its share of the area. 1 turns cropping off."""
+    max_aspect: float = 2.0
+    """The most that a crop stretches the picture."""
+    min_ious: tuple[float, ...] = MIN_IOUS
+    """The IoU with some object that each crop sampler demands."""
+    flip: bool = True
+    """Mirror half of the images. Use False if left and right tell classes apart."""
+    fill: tuple[float, float, float] = (123.0, 117.0, 104.0)
+    """The colour around a shrunken picture."""
+
+    def __post_init__(self) -> None:
+        if not (self.max_zoom >= 1 and self.max_aspect >= 1 and 0 < self.min_scale <= 1):
+            raise ValueError("Need max_zoom >= 1, max_aspect >= 1 and 0 < min_scale <= 1.")
+
+    def __call__(
+        self, key: jax.Array, image: jax.Array, objects: Objects, size: tuple[int, int] = (300, 300)
+    ) -> tuple[jax.Array, Objects]:
+        """Augments `[h, w, 3]` RGB from 0 to 255; gives `[*size, 3]` floats and their objects."""
+        window_key, color_key = jax.random.split(key)
+        objects = objects._replace(boxes=objects.boxes.clip(0, 1))
+        window = self.window(window_key, objects)
+        image, inside = resample(image, window, size)
+        image = distort_colors(
+            color_key,
+            image,
+            brightness=self.brightness,
+            contrast=self.contrast,
+            saturation=self.saturation,
+            hue=self.hue,
+        )
+        image = jnp.where(inside[..., None], image, jnp.array(self.fill, image.dtype))
+        return image, crop_objects(objects, window)
+
+    def window(self, key: jax.Array, objects: Objects) -> jax.Array:
+        """Draws the `[4]` window that zooms out, crops and flips."""
+        zoom_key, crop_key, flip_key = jax.random.split(key, 3)
+        canvas = sample_zoom_out(zoom_key, max_zoom=self.max_zoom)
+        crop = sample_crop(
+            crop_key,
+            crop_objects(objects, canvas),
+            min_ious=self.min_ious,
+            min_scale=self.min_scale,
+            max_aspect=self.max_aspect,
+        )
+        window = (canvas[:2] + crop.reshape(2, 2) * (canvas[2:] - canvas[:2])).ravel()
+        mirrored = window[jnp.array([2, 1, 0, 3])]
+        return jnp.where(self.flip & jax.random.bernoulli(flip_key), mirrored, window)

@@ -1,0 +1,43 @@
+"""Reading a window of an image at a new size."""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+
+def resample(
+    image: jax.Array, window: jax.Array, size: tuple[int, int]
+) -> tuple[jax.Array, jax.Array]:
+    """Samples a window bilinearly, with half-pixel centres and no antialiasing.
+
+    Args:
+        image: `[h, w, channels]`.
+        window: `[4]` corners in fractions of the image, mirrored if xmin exceeds xmax.
+        size: The result's (height, width).
+
+    Returns:
+        Float32 pixels `[height, width, channels]`, and `[height, width]` that is true where they
+        lie inside the image.
+
+    >>> pixels, inside = resample(jnp.array([[[0], [8]]]), jnp.array([1.0, 0, 0, 1]), (1, 4))
+    >>> pixels.ravel().tolist()
+    [8.0, 6.0, 2.0, 0.0]
+    """
+    chex.assert_rank(image, 3)
+    chex.assert_shape(window, (4,))
+    image, rows_inside = _resample_axis(image, window[1], window[3], size[0], axis=0)
+    image, columns_inside = _resample_axis(image, window[0], window[2], size[1], axis=1)
+    return image, rows_inside[:, None] & columns_inside
+
+
+def _resample_axis(
+    image: jax.Array, start: jax.Array, stop: jax.Array, count: int, axis: int
+) -> tuple[jax.Array, jax.Array]:
+    fractions = start + (jnp.arange(count) + 0.5) / count * (stop - start)
+    positions = (fractions * image.shape[axis] - 0.5).clip(0, image.shape[axis] - 1)
+    index = positions.astype(jnp.int32)
+    # Two gathers are some twenty times cheaper than the matrix products of `jax.image`.
+    before = jnp.take(image, index, axis, mode="clip").astype(jnp.float32)
+    after = jnp.take(image, index + 1, axis, mode="clip").astype(jnp.float32)
+    weight = jnp.expand_dims((positions - index).astype(jnp.float32), (1 - axis, 2))
+    return before + weight * (after - before), (fractions >= 0) & (fractions <= 1)

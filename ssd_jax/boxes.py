@@ -1,0 +1,124 @@
+"""Box geometry: the two forms, overlap, and offsets from a prior."""
+
+import math
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+VARIANCES = (0.1, 0.2)
+MAX_LOG_SCALE = math.log(1e6)
+
+
+def widen(values: ArrayLike) -> jax.Array:
+    """Casts to at least float32: half precision cannot tell neighbouring pixels apart."""
+    array = jnp.asarray(values)
+    return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+
+
+def _halves(boxes: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    boxes = widen(boxes)
+    chex.assert_shape(boxes, (..., 4))
+    return boxes[..., :2], boxes[..., 2:]
+
+
+def to_corners(boxes: ArrayLike) -> jax.Array:
+    """Converts `[..., 4]` (cx, cy, w, h) to `[..., 4]` (xmin, ymin, xmax, ymax).
+
+    >>> to_corners(jnp.array([0.5, 0.5, 0.5, 0.25])).tolist()
+    [0.25, 0.375, 0.75, 0.625]
+    """
+    center, size = _halves(boxes)
+    return jnp.concatenate([center - size / 2, center + size / 2], axis=-1)
+
+
+def to_centers(boxes: ArrayLike) -> jax.Array:
+    """Converts `[..., 4]` (xmin, ymin, xmax, ymax) to `[..., 4]` (cx, cy, w, h).
+
+    >>> to_centers(jnp.array([0.25, 0.375, 0.75, 0.625])).tolist()
+    [0.5, 0.5, 0.5, 0.25]
+    """
+    low, high = _halves(boxes)
+    return jnp.concatenate([(low + high) / 2, high - low], axis=-1)
+
+
+def iou(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    """Intersection over union of every pair of corner boxes.
+
+    Args:
+        a: `[n, 4]`.
+        b: `[m, 4]`.
+
+    Returns:
+        `[n, m]`. A box of no size overlaps nothing.
+
+    >>> iou(jnp.array([[0, 0, 2, 2]]), jnp.array([[0, 0, 2, 1], [2, 2, 3, 3]])).tolist()
+    [[0.5, 0.0]]
+    """
+    a, b = widen(a), widen(b)
+    chex.assert_shape([a, b], (None, 4))
+    # One array a coordinate keeps the long axis last, where it vectorises.
+    ax0, ay0, ax1, ay1 = a.T[:, :, None]
+    bx0, by0, bx1, by1 = b.T[:, None, :]
+    width = jnp.maximum(jnp.minimum(ax1, bx1) - jnp.maximum(ax0, bx0), 0)
+    height = jnp.maximum(jnp.minimum(ay1, by1) - jnp.maximum(ay0, by0), 0)
+    intersection = width * height
+    union = (ax1 - ax0) * (ay1 - ay0) + (bx1 - bx0) * (by1 - by0) - intersection
+    return intersection / jnp.where(union > 0, union, 1)
+
+
+def encode(
+    boxes: ArrayLike, priors: ArrayLike, *, variances: tuple[float, float] = VARIANCES
+) -> jax.Array:
+    """The offsets that turn each prior into its box (equation 2 of the paper).
+
+    Args:
+        boxes: `[P, 4]` corners.
+        priors: `[P, 4]` in centre form.
+        variances: The units of the centre's shift and of the log-size.
+
+    Returns:
+        `[P, 4]` offsets, finite even for a box of no size.
+
+    >>> prior = jnp.array([[0.5, 0.5, 0.5, 0.5]])
+    >>> print(encode(jnp.array([[0.5, 0.25, 1.0, 0.75]]), prior))
+    [[5. 0. 0. 0.]]
+    """
+    chex.assert_equal_shape([jnp.asarray(boxes), jnp.asarray(priors)])
+    center, size = _halves(to_centers(boxes))
+    prior_center, prior_size = _halves(priors)
+    shift = (center - prior_center) / prior_size
+    # The floor comes before the log: masking log(0) afterwards still gives a NaN gradient.
+    log_scale = jnp.log(jnp.maximum(size / prior_size, math.exp(-MAX_LOG_SCALE)))
+    return jnp.concatenate([shift / variances[0], log_scale / variances[1]], axis=-1)
+
+
+def decode(
+    offsets: ArrayLike,
+    priors: ArrayLike,
+    *,
+    variances: tuple[float, float] = VARIANCES,
+    max_log_scale: float = MAX_LOG_SCALE,
+) -> jax.Array:
+    """Undoes `encode`.
+
+    Args:
+        offsets: `[P, 4]`.
+        priors: `[P, 4]` in centre form.
+        variances: As in `encode`.
+        max_log_scale: Caps a box's growth over its prior, so that huge offsets stay finite.
+
+    Returns:
+        `[P, 4]` corners, not clipped.
+
+    >>> prior = jnp.array([[0.5, 0.5, 0.5, 0.5]])
+    >>> decode(jnp.array([[5.0, 0.0, 0.0, 0.0]]), prior).tolist()
+    [[0.5, 0.25, 1.0, 0.75]]
+    """
+    chex.assert_equal_shape([jnp.asarray(offsets), jnp.asarray(priors)])
+    shift, log_scale = _halves(offsets)
+    prior_center, prior_size = _halves(priors)
+    center = prior_center + variances[0] * shift * prior_size
+    size = prior_size * jnp.exp(jnp.minimum(variances[1] * log_scale, max_log_scale))
+    return to_corners(jnp.concatenate([center, size], axis=-1))

@@ -1,0 +1,115 @@
+"""Matching: which object each prior answers for, and what it should then predict."""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from ssd_jax.boxes import VARIANCES, encode, iou, to_corners
+from ssd_jax.selection import first_max
+from ssd_jax.structs import BACKGROUND, IGNORED, Matches, Objects, Targets
+
+
+def match(
+    objects: Objects, priors: jax.Array, threshold: float = 0.5, *, force_best: bool = True
+) -> Matches:
+    """Matches one image's objects to the priors, as in section 2.2 of the paper.
+
+    Every object first gets a prior of its own. Each other prior takes the object that it overlaps
+    most, and is positive if that IoU reaches the threshold.
+
+    Args:
+        objects: n padded rows.
+        priors: `[P, 4]` in centre form.
+        threshold: The IoU that makes a prior positive.
+        force_best: If false, match by the threshold alone.
+
+    Returns:
+        `index`, `overlap` and `positive`, each `[P]`.
+
+    >>> from ssd_jax import make_priors, pad_objects
+    >>> speck = pad_objects([[0.50, 0.50, 0.52, 0.52]], [1], size=4)
+    >>> [int(match(speck, make_priors(), force_best=f).positive.sum()) for f in (True, False)]
+    [1, 0]
+    """
+    objects = _checked(objects)
+    chex.assert_shape(priors, (None, 4))
+    overlaps = iou(objects.boxes, to_corners(priors))  # [n, P]
+    overlaps = jax.lax.stop_gradient(jnp.where(objects.valid[:, None], overlaps, -1))
+    overlap, index = first_max(overlaps, axis=0)
+    matches = Matches(index, jnp.maximum(overlap, 0), overlap >= threshold)
+    if not force_best:
+        return matches
+    own_prior, own_overlap = _own_priors(overlaps)
+    rows = jnp.arange(len(overlaps), dtype=index.dtype)
+    return Matches(
+        index=matches.index.at[own_prior].set(rows, mode="drop"),
+        overlap=matches.overlap.at[own_prior].set(own_overlap, mode="drop"),
+        positive=matches.positive.at[own_prior].set(True, mode="drop"),
+    )
+
+
+def _own_priors(overlaps: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each object's own prior (or P, for none) and its overlap, from the `[n, P]` overlaps.
+
+    The reference takes the highest remaining pair, one at a time. A pair that is the highest in
+    both its row and its column is sure to be taken, so each round here takes all such pairs, and
+    most images need one round.
+    """
+    rows, count = jnp.arange(len(overlaps)), overlaps.shape[1]
+    State = tuple[jax.Array, jax.Array, jax.Array]
+
+    def take_mutual_best(state: State) -> State:
+        waiting, own_prior, own_overlap = state
+        free = jnp.ones(count, bool).at[own_prior].set(False, mode="drop")
+        overlap, wanted = first_max(jnp.where(free, overlaps, -1), axis=1)
+        waiting &= overlap > 0
+        _, favourite = first_max(jnp.where(waiting[:, None], overlaps[:, wanted], -1), axis=0)
+        wins = waiting & (favourite == rows)
+        return (
+            waiting & ~wins,
+            jnp.where(wins, wanted, own_prior),
+            jnp.where(wins, overlap, own_overlap),
+        )
+
+    start = jnp.ones_like(rows, bool), jnp.full_like(rows, count), jnp.zeros_like(overlaps[:, 0])
+    return jax.lax.while_loop(lambda state: state[0].any(), take_mutual_best, start)[1:]
+
+
+def targets(
+    objects: Objects,
+    priors: jax.Array,
+    matches: Matches,
+    *,
+    variances: tuple[float, float] = VARIANCES,
+) -> Targets:
+    """What each prior should predict.
+
+    Returns:
+        `offsets` `[P, 4]` toward each prior's object, and `labels` `[P]`. A background prior has
+        offsets too, but the loss does not use them.
+
+    >>> from ssd_jax import pad_objects
+    >>> priors = jnp.array([[0.25, 0.25, 0.5, 0.5], [0.75, 0.75, 0.5, 0.5]])
+    >>> objects = pad_objects([[0.5, 0.5, 1.0, 1.0]], [7], size=2)
+    >>> targets(objects, priors, match(objects, priors)).labels.tolist()
+    [0, 7]
+    """
+    objects = _checked(objects)
+    chex.assert_shape([matches.index, matches.positive], (len(priors),))
+    rest = (
+        BACKGROUND if matches.ignored is None else jnp.where(matches.ignored, IGNORED, BACKGROUND)
+    )
+    return Targets(
+        offsets=encode(objects.boxes[matches.index], priors, variances=variances),
+        labels=jnp.where(matches.positive, objects.labels[matches.index], rest),
+    )
+
+
+def _checked(objects: Objects) -> Objects:
+    """The objects with at least one row, and with whatever the padding held set to zero."""
+    chex.assert_shape(objects.boxes, (None, 4))
+    chex.assert_shape([objects.labels, objects.valid], (len(objects.boxes),))
+    if len(objects.boxes) == 0:
+        return Objects(jnp.zeros((1, 4)), jnp.zeros(1, jnp.int32), jnp.zeros(1, bool))
+    boxes, labels, valid = map(jnp.asarray, objects)
+    return Objects(jnp.where(valid[:, None], boxes, 0), labels, valid)

@@ -1,0 +1,143 @@
+"""Priors: the default boxes that each cell of each feature map owns."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Size = tuple[int, int]  # (height, width)
+
+
+@dataclasses.dataclass(frozen=True)
+class Level:
+    """The priors of one feature map. Lengths are in pixels of the network's input."""
+
+    cells: Size
+    step: tuple[float, float]  # between the centres of cells, as (down, across)
+    min_size: float
+    max_size: float
+    ratios: tuple[float, ...]  # each a gives an a:1 and a 1:a box
+
+    @property
+    def shapes(self) -> list[tuple[float, float]]:
+        """The (width, height) of one cell's priors, in the reference's order."""
+        small, large = self.min_size, math.sqrt(self.min_size * self.max_size)
+        shapes = [(small, small), (large, large)]
+        for root in map(math.sqrt, self.ratios):
+            shapes += [(small * root, small / root), (small / root, small * root)]
+        return shapes
+
+    @property
+    def count(self) -> int:
+        """The number of priors on the map."""
+        return math.prod(self.cells) * len(self.shapes)
+
+
+@dataclasses.dataclass(frozen=True)
+class PriorSpec:
+    """Priors by level, finest first.
+
+    >>> [level.count for level in VOC300.levels]
+    [5776, 2166, 600, 150, 36, 4]
+    """
+
+    image_size: Size
+    levels: tuple[Level, ...]
+    clip: bool = False  # caps each centre-form value at 1, as ports do and the reference does not
+
+    @classmethod
+    def square(
+        cls,
+        image_size: int,
+        maps: Sequence[int],
+        steps: Sequence[float],
+        sizes: Sequence[float],
+        per_cell: Sequence[int],
+    ) -> "PriorSpec":
+        """Builds a spec as the paper tabulates one: map k uses `sizes[k]` and `sizes[k + 1]`."""
+        if any(count < 2 or count % 2 for count in per_cell):
+            raise ValueError(f"Priors come in pairs, so per_cell={per_cell} must be even.")
+        rows = zip(maps, steps, sizes[:-1], sizes[1:], per_cell, strict=True)
+        levels = tuple(
+            Level((cells, cells), (step, step), low, high, tuple(range(2, count // 2 + 1)))
+            for cells, step, low, high, count in rows
+        )
+        return cls((image_size, image_size), levels)
+
+    def fit(self, image_size: Size, maps: Sequence[Size]) -> "PriorSpec":
+        """The same priors for another input size or other maps, whose cells tile the image evenly.
+
+        Sizes keep their share of the image's area.
+
+        >>> spec = VOC300.fit((600, 600), [(n, n) for n in (75, 38, 19, 10, 8, 6)])
+        >>> spec.levels[0].step, spec.levels[0].min_size
+        ((8.0, 8.0), 60.0)
+        """
+        if len(maps) != len(self.levels):
+            raise ValueError(f"The priors have {len(self.levels)} levels, for {len(maps)} maps.")
+        if image_size == self.image_size and list(maps) == [level.cells for level in self.levels]:
+            return self
+        scale = math.sqrt(math.prod(image_size) / math.prod(self.image_size))
+        levels = tuple(
+            Level(
+                cells=cells,
+                step=(image_size[0] / cells[0], image_size[1] / cells[1]),
+                min_size=level.min_size * scale,
+                max_size=level.max_size * scale,
+                ratios=level.ratios,
+            )
+            for level, cells in zip(self.levels, maps, strict=True)
+        )
+        return PriorSpec(image_size, levels, self.clip)
+
+
+_MAPS_300 = (38, 19, 10, 5, 3, 1)
+_STEPS_300 = (8, 16, 32, 64, 100, 300)
+_PER_CELL_300 = (4, 6, 6, 6, 4, 4)
+VOC300 = PriorSpec.square(
+    300, _MAPS_300, _STEPS_300, (30, 60, 111, 162, 213, 264, 315), _PER_CELL_300
+)
+COCO300 = PriorSpec.square(
+    300, _MAPS_300, _STEPS_300, (21, 45, 99, 153, 207, 261, 315), _PER_CELL_300
+)
+VOC512 = PriorSpec.square(
+    512,
+    maps=(64, 32, 16, 8, 4, 2, 1),
+    steps=(8, 16, 32, 64, 128, 256, 512),
+    sizes=(35, 76, 153, 230, 307, 384, 460, 537),
+    per_cell=(4, 6, 6, 6, 6, 4, 4),
+)
+
+
+def make_priors(spec: PriorSpec = VOC300) -> jax.Array:
+    """All priors, ordered by level, row, column and shape.
+
+    Returns:
+        `[P, 4]` as (cx, cy, w, h), in fractions of the image.
+
+    >>> make_priors().shape, make_priors(VOC512).shape
+    ((8732, 4), (24564, 4))
+    """
+    height, width = spec.image_size
+    pixels = np.concatenate([_level_priors(level) for level in spec.levels])
+    priors = pixels / (width, height, width, height)
+    return jnp.asarray(priors.clip(0, 1) if spec.clip else priors)
+
+
+def prior_levels(spec: PriorSpec = VOC300) -> np.ndarray:
+    """The level of each prior, `[P]`. It is NumPy, so it stays static under `jit`.
+
+    >>> prior_levels()[[0, 5775, 5776, -1]].tolist()
+    [0, 0, 1, 5]
+    """
+    return np.repeat(np.arange(len(spec.levels)), [level.count for level in spec.levels])
+
+
+def _level_priors(level: Level) -> np.ndarray:
+    rows, columns = np.indices(level.cells) + 0.5
+    centers = np.stack([columns * level.step[1], rows * level.step[0]], axis=-1)
+    halves = np.broadcast_arrays(centers[:, :, None], np.array(level.shapes))
+    return np.concatenate(halves, axis=-1).reshape(-1, 4)
