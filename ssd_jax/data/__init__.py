@@ -1,1 +1,32 @@
 """Files to batches."""
+
+from ssd_jax.data.arrays import from_arrays
+from ssd_jax.data.example import Dataset, Example, ImageSource, Problem
+from ssd_jax.data.files import IMAGE_SUFFIXES, find_images
+from ssd_jax.data.images import ImageFacts, load_pixels, read_image, scan_images
+from ssd_jax.data.options import ReadOptions
+from ssd_jax.data.problems import printable, require_usable
+from ssd_jax.data.reading import open_dataset
+from ssd_jax.data.splits import Splits, choose_splits, fingerprint, select_split
+
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "Dataset",
+    "Example",
+    "ImageFacts",
+    "ImageSource",
+    "Problem",
+    "ReadOptions",
+    "Splits",
+    "choose_splits",
+    "find_images",
+    "fingerprint",
+    "from_arrays",
+    "load_pixels",
+    "open_dataset",
+    "printable",
+    "read_image",
+    "require_usable",
+    "scan_images",
+    "select_split",
+]

@@ -25,6 +25,8 @@ class Example:
     crowd: np.ndarray  # [n] bool: never trained on
     areas: np.ndarray | None = None  # [n], where the annotation states them, for COCO AP by size
     image_id: int | str | None = None  # the user's own id, for COCO result files
+    unrotated: bool = False  # labelled as the pixels are stored, so EXIF rotation is not applied
+    digest: str = ""  # a hash of the picture, once it has been decoded
 
 
 class Problem(NamedTuple):

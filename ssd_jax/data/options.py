@@ -1,0 +1,29 @@
+"""The choices that a folder cannot make for itself."""
+
+import dataclasses
+from typing import Literal
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """How to read a folder that is open to more than one reading."""
+
+    format: Literal["auto", "voc", "coco", "yolo"] = "auto"
+    """Which annotations to read, where a folder holds more than one kind."""
+
+    class_case: Literal["refuse", "merge", "keep"] = "refuse"
+    """For freely typed names such as Dog and dog: merge them into one class, or keep both."""
+
+    size_mismatch: Literal["refuse", "scale", "keep"] = "refuse"
+    """Where an annotation states another size than its image has: scale the boxes, or keep them."""
+
+    image_dir: str | None = None
+    """The folder of the images, where it lies elsewhere or several hold the same names."""
+
+    skip_broken: bool = False
+    """Leave out images whose file or annotation is missing or damaged, instead of stopping."""
+
+
+def setting(assignment: str) -> str:
+    """Spell a setting for a message, which may reach the user from any command."""
+    return f"--reading.{assignment} (for train: --config.reading.{assignment})"

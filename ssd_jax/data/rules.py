@@ -1,0 +1,209 @@
+"""The rules that turn any format's records into examples that are safe to train on."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ssd_jax.data.classes import settle_classes
+from ssd_jax.data.example import Dataset, Example, ImageSource, Problem
+from ssd_jax.data.files import FileError
+from ssd_jax.data.images import ImageFacts
+from ssd_jax.data.options import ReadOptions, setting
+from ssd_jax.data.problems import count
+from ssd_jax.data.records import Reading, Record
+
+MAX_OBJECTS = 2000  # in one image
+
+Scan = Callable[[Sequence[ImageSource]], Sequence[ImageFacts]]
+
+_SLACK = 1.0  # pixels past the edge that rounding, or counting from 1, explains
+
+
+def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: Scan) -> Dataset:
+    """Check every record, and collect what is wrong instead of stopping at the first fault."""
+    problems = list(reading.problems)
+    classes, labels = settle_classes(reading, options, problems)
+    facts = _scan(reading.records, images, scan)
+    names = _short_names([record.key for record in reading.records])
+    owners: dict[Path, Record] = {}
+    examples: dict[Record, Example] = {}
+    for record, name in zip(reading.records, names, strict=True):
+        seen = facts.get(record)
+        fault = _fault(record, seen, images, owners)
+        if not fault:
+            try:
+                examples[record] = _example(record, name, seen, labels, options, problems)
+                continue
+            except FileError as error:
+                fault = Problem(record.file, str(error), fatal=True)
+        problems.append(
+            Problem(fault.file, f"left out: {fault.message}") if options.skip_broken else fault
+        )
+    splits = {
+        name: [examples[record] for record in dict.fromkeys(members) if record in examples]
+        for name, members in reading.splits.items()
+    }
+    return Dataset(
+        classes=classes,
+        examples=list(examples.values()),
+        splits={name: members for name, members in splits.items() if members},
+        problems=list(dict.fromkeys(problems)),
+        category_ids={
+            split: {classes[labels[name] - 1]: id_ for name, id_ in ids.items() if name in labels}
+            for split, ids in reading.category_ids.items()
+        },
+    )
+
+
+def _scan(records: Sequence[Record], images: bool, scan: Scan) -> dict[Record, ImageFacts]:
+    sources = {
+        record: record.image
+        for record in records
+        if record.image is not None and (images or not _stated_size(record))
+    }
+    facts = scan(list(sources.values())) if sources else []
+    return {record: ImageFacts(*seen) for record, seen in zip(sources, facts, strict=True)}
+
+
+def _short_names(keys: Sequence[str]) -> list[str]:
+    """Name each record by its stem, and namesakes by the folders that tell them apart too."""
+    namesakes = defaultdict(list)
+    for key in keys:
+        namesakes[key.rpartition("/")[2]].append(key)
+    names = {}
+    for stem, group in namesakes.items():
+        if len(group) == 1:
+            names[group[0]] = stem
+            continue
+        paths = [
+            [part for part in key.split("/")[:-1] if part not in ("", ".", "..")] for key in group
+        ]
+        shared = set(paths[0]).intersection(*paths)
+        for key, folders in zip(group, paths, strict=True):
+            names[key] = "/".join([*(name for name in folders if name not in shared), stem])
+    taken: set[str] = set()
+    unique = []
+    for key in keys:
+        name, copy = names[key], 1
+        while name in taken:
+            copy += 1
+            name = f"{names[key]}~{copy}"
+        taken.add(name)
+        unique.append(name)
+    return unique
+
+
+def _stated_size(record: Record) -> tuple[int, int] | None:
+    return record.size if record.size and min(record.size) > 0 else None
+
+
+def _fault(
+    record: Record, facts: ImageFacts | None, images: bool, owners: dict[Path, Record]
+) -> Problem | None:
+    """Say why a record cannot be used at all."""
+    if record.error:
+        return Problem(record.file, record.error, fatal=True)
+    if facts and facts.error:
+        return Problem(record.image_file or record.file, facts.error, fatal=True)
+    if not facts and (images or not _stated_size(record)):
+        return Problem(record.file, record.image_error, fatal=True)
+    if record.image_file and isinstance(record.image, Path):
+        owner = owners.setdefault(record.image, record)
+        if owner is not record:
+            message = f"annotates {record.image_file}, and so does {owner.file}; keep one of them"
+            return Problem(record.file, message, fatal=True)
+    return None
+
+
+def _example(
+    record: Record,
+    name: str,
+    facts: ImageFacts | None,
+    labels: Mapping[str, int],
+    options: ReadOptions,
+    problems: list[Problem],
+) -> Example:
+    if len(record.names) > MAX_OBJECTS:
+        raise FileError(
+            f"has {len(record.names):,} objects, past the limit of {MAX_OBJECTS:,} an image"
+        )
+    (height, width), (scale_y, scale_x), unrotated = _frame(record, facts, options)
+    boxes = np.array(record.boxes, np.float64).reshape(-1, 4)
+    if (scale_y, scale_x) != (1, 1):
+        boxes *= (scale_x, scale_y, scale_x, scale_y)
+    boxes, keep, notes = _mend_boxes(boxes, height, width)
+    problems += [Problem(record.file, note) for note in notes]
+    if facts and facts.truncated:
+        problems.append(
+            Problem(record.image_file or record.file, "is truncated; read as far as it goes")
+        )
+
+    def flags(values: Sequence[bool] | np.ndarray | None) -> np.ndarray:
+        return np.zeros(len(boxes), bool) if values is None else np.array(values, bool)[keep]
+
+    return Example(
+        name=name,
+        image=Path(record.key) if record.image is None else record.image,
+        height=height,
+        width=width,
+        boxes=boxes,
+        labels=np.array([labels[name] for name in record.names], np.int32)[keep],
+        difficult=flags(record.difficult),
+        crowd=flags(record.crowd),
+        areas=None if record.areas is None else np.array(record.areas)[keep] * scale_x * scale_y,
+        image_id=record.image_id,
+        unrotated=unrotated,
+        digest=facts.digest if facts else "",
+    )
+
+
+def _frame(
+    record: Record, facts: ImageFacts | None, options: ReadOptions
+) -> tuple[tuple[int, int], tuple[float, float], bool]:
+    """Return the labelled picture's size, the factors from boxes to its pixels, and `unrotated`."""
+    stated = _stated_size(record)
+    shown = (facts.height, facts.width) if facts else stated
+    assert shown
+    if record.fractions:
+        return shown, shown, False
+    if stated in (None, shown):
+        return shown, (1, 1), False
+    assert stated and facts
+    if facts.sideways and stated == shown[::-1]:
+        return stated, (1, 1), True
+    if options.size_mismatch == "refuse":
+        raise FileError(
+            f"states a size of {stated[1]}x{stated[0]}, but the image is {shown[1]}x{shown[0]}. If "
+            f"it was resized after labelling, pass {setting('size_mismatch=scale')}; if only the "
+            "stated size is wrong, size_mismatch=keep"
+        )
+    if options.size_mismatch == "keep":
+        return shown, (1, 1), False
+    return shown, (shown[0] / stated[0], shown[1] / stated[1]), False
+
+
+def _mend_boxes(
+    boxes: np.ndarray, height: int, width: int
+) -> tuple[np.ndarray, np.ndarray | slice, list[str]]:
+    """Return the usable boxes with their corners in order, which they were, and what was wrong."""
+    # Nearly every image is sound, and for its few boxes a loop is quicker than NumPy.
+    if all(0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height for x0, y0, x1, y1 in boxes.tolist()):
+        return boxes, slice(None), []
+    if not (np.abs(boxes) < 1e9).all():
+        raise FileError("has a box whose coordinates are not finite numbers of pixels")
+    low, high = np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])
+    size = np.array([width, height])
+    empty = (low == high).any(1)
+    outside = ((high <= 0) | (low >= size)).any(1) & ~empty
+    keep = ~empty & ~outside
+    findings = {
+        "left out {} of no size": empty,
+        f"left out {{}} wholly outside the {width}x{height} image": outside,
+        "put the swapped corners of {} in order": keep & (low != boxes[:, :2]).any(1),
+        "kept {} partly outside the image": keep
+        & ((low < -_SLACK) | (high > size + _SLACK)).any(1),
+    }
+    notes = [text.format(count(hit.sum(), "box")) for text, hit in findings.items() if hit.any()]
+    return np.hstack([low, high])[keep], keep, notes

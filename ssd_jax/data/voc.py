@@ -1,0 +1,210 @@
+"""Pascal VOC XML: the devkit, and the folders of LabelImg, CVAT, Label Studio and Roboflow."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from lxml import etree
+
+from ssd_jax.data import lists
+from ssd_jax.data.example import Problem
+from ssd_jax.data.files import FileError, peek, read_bytes
+from ssd_jax.data.folder import Folder, Index, split_named
+from ssd_jax.data.problems import count
+from ssd_jax.data.records import Reading, Record
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
+_FLAGS |= {"1": True, "true": True, "yes": True}
+
+
+def find_evidence(folder: Folder) -> Path | None:
+    """Return a file that shows the folder to hold VOC annotations."""
+    return next((path for path in folder.with_suffix(".xml") if _is_annotation(path, folder)), None)
+
+
+def read(folder: Folder) -> Reading:
+    reading = Reading()
+    paths = _standard_files(folder, reading.problems)
+    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+    records = {}
+    for path in paths:
+        record = _read_record(path, folder, parser)
+        if record.error and not _is_annotation(path, folder):
+            reading.problems.append(Problem(record.file, "ignored: it is not a VOC annotation"))
+        else:
+            records[path] = record
+    reading.records = list(records.values())
+    reading.splits = lists.splits_by_folder(folder, records)
+    reading.splits |= _listed_splits(folder, records, reading.problems)
+    reading.problems += lists.unannotated(folder, reading.records)
+    return reading
+
+
+def _is_annotation(path: Path, folder: Folder) -> bool:
+    return (
+        path.stem in folder.image_index
+        or re.search(r"<(\w+:)?annotation[\s>]", peek(path), re.IGNORECASE) is not None
+        or path.parent.name.lower() == "annotations"
+    )
+
+
+def _standard_files(folder: Folder, problems: list[Problem]) -> list[Path]:
+    """List the XML files, less the backups that lie beside `Annotations` or a devkit's years."""
+    homes = {path: tuple(folder.folders_of(path)) for path in folder.with_suffix(".xml")}
+    sizes = Counter(homes.values())
+    standard = {
+        home[: depth + 1]
+        for home in sizes
+        for depth, name in enumerate(home)
+        if name.lower() == "annotations" or _year(name)
+    }
+    ignored = {
+        home
+        for home in sizes
+        for *parent, name in standard
+        if home[: len(parent)] == tuple(parent)
+        and home[: len(parent) + 1] not in standard
+        and not (len(home) > len(parent) and _is_split_folder(home[len(parent)], name))
+    }
+    for home in sorted(ignored):
+        message = f"ignored {count(sizes[home], 'XML file')} outside the standard folders"
+        problems.append(Problem("/".join(home) or ".", message))
+    return [path for path, home in homes.items() if home not in ignored]
+
+
+def _is_split_folder(name: str, standard_name: str) -> bool:
+    return split_named(name) is not None and not _year(standard_name)
+
+
+def _year(name: str) -> str | None:
+    return name[3:] if re.fullmatch(r"VOC20\d\d", name) else None
+
+
+def _read_record(path: Path, folder: Folder, parser: etree.XMLParser) -> Record:
+    file = folder.show(path)
+    record = Record(key="/".join([*folder.folders_of(path), path.stem]), file=file)
+    try:
+        record.image = folder.image_index.find(path.stem, near=path, split=folder.split_of(path))
+        record.image_file = folder.show(record.image) if record.image else file
+    except FileError as error:
+        record.image_error = str(error)
+    try:
+        _parse(read_bytes(path), parser, record)
+    except FileError as error:
+        record.error = str(error)
+    return record
+
+
+def _parse(data: bytes, parser: etree.XMLParser, record: Record) -> None:
+    try:
+        root = etree.fromstring(data.lstrip(), parser)
+    except etree.XMLSyntaxError as error:
+        raise FileError(f"is not well-formed XML: {error.msg}") from error
+    if b"<!" in data or b"\0" in data:
+        _refuse_entities(root)
+    if _tag(root) != "annotation":
+        raise FileError(f"holds <{_tag(root)}> where VOC XML has <annotation>")
+    objects = []
+    for element in root:
+        tag = _tag(element)
+        if tag == "object":
+            objects.append(_object(element))
+        elif tag == "size":
+            record.size = _size(element)
+        elif len(element) and any(_tag(inner) in ("object", "bndbox") for inner in element):
+            raise FileError(f"line {element.sourceline}: <{tag}> holds boxes, but is no <object>")
+    if objects:
+        record.names, record.boxes, record.difficult = zip(*objects, strict=True)
+
+
+def _refuse_entities(root: etree._Element) -> None:
+    definitions = root.getroottree().docinfo.internalDTD
+    if (definitions is not None and definitions.entities()) or any(
+        True for _ in root.iter(etree.Entity)
+    ):
+        raise FileError("uses XML entities, which are never expanded; write their text in place")
+
+
+def _object(element: etree._Element) -> tuple[str, list[float], bool]:
+    # Only direct children count: a person's <part> has a name and a box of its own.
+    fields = _children(element)
+    name, flag = _text(fields.get("name")), _text(fields.get("difficult")).lower()
+    where = f"line {element.sourceline}"
+    if not name or "bndbox" not in fields:
+        raise FileError(f"{where}: an <object> has no {'<bndbox>' if name else '<name>'}")
+    if flag.removesuffix(".0") not in _FLAGS:
+        raise FileError(f"{where}: <difficult> is {flag!r}, not 0 or 1")
+    corners = _children(fields["bndbox"])
+    if missing := [corner for corner in _CORNERS if corner not in corners]:
+        raise FileError(f"{where}: a <bndbox> has no <{missing[0]}>")
+    return name, [_number(corners[corner]) for corner in _CORNERS], _FLAGS[flag.removesuffix(".0")]
+
+
+def _size(element: etree._Element) -> tuple[int, int] | None:
+    fields = _children(element)
+    try:
+        return round(_number(fields["height"])), round(_number(fields["width"]))
+    except (KeyError, FileError, ValueError, OverflowError):
+        return None  # the image gives the size
+
+
+def _children(element: etree._Element) -> dict[str, etree._Element]:
+    children = {}
+    for child in element:
+        tag = _tag(child)
+        if tag in children and tag in ("name", "bndbox", *_CORNERS):
+            raise FileError(f"line {child.sourceline}: <{_tag(element)}> has a second <{tag}>")
+        children[tag] = child
+    return children
+
+
+def _tag(element: etree._Element) -> str:
+    return element.tag.rpartition("}")[2].lower()
+
+
+def _text(element: etree._Element | None) -> str:
+    return "" if element is None else (element.text or "").strip()
+
+
+def _number(element: etree._Element) -> float:
+    try:
+        return float(element.text or "")
+    except ValueError:
+        raise FileError(
+            f"line {element.sourceline}: <{_tag(element)}> is {_text(element)[:40]!r}, "
+            "not a number such as 12 or 12.5"
+        ) from None
+
+
+def _listed_splits(
+    folder: Folder, records: dict[Path, Record], problems: list[Problem]
+) -> dict[str, list[Record]]:
+    paths = _devkit_lists(folder) or lists.named_lists(folder)
+    years = {path: next(filter(None, map(_year, folder.folders_of(path))), None) for path in paths}
+    several_years = len(set(years.values())) > 1
+    index = Index(folder, records)
+    splits: dict[str, list[Record]] = {}
+    for path, year in years.items():
+        name = split_named(path.stem) or path.stem
+        if name == "test" and year not in (None, "2007") and "2007" in years.values():
+            continue  # only 2007's test annotations are public
+        members = [records[match] for match in lists.read_list(path, folder, index, problems)]
+        splits.setdefault(name, []).extend(members)
+        if several_years and year:
+            splits[f"{year}-{name}"] = members
+    return splits
+
+
+def _devkit_lists(folder: Folder) -> list[Path]:
+    """The lists in ImageSets/Main, less those such as `cat_val.txt` that flag one class."""
+    paths = [
+        path
+        for path in folder.with_suffix(".txt")
+        if [name.lower() for name in path.parts[-3:-1]] == ["imagesets", "main"]
+    ]
+    return [
+        path
+        for path in paths
+        if not ("_" in path.stem and re.match(r".*\s(-1|0|1)\s*\n", peek(path) + "\n"))
+    ]
