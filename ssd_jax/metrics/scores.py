@@ -1,0 +1,145 @@
+"""Scores a detector by every kind of AP, as JSON for programs and as a table for people."""
+
+import dataclasses
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rich.cells import cell_len
+
+from ssd_jax.data.example import Example
+from ssd_jax.errors import UserError
+from ssd_jax.metrics.coco import SIZES, coco_figures
+from ssd_jax.metrics.names import printable
+from ssd_jax.metrics.pairing import pair_classes
+from ssd_jax.metrics.voc import Curve, precision_recall
+from ssd_jax.structs import Prediction
+
+
+class ClassScores(NamedTuple):
+    """One class's APs, as fractions. None where it has no object to find."""
+
+    map_11_point: float | None
+    map_area: float | None
+    coco_ap: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """A detector's APs. Means leave out absent classes, and are None if all are absent."""
+
+    classes: Mapping[str, ClassScores]
+    curves: Mapping[str, Curve]  # VOC's precision and recall, for the classes that are present
+    coco: Mapping[str, float | None] | None  # AP and recall by IoU, size and cap; None if skipped
+    max_detections: int
+
+    @property
+    def map_11_point(self) -> float | None:
+        return _mean(scores.map_11_point for scores in self.classes.values())
+
+    @property
+    def map_area(self) -> float | None:
+        return _mean(scores.map_area for scores in self.classes.values())
+
+    @property
+    def coco_ap(self) -> float | None:
+        return _mean(scores.coco_ap for scores in self.classes.values())
+
+    def to_json(self) -> dict[str, Any]:
+        """The object that `ssd-jax evaluate --json` prints."""
+        return {
+            **self._means()._asdict(),
+            "classes": {name: scores._asdict() for name, scores in self.classes.items()},
+            "coco": {**self.coco, "max_detections": self.max_detections} if self.coco else None,
+        }
+
+    def table(self) -> str:
+        """A row for each class and for the mean, then COCO's breakdown."""
+        counts = {name: curve.objects for name, curve in self.curves.items()}
+        rows = [["class", "objects", "VOC 11-point AP", "VOC area AP", "COCO AP"]]
+        for name, scores in self.classes.items():
+            rows.append([printable(name), str(counts.get(name, 0)), *map(_figure, scores)])
+        rows.append(["mean", str(sum(counts.values())), *map(_figure, self._means())])
+        lines = _align(rows if self.coco else [row[:-1] for row in rows])
+        lines.insert(-1, "-" * len(lines[0]))
+        return "\n".join(lines + self._breakdown())
+
+    def _means(self) -> ClassScores:
+        return ClassScores(self.map_11_point, self.map_area, self.coco_ap)
+
+    def _breakdown(self) -> list[str]:
+        if not self.coco:
+            return []
+        cap, figures = self.max_detections, {key: _figure(at) for key, at in self.coco.items()}
+        rows = [
+            ["COCO, IoU 0.50 to 0.95", "all", *SIZES],
+            ["AP", figures["ap"], *(figures[f"ap_{size}"] for size in SIZES)],
+            ["recall", figures[f"ar_{cap}"], *(figures[f"ar_{size}"] for size in SIZES)],
+        ]
+        unusual = "" if cap == 100 else ", not COCO's usual 100"
+        return [
+            "",
+            *_align(rows),
+            f"COCO AP is {figures['ap_50']} at IoU 0.50 and {figures['ap_75']} at IoU 0.75.",
+            f"It counts up to {cap} detections of a class in an image{unusual}.",
+        ]
+
+
+def score(
+    examples: Sequence[Example],
+    classes: Sequence[str],
+    predictions: Sequence[Prediction],
+    *,
+    max_detections: int = 100,
+    coco: bool = True,
+) -> Scores:
+    """Scores `predictions[i]` against `examples[i]`.
+
+    Args:
+        examples: The truth, whose label i is `classes[i - 1]`.
+        classes: The data's class names. The predictions' own classes pair with them by name.
+        predictions: Boxes in each example's pixels.
+        max_detections: How many detections of a class in an image COCO AP counts. VOC counts all.
+        coco: Whether to compute COCO AP, which takes most of the time.
+    """
+    if len(examples) != len(predictions):
+        raise ValueError(f"{len(examples)} examples, but {len(predictions)} predictions.")
+    if not examples:
+        raise UserError("There are no images to score.")
+    paired = pair_classes(predictions, classes)
+    curves = precision_recall(examples, paired)
+    figures = coco_figures(examples, paired, max_detections) if coco else {}
+    names = next(iter(figures.values()), {})
+    return Scores(
+        classes={
+            name: _class_scores(curves.get(label), figures.get(label, {}).get("ap"))
+            for label, name in enumerate(classes, 1)
+        },
+        curves={classes[label - 1]: curve for label, curve in curves.items()},
+        coco={name: _mean(each[name] for each in figures.values()) for name in names} or None,
+        max_detections=max_detections,
+    )
+
+
+def _class_scores(curve: Curve | None, coco_ap: float | None) -> ClassScores:
+    if curve is None:
+        return ClassScores(None, None, coco_ap)
+    return ClassScores(curve.ap_11_point, curve.ap_area, coco_ap)
+
+
+def _mean(figures: Iterable[float | None]) -> float | None:
+    present = [figure for figure in figures if figure is not None]
+    return statistics.fmean(present) if present else None
+
+
+def _figure(value: float | None) -> str:
+    return "absent" if value is None else f"{value:.4f}"
+
+
+def _align(rows: list[list[str]]) -> list[str]:
+    """Names to the left and figures to the right, by their width in a terminal."""
+    first, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
+    return [
+        "  ".join([name + " " * (first - cell_len(name)), *map(str.rjust, figures, widths)])
+        for name, *figures in rows
+    ]
