@@ -70,6 +70,13 @@ def read_text(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> str:
         raise FileError(f"is not Unicode text (byte {error.start}); save it as UTF-8") from error
 
 
+def read_utf8(path: Path, limit: int) -> bytes:
+    """Like `read_text` for a parser that takes bytes, with no second copy of a large file."""
+    data = read_bytes(path, limit)
+    encoding = json.detect_encoding(data)
+    return data if encoding == "utf-8" else data.decode(encoding).encode()
+
+
 def read_lines(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> list[str]:
     """Read the lines that are not blank, without the space around them."""
     return [line for line in map(str.strip, read_text(path, limit).splitlines()) if line]

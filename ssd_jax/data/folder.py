@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ssd_jax.data.files import IMAGE_SUFFIXES, FileError
 
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     "train": "train",
     "training": "train",
     "trainval": "trainval",
@@ -32,7 +32,7 @@ def split_named(name: str) -> str | None:
     ['val', 'train', 'test', None]
     """
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
     if splits == {"train", "val"}:
         return "trainval"
     return splits.pop() if len(splits) == 1 else None
@@ -46,30 +46,36 @@ def fold(name: str) -> str:
 class Folder:
     """The files below `root`, by kind."""
 
-    def __init__(self, root: Path, files: Iterable[Path]) -> None:
+    def __init__(
+        self, root: Path, files: Iterable[Path], images: Iterable[Path] | None = None
+    ) -> None:
         self.root = root
-        self._prefix = f"{root}{os.sep}"
-        self.files = list(dict.fromkeys(files))
+        self._prefix = os.path.join(root, "")  # noqa: PTH118 (ends with one separator)
         self._by_suffix: dict[str, list[Path]] = defaultdict(list)
-        self.images: list[Path] = []
-        for path in self.files:
-            suffix = path.suffix.lower()
-            self._by_suffix[suffix].append(path)
-            # The devkit's masks share their photographs' names.
-            if suffix in IMAGE_SUFFIXES and not _is_mask(path):
-                self.images.append(path)
+        for path in files:
+            self._by_suffix[path.suffix.lower()].append(path)
+        if images is None:
+            images = sorted(self.with_suffix(*IMAGE_SUFFIXES), key=str)
+        self.images = [path for path in images if not _is_mask(path)]
         self.image_index = Index(self, self.images)
+
+    def images_below(self, place: Path) -> list[Path]:
+        prefix = f"{place}{os.sep}"
+        return [image for image in self.images if str(image).startswith(prefix)]
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for suffix in suffixes for path in self._by_suffix[suffix]]
 
     def show(self, path: Path) -> str:
         """Name a file for a message: from the root, where it lies below it."""
-        return str(path).removeprefix(self._prefix)
+        return "." if path == self.root else str(path).removeprefix(self._prefix)
+
+    def key(self, path: Path) -> str:
+        return "/".join([*self.folders_of(path), path.stem])
 
     def folders_of(self, path: Path) -> list[str]:
         """The names of the folders between the root and a file."""
-        return self.show(path).split(os.sep)[:-1]  # noqa: PTH206 (pathlib is slow at this)
+        return str(path).removeprefix(self._prefix).split(os.sep)[:-1]  # pathlib is slow at this
 
     def split_of(self, path: Path) -> str | None:
         """The split that the nearest folder around a file is named after."""
@@ -86,20 +92,22 @@ class Index:
             self._by_stem[fold(_stem(path.name))].append(path)
 
     def __contains__(self, name: str) -> bool:
-        return fold(_stem(_parts(name)[-1])) in self._by_stem
+        return fold(_stem(path_parts(name)[-1])) in self._by_stem
 
-    def find(self, name: str, *, near: Path, split: str | None = None) -> Path | None:
+    def find(
+        self, name: str, *, near: Path, within: str | None = None, prefer: str | None = None
+    ) -> Path | None:
         """Return the file that `name` means when it is written in, or is the name of, `near`.
 
         `name` may lack its suffix, and may begin with folders of another machine. A file in the
-        folder of another split than `split` is a namesake, and is never returned.
+        folder of another split than `within` is only a namesake. One in `prefer`'s wins a tie.
         """
-        parts = _parts(name)
+        parts = path_parts(name)
         found = self._by_stem.get(fold(_stem(parts[-1])), [])
-        if split:
-            found = [path for path in found if _compatible(split, self._folder.split_of(path))]
+        if within:
+            found = [path for path in found if _compatible(within, self._folder.split_of(path))]
         if len(found) > 1:
-            ranks = [self._rank(path, parts, near, split) for path in found]
+            ranks = [self._rank(path, parts, near, within or prefer) for path in found]
             best = max(ranks)
             found = [path for path, rank in zip(found, ranks, strict=True) if rank == best]
         if len(found) > 1:
@@ -109,25 +117,25 @@ class Index:
 
     def _rank(self, path: Path, parts: list[str], near: Path, split: str | None) -> tuple[int, ...]:
         folders, home = self._folder.folders_of(path), self._folder.folders_of(near)
+        shared = _agreement(folders, home)
         return (
             fold(path.name) == fold(parts[-1]),
             _agreement(folders[::-1], parts[-2::-1]),
-            folders == home,
-            _agreement(folders, home),
-            len(set(folders) & set(home)),
             split is not None and self._folder.split_of(path) == split,
-            any(
-                name.lower() in _IMAGE_FOLDERS for name in folders[_agreement(folders, home) :][:1]
-            ),
+            folders == home,
+            shared,
+            len(set(folders) & {*home, near.stem.removeprefix("instances_")}),
+            any(name.lower() in _IMAGE_FOLDERS for name in folders[shared : shared + 1]),
             _stem(path.name) == _stem(parts[-1]),
         )
 
 
 def _is_mask(path: Path) -> bool:
-    return path.suffix == ".png" and path.parent.name in ("SegmentationClass", "SegmentationObject")
+    """The devkit's masks share their photographs' names."""
+    return path.parts[-2] in ("SegmentationClass", "SegmentationObject")
 
 
-def _parts(name: str) -> list[str]:
+def path_parts(name: str) -> list[str]:
     return name.replace("\\", "/").split("/")
 
 

@@ -1,30 +1,49 @@
 """From what the user passed as data to a checked data set."""
 
+import dataclasses
 from pathlib import Path
 
-from ssd_jax.data import voc
+from ssd_jax.data import coco, voc, yolo, yolo_config
 from ssd_jax.data.arrays import read_dataset
-from ssd_jax.data.example import Dataset
-from ssd_jax.data.files import walk
+from ssd_jax.data.example import Dataset, Problem
+from ssd_jax.data.files import find_images, walk
 from ssd_jax.data.folder import Folder
 from ssd_jax.data.images import scan_images
-from ssd_jax.data.options import ReadOptions
+from ssd_jax.data.options import ReadOptions, setting
+from ssd_jax.data.problems import printable
 from ssd_jax.data.records import Reading
 from ssd_jax.data.rules import Scan, apply_rules
 from ssd_jax.errors import UserError
 
+_READERS = {"voc": voc, "coco": coco, "yolo": yolo}
+_DEFAULTS = ReadOptions()
+
 
 def open_dataset(
     source: str | Path | Dataset,
-    options: ReadOptions = ReadOptions(),
+    options: ReadOptions = _DEFAULTS,
     *,
     images: bool = True,
     scan: Scan = scan_images,
 ) -> Dataset:
-    return apply_rules(_read(source, options), options, images=images, scan=scan)
+    """Read and check a data set. What is wrong with single files is collected in `.problems`.
+
+    Args:
+        source: A folder of VOC, COCO or YOLO annotations; one COCO JSON file or YOLO YAML file in
+            such a folder; `tfds:NAME`; `shapes`; or a `Dataset`.
+        options: The choices that the folder leaves open.
+        images: Whether to decode every image. Otherwise an image is needed only where its
+            annotation states no size.
+        scan: Decodes the images; several hosts can each do a share.
+    """
+    dataset = apply_rules(_read(source, options, images), options, images=images, scan=scan)
+    if dataset.examples or any(problem.fatal for problem in dataset.problems):
+        return dataset
+    nothing = Problem(".", "holds no usable annotated image", fatal=True)
+    return dataclasses.replace(dataset, problems=[*dataset.problems, nothing])
 
 
-def _read(source: str | Path | Dataset, options: ReadOptions) -> Reading:
+def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> Reading:
     if isinstance(source, Dataset):
         return read_dataset(source)
     if str(source).startswith("tfds:"):
@@ -35,7 +54,68 @@ def _read(source: str | Path | Dataset, options: ReadOptions) -> Reading:
         from ssd_jax.data.shapes import shapes_dataset
 
         return read_dataset(shapes_dataset())
-    root = Path(source).expanduser().resolve()
-    if not root.is_dir():
-        raise UserError(f"There is no folder {source}.")
-    return voc.read(Folder(root, walk(root)))
+    folder, implied_format = _list_files(Path(source).expanduser(), options)
+    reading = _READERS[implied_format or _choose_format(folder, options)].read(folder)
+    if images and reading.records and not folder.images:  # say it once, not once an annotation
+        message = f"has no image: there are none in {folder.root}. Pass the folder that holds both"
+        message += f" annotations and images, or {setting('image_dir=FOLDER')}"
+        return Reading(problems=[Problem(reading.records[0].file, message, fatal=True)])
+    return reading
+
+
+def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
+    """List a folder, or the folder around one annotation file, whose kind then gives the format."""
+    if not path.exists():
+        raise UserError(f"There is no folder {path}.")
+    path, suffix = (
+        path.resolve() if path.is_dir() else path.parent.resolve() / path.name,
+        path.suffix.lower(),
+    )
+    if path.is_dir():
+        root, files, implied = path, list(walk(path)), None
+    elif path.is_file() and suffix == ".json":
+        root = path.parents[1] if path.parent.name.lower() == "annotations" else path.parent
+        files, implied = [path, *find_images(root)], "coco"
+    elif path.is_file() and suffix in yolo_config.YAML_SUFFIXES:
+        root, implied = yolo_config.data_root(path), "yolo"
+        files = [
+            path,
+            *(p for p in walk(root) if p.suffix.lower() not in yolo_config.YAML_SUFFIXES),
+        ]
+    else:
+        raise UserError(
+            f"{path} is not a folder, a COCO .json or a YOLO .yaml. Unpack it if it is an archive."
+        )
+    if options.image_dir is None:
+        return Folder(root, files), implied
+    image_dir = (root / Path(options.image_dir).expanduser()).resolve()
+    if not image_dir.is_dir():
+        raise UserError(f"There is no folder {image_dir}; image_dir starts from {root}.")
+    return Folder(root, files, find_images(image_dir)), implied
+
+
+def _choose_format(folder: Folder, options: ReadOptions) -> str:
+    if options.format != "auto":
+        if options.format not in _READERS:
+            raise UserError(f"There is no format {options.format!r}: choose voc, coco or yolo.")
+        return options.format
+    evidence = {
+        name: path for name, reader in _READERS.items() if (path := reader.find_evidence(folder))
+    }
+    if len(evidence) > 1:
+        kinds = " and ".join(f"{name} ({folder.show(path)})" for name, path in evidence.items())
+        choice = setting(f"format={next(iter(evidence))}")
+        raise UserError(
+            printable(
+                f"{folder.root} holds annotations in several formats: {kinds}. Choose one, as in {choice}."
+            )
+        )
+    if evidence:
+        return next(iter(evidence))
+    # Labels that are all empty or all damaged: their reader says what is wrong with them.
+    if yolo_config.find_declarations(folder) or yolo_config.name_list_files(folder):
+        return "yolo"
+    raise UserError(
+        f"Found no annotations in {folder.root}. Export them as Pascal VOC (an XML file an image), "
+        "COCO (JSON with images, annotations and categories) or YOLO (a text file an image)."
+    )

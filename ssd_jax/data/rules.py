@@ -41,6 +41,7 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
         problems.append(
             Problem(fault.file, f"left out: {fault.message}") if options.skip_broken else fault
         )
+    problems += _fractions_for_pixels(examples)
     splits = {
         name: [examples[record] for record in dict.fromkeys(members) if record in examples]
         for name, members in reading.splits.items()
@@ -55,6 +56,14 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
             for split, ids in reading.category_ids.items()
         },
     )
+
+
+def _fractions_for_pixels(examples: Mapping[Record, Example]) -> list[Problem]:
+    labelled = [(r, e) for r, e in examples.items() if len(e.boxes) and not r.fractions]
+    if labelled and all(e.boxes.max() < 1.5 < min(e.height, e.width) for _, e in labelled):
+        message = "every box lies within one pixel: they look like fractions, but must be pixels"
+        return [Problem(labelled[0][0].file, message, fatal=True)]
+    return []
 
 
 def _scan(records: Sequence[Record], images: bool, scan: Scan) -> dict[Record, ImageFacts]:
@@ -109,7 +118,7 @@ def _fault(
         return Problem(record.image_file or record.file, facts.error, fatal=True)
     if not facts and (images or not _stated_size(record)):
         return Problem(record.file, record.image_error, fatal=True)
-    if record.image_file and isinstance(record.image, Path):
+    if record.image_file and not record.shares_image and isinstance(record.image, Path):
         owner = owners.setdefault(record.image, record)
         if owner is not record:
             message = f"annotates {record.image_file}, and so does {owner.file}; keep one of them"

@@ -1,18 +1,19 @@
 """Pascal VOC XML: the devkit, and the folders of LabelImg, CVAT, Label Studio and Roboflow."""
 
+import functools
 import re
-from collections import Counter
 from pathlib import Path
 
 from lxml import etree
 
-from ssd_jax.data import lists
+from ssd_jax.data import layout
 from ssd_jax.data.example import Problem
 from ssd_jax.data.files import FileError, peek, read_bytes
 from ssd_jax.data.folder import Folder, Index, split_named
-from ssd_jax.data.problems import count
-from ssd_jax.data.records import Reading, Record
+from ssd_jax.data.options import setting
+from ssd_jax.data.records import Box, Reading, Record, enclose_rotated
 
+_YEAR = r"VOC(20\d\d)"
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
@@ -25,7 +26,9 @@ def find_evidence(folder: Folder) -> Path | None:
 
 def read(folder: Folder) -> Reading:
     reading = Reading()
-    paths = _standard_files(folder, reading.problems)
+    paths = layout.drop_backups(
+        folder, folder.with_suffix(".xml"), f"Annotations|{_YEAR}", reading.problems
+    )
     parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
     records = {}
     for path in paths:
@@ -35,60 +38,30 @@ def read(folder: Folder) -> Reading:
         else:
             records[path] = record
     reading.records = list(records.values())
-    reading.splits = lists.splits_by_folder(folder, records)
-    reading.splits |= _listed_splits(folder, records, reading.problems)
-    reading.problems += lists.unannotated(folder, reading.records)
+    reading.splits = _devkit_splits(folder, records, reading.problems)
+    if not reading.splits.keys() & {"train", "trainval", "val", "test"}:
+        layout.add_implied_splits(reading, folder, records)
+    reading.problems += layout.unannotated(folder, reading.records)
     return reading
 
 
 def _is_annotation(path: Path, folder: Folder) -> bool:
-    return (
-        path.stem in folder.image_index
-        or re.search(r"<(\w+:)?annotation[\s>]", peek(path), re.IGNORECASE) is not None
-        or path.parent.name.lower() == "annotations"
-    )
-
-
-def _standard_files(folder: Folder, problems: list[Problem]) -> list[Path]:
-    """List the XML files, less the backups that lie beside `Annotations` or a devkit's years."""
-    homes = {path: tuple(folder.folders_of(path)) for path in folder.with_suffix(".xml")}
-    sizes = Counter(homes.values())
-    standard = {
-        home[: depth + 1]
-        for home in sizes
-        for depth, name in enumerate(home)
-        if name.lower() == "annotations" or _year(name)
-    }
-    ignored = {
-        home
-        for home in sizes
-        for *parent, name in standard
-        if home[: len(parent)] == tuple(parent)
-        and home[: len(parent) + 1] not in standard
-        and not (len(home) > len(parent) and _is_split_folder(home[len(parent)], name))
-    }
-    for home in sorted(ignored):
-        message = f"ignored {count(sizes[home], 'XML file')} outside the standard folders"
-        problems.append(Problem("/".join(home) or ".", message))
-    return [path for path, home in homes.items() if home not in ignored]
-
-
-def _is_split_folder(name: str, standard_name: str) -> bool:
-    return split_named(name) is not None and not _year(standard_name)
-
-
-def _year(name: str) -> str | None:
-    return name[3:] if re.fullmatch(r"VOC20\d\d", name) else None
+    start = peek(path)
+    if re.search(r"<(\w+:)?annotation[\s>]", start, re.IGNORECASE):
+        return True
+    # A damaged file is known by its name or place. <annotations> is CVAT's own format.
+    placed = path.stem in folder.image_index or path.parent.name.lower() == "annotations"
+    return placed and "<annotations>" not in start
 
 
 def _read_record(path: Path, folder: Folder, parser: etree.XMLParser) -> Record:
     file = folder.show(path)
-    record = Record(key="/".join([*folder.folders_of(path), path.stem]), file=file)
+    record = Record(key=folder.key(path), file=file)
     try:
-        record.image = folder.image_index.find(path.stem, near=path, split=folder.split_of(path))
+        record.image = folder.image_index.find(path.stem, near=path, within=folder.split_of(path))
         record.image_file = folder.show(record.image) if record.image else file
     except FileError as error:
-        record.image_error = str(error)
+        record.image_error = f"{error}; choose with {setting('image_dir=FOLDER')}"
     try:
         _parse(read_bytes(path), parser, record)
     except FileError as error:
@@ -101,7 +74,7 @@ def _parse(data: bytes, parser: etree.XMLParser, record: Record) -> None:
         root = etree.fromstring(data.lstrip(), parser)
     except etree.XMLSyntaxError as error:
         raise FileError(f"is not well-formed XML: {error.msg}") from error
-    if b"<!" in data or b"\0" in data:
+    if root.getroottree().docinfo.doctype:
         _refuse_entities(root)
     if _tag(root) != "annotation":
         raise FileError(f"holds <{_tag(root)}> where VOC XML has <annotation>")
@@ -126,7 +99,7 @@ def _refuse_entities(root: etree._Element) -> None:
         raise FileError("uses XML entities, which are never expanded; write their text in place")
 
 
-def _object(element: etree._Element) -> tuple[str, list[float], bool]:
+def _object(element: etree._Element) -> tuple[str, Box, bool]:
     # Only direct children count: a person's <part> has a name and a box of its own.
     fields = _children(element)
     name, flag = _text(fields.get("name")), _text(fields.get("difficult")).lower()
@@ -138,7 +111,12 @@ def _object(element: etree._Element) -> tuple[str, list[float], bool]:
     corners = _children(fields["bndbox"])
     if missing := [corner for corner in _CORNERS if corner not in corners]:
         raise FileError(f"{where}: a <bndbox> has no <{missing[0]}>")
-    return name, [_number(corners[corner]) for corner in _CORNERS], _FLAGS[flag.removesuffix(".0")]
+    xmin, ymin, xmax, ymax = [_number(corners[corner]) for corner in _CORNERS]
+    box = xmin, ymin, xmax, ymax
+    for attribute in map(_children, fields.get("attributes", ())):
+        if _text(attribute.get("name")) == "rotation" and "value" in attribute:
+            box = enclose_rotated(box, _number(attribute["value"]))
+    return name, box, _FLAGS[flag.removesuffix(".0")]
 
 
 def _size(element: etree._Element) -> tuple[int, int] | None:
@@ -150,17 +128,24 @@ def _size(element: etree._Element) -> tuple[int, int] | None:
 
 
 def _children(element: etree._Element) -> dict[str, etree._Element]:
-    children = {}
-    for child in element:
-        tag = _tag(child)
-        if tag in children and tag in ("name", "bndbox", *_CORNERS):
-            raise FileError(f"line {child.sourceline}: <{_tag(element)}> has a second <{tag}>")
-        children[tag] = child
+    children = {_plain(child.tag): child for child in element}
+    if len(children) < len(element):
+        tags = [_tag(child) for child in element]
+        if twice := [tag for tag in ("name", "bndbox", *_CORNERS) if tags.count(tag) > 1]:
+            raise FileError(
+                f"line {element.sourceline}: <{_tag(element)}> has a second <{twice[0]}>"
+            )
     return children
 
 
 def _tag(element: etree._Element) -> str:
-    return element.tag.rpartition("}")[2].lower()
+    return _plain(element.tag)
+
+
+@functools.lru_cache(maxsize=256)
+def _plain(tag: str) -> str:
+    """Drop a tag's namespace and letter case."""
+    return tag.rpartition("}")[2].lower()
 
 
 def _text(element: etree._Element | None) -> str:
@@ -177,19 +162,21 @@ def _number(element: etree._Element) -> float:
         ) from None
 
 
-def _listed_splits(
+def _devkit_splits(
     folder: Folder, records: dict[Path, Record], problems: list[Problem]
 ) -> dict[str, list[Record]]:
-    paths = _devkit_lists(folder) or lists.named_lists(folder)
-    years = {path: next(filter(None, map(_year, folder.folders_of(path))), None) for path in paths}
+    """Join the years' lists of each name; `2012-val` and the like name one year's."""
+    years = {
+        path: "".join(re.findall(_YEAR, path.parents[2].name)) for path in _devkit_lists(folder)
+    }
     several_years = len(set(years.values())) > 1
     index = Index(folder, records)
     splits: dict[str, list[Record]] = {}
     for path, year in years.items():
         name = split_named(path.stem) or path.stem
-        if name == "test" and year not in (None, "2007") and "2007" in years.values():
+        if name == "test" and year not in ("", "2007") and "2007" in years.values():
             continue  # only 2007's test annotations are public
-        members = [records[match] for match in lists.read_list(path, folder, index, problems)]
+        members = [records[match] for match in layout.read_list(path, folder, index, problems)]
         splits.setdefault(name, []).extend(members)
         if several_years and year:
             splits[f"{year}-{name}"] = members
