@@ -1,1 +1,28 @@
-"""The networks."""
+"""The networks. An SSD is a backbone, a neck and two heads for each map, all Flax NNX modules."""
+
+from ssd_jax.models.blueprint import Blueprint, DetectionSettings
+from ssd_jax.models.heads import ConvHead
+from ssd_jax.models.necks import RESNET_EXTRAS, SSD300_EXTRAS, SSD512_EXTRAS, ExtraLayers
+from ssd_jax.models.network import Network
+from ssd_jax.models.resnet import ResNet
+from ssd_jax.models.ssd import CAFFE, IMAGENET, SSD, Normalization
+from ssd_jax.models.tiny import TinyNet
+from ssd_jax.models.vgg import VGG16
+
+__all__ = [
+    "CAFFE",
+    "IMAGENET",
+    "RESNET_EXTRAS",
+    "SSD",
+    "SSD300_EXTRAS",
+    "SSD512_EXTRAS",
+    "VGG16",
+    "Blueprint",
+    "ConvHead",
+    "DetectionSettings",
+    "ExtraLayers",
+    "Network",
+    "Normalization",
+    "ResNet",
+    "TinyNet",
+]

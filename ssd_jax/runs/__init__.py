@@ -1,1 +1,1 @@
-"""A run's folder."""
+"""A run's folder: `run.json` says what the detector is, and `checkpoints/` holds its weights."""

@@ -1,1 +1,8 @@
-"""Config, step, sharding and loop."""
+"""Training: a config and data in, a run's folder out."""
+
+from ssd_jax.training.config import Config
+from ssd_jax.training.config_files import load_config
+from ssd_jax.training.interruption import Interrupted
+from ssd_jax.training.run import Result, train
+
+__all__ = ["Config", "Interrupted", "Result", "load_config", "train"]

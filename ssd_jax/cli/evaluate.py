@@ -1,0 +1,102 @@
+"""`ssd-jax evaluate`."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import jax
+import tyro
+
+import ssd_jax
+from ssd_jax.cli.runtime import start_jax
+from ssd_jax.data import (
+    Dataset,
+    Example,
+    ReadOptions,
+    open_dataset,
+    printable,
+    require_usable,
+    select_split,
+)
+from ssd_jax.devices import Cluster
+from ssd_jax.errors import UserError
+from ssd_jax.metrics import Scores, read_detections, score
+from ssd_jax.metrics.caps import coco_cap
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluate:
+    """Score a run, or any detector's result files."""
+
+    folder: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="RUN")] = None
+    """A run's folder."""
+    detections: Path | None = None
+    """Instead of a run: a folder of the devkit's result files, or a COCO JSON file."""
+    data: str | None = None
+    """The labelled images. By default, the run's own."""
+    split: str | None = None
+    """A split's name, or all. By default, the held-out one."""
+    json: bool = False
+    """Print one JSON object instead of a table."""
+    config: str | None = None
+    """The run's config file, if its model has parts of your own."""
+    reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+    cluster: Cluster = dataclasses.field(default_factory=Cluster)
+
+    def run(self) -> int:
+        if self.folder and not self.detections:
+            start_jax(self.cluster)
+            scores = self._score_run(self.folder)
+            if jax.process_index() > 0:
+                return 0
+        elif self.detections and not self.folder:
+            scores = self._score_files(self.detections)
+        else:
+            raise UserError("Give either a run's folder or --detections=PATH.")
+        print(json.dumps(scores.to_json()) if self.json else scores.table())
+        return 0
+
+    def _score_run(self, run: str) -> Scores:
+        from ssd_jax.evaluation import evaluate, held_out, open_on_all_hosts
+        from ssd_jax.runs.record import read_record, read_trained_on
+
+        record = read_record(run)
+        source = self.data or record.get("source")
+        if source is None:
+            raise UserError(f"{run} was not trained from a folder. Give one with --data=DIR.")
+        detector = ssd_jax.load(run, self.config)
+        own_data = "source" in record and record["source"] in (source, str(Path(source).resolve()))
+        inherited = own_data and self.reading == ReadOptions()
+        dataset = open_on_all_hosts(
+            source, ReadOptions(**record["reading"]) if inherited else self.reading
+        )
+        examples = self._examples(dataset, record["data"]["test"]["split"] if own_data else None)
+        trained_on = read_trained_on(run)
+        if self.split is None:
+            examples = held_out(examples, trained_on)
+        elif seen := sum(example.digest in trained_on for example in examples):
+            log.warning("The model was trained on %d of them, so this is no held-out score.", seen)
+        return evaluate(detector, examples, dataset.classes)
+
+    def _score_files(self, path: Path) -> Scores:
+        if self.data is None:
+            raise UserError("--detections needs the annotations to score against: --data=DIR.")
+        dataset = open_dataset(self.data, self.reading, images=False)
+        examples = self._examples(dataset, None)
+        predictions = read_detections(path, dataset, examples)
+        return score(examples, dataset.classes, predictions, max_detections=coco_cap(examples))
+
+    def _examples(self, dataset: Dataset, runs_own: str | None) -> Sequence[Example]:
+        require_usable(dataset)
+        labelled = (
+            n for n in ("test", "val") if any(len(e.labels) for e in dataset.splits.get(n, ()))
+        )
+        split = self.split or runs_own or next(labelled, "all")
+        examples = select_split(dataset, split)
+        log.info("Scoring %s, %s images", printable(split), f"{len(examples):,}")
+        return examples

@@ -1,0 +1,107 @@
+"""`ssd-jax train`."""
+
+import argparse
+import dataclasses
+import logging
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import tyro
+from etils import epath
+
+from ssd_jax.cli.overrides import mirror, override
+from ssd_jax.cli.runtime import start_jax
+from ssd_jax.data import load_pixels
+from ssd_jax.devices import Cluster
+from ssd_jax.drawing.boxes import draw_prediction
+from ssd_jax.drawing.sheet import contact_sheet
+from ssd_jax.errors import UserError
+from ssd_jax.training import Config, Interrupted, Result, load_config, train
+
+# The weights of the run given to --init fix these.
+_MODEL_SETTINGS = ("backbone", "neck", "head", "image_size", "antialias", "variances", "weights")
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Train:
+    """Train a detector, or go on with the same run, and score it on held-out images."""
+
+    file: Annotated[str, tyro.conf.arg(name="config", metavar="FILE|NAME")]
+    """A config file, or a shipped one: finetune (for your own data), shapes, voc, voc512, coco."""
+    settings: Annotated[Any, tyro.conf.arg(name="config")]
+    data: str | None = None
+    """A folder of labelled images, or tfds:NAME."""
+    workdir: str | None = None
+    """The run's folder. By default it is runs/CONFIG-DATA-seedN."""
+    init: str | None = None
+    """Start from this run. Classes of the same name keep their weights."""
+    profile: bool = False
+    """Trace a few steps into the run's folder, for XProf or TensorBoard."""
+    deterministic: bool = False
+    """Ask a GPU for results that repeat bit for bit, at some cost in speed."""
+    cluster: Cluster = dataclasses.field(default_factory=Cluster)
+
+    @classmethod
+    def parse(cls, arguments: list[str]) -> "Train":
+        """Finds the config first, because the other arguments depend on it."""
+        first = argparse.ArgumentParser("ssd-jax train", add_help=False, allow_abbrev=False)
+        first.add_argument(
+            "--config", required={"-h", "--help"}.isdisjoint(arguments), default="finetune"
+        )
+        file = first.parse_known_args(arguments)[0].config
+        config = load_config(file)
+        parsed = tyro.cli(
+            cls,
+            default=cls(file, mirror(config)),
+            args=arguments,
+            prog="ssd-jax train",
+            use_underscores=True,
+            config=(tyro.conf.UsePythonSyntaxForLiteralCollections,),
+        )
+        changed = override(config, parsed.settings)
+        for name in _MODEL_SETTINGS if parsed.init else ():
+            if getattr(changed, name) != getattr(config, name):
+                raise UserError(f"--init keeps that run's model, so --config.{name} cannot apply.")
+        return dataclasses.replace(parsed, settings=changed)
+
+    def run(self) -> int:
+        start_jax(self.cluster, deterministic=self.deterministic)
+        workdir = self.workdir or self._default_workdir(self.settings)
+        try:
+            result = train(
+                self.settings, self.data, workdir=workdir, init=self.init, profile=self.profile
+            )
+        except Interrupted as interruption:
+            log.info("%s", interruption)
+            return 130  # not 0, so that a script or a scheduler does not take the run for finished
+        if jax.process_index() == 0:
+            _print_result(result, epath.Path(workdir).expanduser())
+        return 0
+
+    def _default_workdir(self, config: Config) -> str:
+        names = [Path(self.file).stem]
+        if self.data:
+            names.append(
+                self.data if self.data.startswith("tfds:") else Path(self.data).resolve().name
+            )
+        return "runs/" + re.sub(r"[^\w.-]+", "-", "-".join([*names, f"seed{config.seed}"]))
+
+
+def _print_result(result: Result, run: epath.Path) -> None:
+    if result.scores:
+        pictures = []
+        for pixels in (
+            load_pixels(example, at_least=(400, 400)) for example in result.held_out[:6]
+        ):
+            pictures.append(draw_prediction(pixels, result.detector(pixels)))
+        with (run / "detections.png").open("wb") as file:
+            contact_sheet(pictures).save(file, "PNG")
+        print(
+            f"AP on {result.split}, {len(result.held_out):,} images:\n\n{result.scores.table()}\n"
+        )
+        print(f"Some of its detections: {run / 'detections.png'}")
+    print(f"The model is in {run}")

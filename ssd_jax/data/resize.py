@@ -1,0 +1,26 @@
+"""The one resize that evaluation, prediction and export share."""
+
+import numpy as np
+from PIL import Image
+
+
+def resize(pixels: np.ndarray, size: tuple[int, int], *, antialias: bool = True) -> np.ndarray:
+    """Resizes uint8 RGB to (height, width): bilinear, with half-pixel centres.
+
+    Antialiased results are uint8. The others stay float32, to equal the ports that resize floats.
+
+    >>> resize(np.array([[[0] * 3, [8] * 3]], np.uint8), (1, 4), antialias=False)[0, :, 0].tolist()
+    [0.0, 2.0, 6.0, 8.0]
+    """
+    if antialias:
+        return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+    for axis, count in enumerate(size):
+        length = pixels.shape[axis]
+        positions = ((np.arange(count) + 0.5) * length / count - 0.5).clip(0, length - 1)
+        index = positions.astype(int)
+        before, after = (
+            pixels.take(i, axis, mode="clip").astype(np.float32) for i in (index, index + 1)
+        )
+        weight = np.expand_dims((positions - index).astype(np.float32), (1 - axis, 2))
+        pixels = before + weight * (after - before)
+    return pixels

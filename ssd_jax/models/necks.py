@@ -1,0 +1,66 @@
+"""Necks: from the backbone's maps to the maps that the heads read."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+from ssd_jax.models.layers import L2Norm, conv
+
+Extra = tuple[int, int, int, int, int]  # (squeezed channels, outputs, kernel, stride, padding)
+
+SSD300_EXTRAS = ((256, 512, 3, 2, 1), (128, 256, 3, 2, 1), (128, 256, 3, 1, 0), (128, 256, 3, 1, 0))
+SSD512_EXTRAS = ((256, 512, 3, 2, 1), *[(128, 256, 3, 2, 1)] * 3, (128, 256, 4, 1, 1))
+RESNET_EXTRAS = ((128, 256, 3, 2, 1), (128, 256, 3, 2, 1), (128, 256, 3, 1, 0))
+
+
+class ExtraBlock(nnx.Module):
+    """A 1×1 convolution, then one that makes the map smaller."""
+
+    def __init__(self, inputs: int, extra: Extra, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
+        squeezed, outputs, kernel, stride, padding = extra
+        self.squeeze = conv(inputs, squeezed, 1, rngs=rngs, dtype=dtype)
+        self.shrink = conv(
+            squeezed, outputs, kernel, stride=stride, padding=padding, rngs=rngs, dtype=dtype
+        )
+        self.least_cells = kernel - 2 * padding
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nnx.relu(self.squeeze(x))
+        # An input smaller than the paper's would otherwise leave a map with no cells.
+        rows, columns = (max(self.least_cells - cells, 0) for cells in x.shape[1:3])
+        if rows or columns:
+            x = jnp.pad(x, ((0, 0), (0, rows), (0, columns), (0, 0)))
+        return nnx.relu(self.shrink(x))
+
+
+class ExtraLayers(nnx.Module):
+    """The paper's neck: it adds coarser maps, and L2-normalises the first `normalized` of all."""
+
+    def __init__(
+        self,
+        channels: Sequence[int],
+        *,
+        extras: Sequence[Extra] = SSD300_EXTRAS,
+        normalized: int = 1,
+        scale: float = 20.0,
+        epsilon: float = 1e-10,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike = jnp.float32,
+    ) -> None:
+        widths = list(channels)
+        self.extras = nnx.List()
+        for extra in extras:
+            self.extras.append(ExtraBlock(widths[-1], extra, rngs, dtype))
+            widths.append(extra[1])
+        self.norms = nnx.List([L2Norm(width, scale, epsilon) for width in widths[:normalized]])
+
+    def __call__(self, maps: Sequence[jax.Array]) -> list[jax.Array]:
+        maps = list(maps)
+        for block in self.extras:
+            maps.append(block(maps[-1]))
+        return [norm(x) for norm, x in zip(self.norms, maps, strict=False)] + maps[
+            len(self.norms) :
+        ]

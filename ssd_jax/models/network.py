@@ -1,0 +1,146 @@
+"""The model as pure functions of a flat dictionary of weights."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+from ssd_jax.errors import UserError
+from ssd_jax.models.blueprint import Blueprint
+from ssd_jax.models.ssd import SSD
+
+Weights = dict[str, Any]  # arrays by dotted path, such as "backbone.conv1.kernel"
+Outputs = tuple[jax.Array, jax.Array]  # offsets [B, P, 4] and logits [B, P, C + 1]
+
+
+class Network:
+    """Holds an `SSD`'s structure and no arrays, so that plain `jax.jit` and `jax.grad` apply.
+
+    Args:
+        blueprint: What to build.
+        dtype: What the layers compute in.
+        frozen_stages: How many of the backbone's `stages`, from the input on, do not learn.
+        frozen_batch_norm: Whether all of the backbone's batch norm stays as it is.
+
+    Attributes:
+        shapes: The shape of each weight.
+        trainable: The names of the weights that learn by gradient.
+        uses_batch_statistics: Whether an image's outputs in training depend on the others.
+    """
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        dtype: DTypeLike = jnp.float32,
+        *,
+        frozen_stages: int = 0,
+        frozen_batch_norm: bool = False,
+    ) -> None:
+        self.blueprint, self.dtype = blueprint, dtype
+        model = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
+        self.backbone = model.backbone
+        model.eval()
+        self._graph, self._random_state, self._state = nnx.split(model, nnx.RngState, ...)
+        self.shapes = {name: value.shape for name, value in _flatten(self._state).items()}
+
+        model.train()
+        frozen = _stage_paths(model.backbone, frozen_stages)
+        self.uses_batch_statistics = False
+        for path, module in nnx.iter_modules(model):
+            if isinstance(module, nnx.BatchNorm):
+                if frozen_batch_norm and path[0] == "backbone":
+                    frozen.append(_dotted(path))
+                module.use_running_average = _under(_dotted(path), frozen)
+                self.uses_batch_statistics |= not module.use_running_average
+        self._training_graph = nnx.graphdef(model)
+        parameters = _flatten(nnx.state(model, nnx.Param))
+        self.trainable = tuple(name for name in parameters if not _under(name, frozen))
+
+    def init(self, key: jax.Array, given: Mapping[str, Any] | None = None) -> Weights:
+        """The `given` weights, and fresh ones for the rest."""
+        given = dict(given or {})
+
+        def fresh(key: jax.Array) -> Weights:
+            weights = _flatten(nnx.state(self._build(key), nnx.Not(nnx.RngState)))
+            return {name: value for name, value in weights.items() if name not in given}
+
+        weights = jax.jit(fresh)(key) | given
+        self.check(weights)
+        return weights
+
+    def apply(self, weights: Weights, images: jax.Array) -> Outputs:
+        """The outputs for `[B, height, width, 3]` RGB from 0 to 255."""
+        return self._merge(self._graph, weights, jax.random.key(0))(images)
+
+    def apply_training(
+        self, weights: Weights, images: jax.Array, key: jax.Array
+    ) -> tuple[Outputs, Weights]:
+        """The outputs in training mode, and the updated statistics of batch norm."""
+        model = self._merge(self._training_graph, weights, key)
+        return model(images), _flatten(nnx.state(model, nnx.BatchStat))
+
+    def check(self, weights: Weights) -> None:
+        """Refuses weights that are not exactly this network's."""
+        found = {name: tuple(value.shape) for name, value in weights.items()}
+        for name in sorted(self.shapes.keys() | found.keys()):
+            if found.get(name) != self.shapes.get(name):
+                raise UserError(
+                    f"The weights do not fit the model: {name} is {found.get(name, 'missing')},"
+                    f" and should be {self.shapes.get(name, 'absent')}."
+                )
+
+    @functools.cached_property
+    def class_weights(self) -> list[str]:
+        """The weights whose last axis runs over a cell's priors and, within each, the classes."""
+        more = dataclasses.replace(self.blueprint, classes=(*self.blueprint.classes, ""))
+        return [name for name, shape in Network(more).shapes.items() if shape != self.shapes[name]]
+
+    def _build(self, key: jax.Array) -> SSD:
+        return SSD(
+            len(self.blueprint.classes),
+            self.blueprint.priors,
+            backbone=self.blueprint.backbone,
+            neck=self.blueprint.neck,
+            head=self.blueprint.head,
+            normalization=self.blueprint.normalization,
+            rngs=nnx.Rngs(key),
+            dtype=self.dtype,
+        )
+
+    def _merge(self, graph: nnx.GraphDef[SSD], weights: Weights, key: jax.Array) -> SSD:
+        state = nnx.map_state(lambda path, old: old.replace(weights[_dotted(path)]), self._state)
+        # Layers such as dropout draw from the step's key, so a checkpoint needs no random state.
+        keys = iter(jax.random.split(key, len(jax.tree.leaves(self._random_state))))
+        random_state = nnx.map_state(
+            lambda _, old: old.replace(
+                next(keys) if isinstance(old, nnx.RngKey) else jnp.uint32(0)
+            ),
+            self._random_state,
+        )
+        return nnx.merge(graph, random_state, state)
+
+
+def _dotted(path: tuple[Any, ...]) -> str:
+    return ".".join(map(str, path))
+
+
+def _flatten(state: nnx.State) -> Weights:
+    return {_dotted(path): variable.get_value() for path, variable in nnx.to_flat_state(state)}
+
+
+def _under(name: str, paths: Collection[str]) -> bool:
+    return any(f"{name}.".startswith(f"{path}.") for path in paths)
+
+
+def _stage_paths(backbone: nnx.Module, count: int) -> list[str]:
+    stages = getattr(backbone, "stages", ())
+    if count > len(stages):
+        raise UserError(
+            f"frozen_stages is {count}, but {type(backbone).__name__} lists {len(stages)} `stages`."
+        )
+    return [f"backbone.{path}" for stage in stages[:count] for path in stage]

@@ -1,0 +1,89 @@
+"""Checkpoints: `checkpoints/STEP`, written atomically by Orbax.
+
+They hold plain arrays with no sharding, so that any number of devices can open them.
+"""
+
+import logging
+import os
+import zlib
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+
+KEPT = 3
+
+log = logging.getLogger(__name__)
+
+
+class Checkpoint(NamedTuple):
+    """The state after `step` steps, as NumPy arrays by name."""
+
+    step: int
+    weights: dict[str, Any]
+    optimizer: dict[str, Any]
+
+
+def saved_steps(run: str | os.PathLike[str]) -> list[int]:
+    """The steps that have a checkpoint, oldest first."""
+    folder = _folder(run)
+    paths = folder.iterdir() if folder.exists() else ()
+    return sorted(int(path.name) for path in paths if path.name.isdecimal())
+
+
+def save(run: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
+    """Writes a checkpoint, and only then deletes the oldest and what killed saves left."""
+    folder = _folder(run)
+    folder.mkdir(parents=True, exist_ok=True)
+    tree = {"weights": checkpoint.weights, "optimizer": checkpoint.optimizer}
+    with _checkpointer() as checkpointer:
+        checkpointer.save(folder / str(checkpoint.step), tree | {"checksum": _checksum(tree)})
+    for path in [
+        *folder.glob("*.orbax-checkpoint-tmp*"),
+        *(folder / str(step) for step in saved_steps(run)[:-KEPT]),
+    ]:
+        path.rmtree()
+
+
+def restore(run: str | os.PathLike[str]) -> Checkpoint | None:
+    """The newest checkpoint that is whole. It names those that it passes over."""
+    for step in reversed(saved_steps(run)):
+        path = _folder(run) / str(step)
+        try:
+            with _checkpointer() as checkpointer:
+                tree = checkpointer.restore(path)
+            if tree.pop("checksum") != _checksum(tree):
+                raise ValueError("its checksum is wrong")
+            return Checkpoint(step, tree["weights"], tree["optimizer"])
+        except Exception as error:  # Orbax and TensorStore report damage under many types
+            log.warning("The checkpoint %s is damaged, and is passed over: %.200s", path, error)
+    return None
+
+
+def set_aside_after(run: str | os.PathLike[str], step: int) -> None:
+    """Renames later, damaged checkpoints, so that they can neither block a save nor be pruned."""
+    for damaged in (later for later in saved_steps(run) if later > step):
+        copies = len(list(_folder(run).glob(f"{damaged}.damaged*")))
+        (_folder(run) / str(damaged)).rename(_folder(run) / f"{damaged}.damaged{copies or ''}")
+
+
+def _folder(run: str | os.PathLike[str]) -> epath.Path:
+    return epath.Path(run).resolve() / "checkpoints"
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    # Every host has all of the state, so one reads or writes without waiting for the others.
+    host = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _checksum(tree: Any) -> int:
+    """The storage format does not notice every flipped bit."""
+    checksum = 0
+    for array in jax.tree.leaves(tree):
+        checksum = zlib.crc32(np.ravel(array).view(np.uint8).data, checksum)
+    return checksum

@@ -1,0 +1,71 @@
+"""A run's scalars, in `metrics.jsonl` and for TensorBoard."""
+
+import contextlib
+import json
+import os
+import tempfile
+import time
+from collections.abc import Mapping
+
+from etils import epath
+
+from ssd_jax.runs.claim import is_remote
+from ssd_jax.runs.record import write_whole
+
+METRICS = "metrics.jsonl"
+
+Entry = dict[str, float]
+
+
+def read_journal(run: str | os.PathLike[str]) -> list[Entry]:
+    """The logged entries, each with its `step`. A line that a kill cut short is left out."""
+    path, entries = epath.Path(run) / METRICS, []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with contextlib.suppress(ValueError):
+            entries.append(json.loads(line))
+    return entries
+
+
+class Journal:
+    """Continues a run's log from `step`, dropping what was logged after that and then lost."""
+
+    def __init__(self, run: epath.Path, step: int) -> None:
+        # The plain record writer reports a full disk, where `SummaryWriter`'s thread would hang.
+        from tensorboardX.record_writer import RecordWriter
+
+        self._run = run
+        self._folder = epath.Path(tempfile.mkdtemp()) if is_remote(run) else run
+        kept = [entry for entry in read_journal(run) if entry["step"] <= step]
+        write_whole(self._folder / METRICS, "".join(json.dumps(entry) + "\n" for entry in kept))
+        for stale in run.glob("events.out.tfevents.*"):
+            stale.unlink()
+        self._events = RecordWriter(str(self._folder / f"events.out.tfevents.{time.time_ns()}"))
+        for entry in kept:
+            self._write_event(entry)
+
+    def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        """Logs scalars for the state after `step` steps."""
+        entry = {"step": step, "time": round(time.time(), 3), **scalars}
+        with (self._folder / METRICS).open("a") as file:
+            file.write(json.dumps(entry) + "\n")
+        self._write_event(entry)
+        self._events.flush()
+
+    def publish(self) -> None:
+        """Copies the files to a run in a bucket."""
+        if self._folder != self._run:
+            for path in self._folder.iterdir():
+                (self._run / path.name).write_bytes(path.read_bytes())
+
+    def close(self) -> None:
+        self._events.close()
+        if self._folder != self._run:
+            self._folder.rmtree()
+
+    def _write_event(self, entry: Entry) -> None:
+        from tensorboardX.proto import event_pb2
+
+        event = event_pb2.Event(step=int(entry["step"]), wall_time=entry["time"])  # type: ignore[attr-defined]
+        for name in entry.keys() - {"step", "time"}:
+            event.summary.value.add(tag=name, simple_value=entry[name])
+        self._events.write(event.SerializeToString())

@@ -1,0 +1,126 @@
+"""The settings of a run: plain values, and callables to swap."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax
+import optax
+
+from ssd_jax.augment import Augmentation
+from ssd_jax.boxes import VARIANCES
+from ssd_jax.data import ReadOptions
+from ssd_jax.losses import ClassLoss, localization_loss
+from ssd_jax.matching import match
+from ssd_jax.models import VGG16, ConvHead, DetectionSettings, ExtraLayers
+from ssd_jax.models.ssd import MakeModule
+from ssd_jax.priors import VOC300, PriorSpec, Size
+from ssd_jax.structs import Matches, Objects
+from ssd_jax.training.optimizers import caffe_sgd, step_decay
+
+# These change how a run is carried out and not what it learns, so it may resume with others.
+OPERATIONAL = ("data", "reading", "accumulate", "checkpoint_every", "evaluate_every", "log_every")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """One experiment. Where the paper has a value, that is the default."""
+
+    data: str | Callable[[], Any] | None = None
+    """What to train on when no data is given, or a function that fetches it."""
+    reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+    train_split: str | None = None
+    """By default trainval, else train."""
+    test_split: str | None = None
+    """By default test, else val, else a stable fifth of the images."""
+
+    backbone: MakeModule = VGG16
+    neck: MakeModule = ExtraLayers
+    head: MakeModule = ConvHead
+    priors: PriorSpec = VOC300
+    image_size: int | tuple[int, int] = 300
+    """The network's input: a side, or (height,width). The priors follow it."""
+    antialias: bool = True
+    """Whether images are resized with antialiasing. The published recipes do without."""
+    variances: tuple[float, float] = VARIANCES
+    detection: DetectionSettings = dataclasses.field(default_factory=DetectionSettings)
+
+    weights: str | None = "timm/vgg16.tv_in1k"
+    """The backbone's first weights: a name on Hugging Face, a file, or None for random ones."""
+    object_prior: float | None = None
+    """The odds against background that each class starts with. None leaves them even."""
+    frozen_stages: int = 0
+    """How many of the backbone's stages do not learn."""
+    frozen_batch_norm: bool = False
+    """Whether the backbone's batch norm stays as pretrained, which suits small batches."""
+
+    augment: Callable[..., tuple[jax.Array, Objects]] = dataclasses.field(
+        default_factory=Augmentation
+    )
+    canvas_scale: float = 512 / 300
+    """Images reach the device at this multiple of the input's size, to keep detail for crops."""
+    matcher: Callable[..., Matches] = match
+    box_loss: Callable[..., jax.Array] = localization_loss
+    class_loss: ClassLoss = dataclasses.field(default_factory=ClassLoss)
+    box_weight: float = 1.0
+    """The weight of the box loss beside the class loss."""
+
+    optimizer: Callable[[optax.Schedule], optax.GradientTransformation] = caffe_sgd
+    schedule: Callable[[float, int], optax.Schedule] = step_decay
+    learning_rate: float = 1e-3
+    steps: int | None = 120_000
+    """The run's length, which the schedule follows. None takes it from epochs and min_steps."""
+    epochs: float = 10.0
+    """Passes over the data, where steps is None."""
+    min_steps: int = 1
+    """The shortest run, where steps is None."""
+    batch_size: int = 32
+    """Images in a step, over all devices."""
+    accumulate: int = 1
+    """Split each batch into this many passes, to fit a small memory."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """What the layers compute in. auto is float32 on a CPU and bfloat16 elsewhere."""
+    seed: int = 0
+
+    checkpoint_every: int = 1000
+    """Steps between checkpoints."""
+    evaluate_every: int = 5000
+    """Steps between reports of held-out AP, which choose nothing."""
+    log_every: int = 10
+    """Steps between logged means."""
+
+    def __post_init__(self) -> None:
+        counts = "steps min_steps batch_size accumulate checkpoint_every evaluate_every log_every"
+        for name in (*counts.split(), "learning_rate", "epochs", "canvas_scale", "object_prior"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise ValueError(f"{name} must be above 0, not {value}.")
+        if not 0 <= self.seed < 2**31 or self.frozen_stages < 0 or min(self.variances) <= 0:
+            raise ValueError("Need 0 <= seed < 2**31, frozen_stages >= 0 and variances above 0.")
+        if not all(32 <= side <= 4096 for side in self.size):
+            raise ValueError(f"image_size must lie between 32 and 4096, not {self.image_size}.")
+        if self.accumulate > self.batch_size:
+            raise ValueError(f"accumulate cannot exceed batch_size, {self.batch_size}.")
+        if self.precision not in ("auto", "float32", "bfloat16"):
+            raise ValueError(f"precision is auto, float32 or bfloat16, not {self.precision}.")
+
+    @property
+    def size(self) -> Size:
+        """The input's (height, width)."""
+        size = self.image_size
+        return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+    def total_steps(self, images: int) -> int:
+        """The run's length on this many training images."""
+        return self.steps or max(self.min_steps, math.ceil(self.epochs * images / self.batch_size))
+
+    def dtype(self) -> str:
+        """What the layers compute in on this machine."""
+        automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+        return automatic if self.precision == "auto" else self.precision
+
+    def own_parts(self) -> dict[str, Callable[..., Any]]:
+        """The callables that a trained detector needs."""
+        scores = self.class_loss.scores
+        return {"backbone": self.backbone, "neck": self.neck, "head": self.head, "scores": scores}

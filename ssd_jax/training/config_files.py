@@ -1,0 +1,43 @@
+"""Config files: Python files with a `get_config()`."""
+
+import os
+import sys
+import traceback
+import types
+from pathlib import Path
+
+import ssd_jax
+from ssd_jax.errors import UserError
+from ssd_jax.training.config import Config
+
+_PACKAGE = Path(ssd_jax.__file__).parent
+# A wheel carries the repository's configs folder inside the package.
+_SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def load_config(name: str | os.PathLike[str]) -> Config:
+    """Runs a config file, or the shipped one of this name.
+
+    >>> load_config("voc").steps
+    120000
+    """
+    shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.py"))}
+    path = shipped.get(str(name), Path(name).expanduser())
+    if not path.is_file():
+        raise UserError(
+            f"There is no config file {name}. The shipped ones are {', '.join(shipped)}."
+        )
+    # The module's name goes into runs, so it must not depend on where the file lies.
+    module = types.ModuleType(f"config_{path.stem}")
+    module.__file__ = str(path.resolve())
+    sys.modules[module.__name__] = module
+    try:
+        exec(compile(path.read_bytes(), module.__file__, "exec"), vars(module))
+        config = module.get_config() if hasattr(module, "get_config") else None
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == module.__file__]
+        raise UserError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from error
+    if not isinstance(config, Config):
+        raise UserError(f"{path} needs a get_config() that returns an ssd_jax.training.Config.")
+    return config

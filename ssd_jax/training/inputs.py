@@ -1,0 +1,57 @@
+"""The data of a run, checked before its first step."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ssd_jax.data import Dataset, Splits, choose_splits, fingerprint, require_usable
+from ssd_jax.errors import UserError
+from ssd_jax.evaluation import open_on_all_hosts
+from ssd_jax.training.config import Config
+
+Source = str | os.PathLike[str] | Dataset
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """A run's classes and splits, and where `evaluate` can find them again."""
+
+    source: str | None
+    classes: tuple[str, ...]
+    splits: Splits
+
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same for a run to resume. The data may move."""
+        return {
+            "classes": self.classes,
+            "train": _identity(self.splits.train_name, self.splits.train),
+            "test": _identity(self.splits.test_name, self.splits.test),
+        }
+
+
+def read_inputs(config: Config, data: Source | None) -> Inputs:
+    """Opens `data`, or else the config's own, and refuses what cannot be trained on."""
+    if data is None:
+        data = config.data() if callable(config.data) else config.data
+    if data is None:
+        raise UserError("This config has no data of its own. Give a folder with --data=DIR.")
+    dataset = open_on_all_hosts(
+        data if isinstance(data, Dataset) else os.fspath(data), config.reading
+    )
+    require_usable(dataset)
+    splits = choose_splits(dataset, config.train_split, config.test_split)
+    require_usable(dataclasses.replace(dataset, problems=splits.problems))
+    return Inputs(_source(data), dataset.classes, splits)
+
+
+def _source(data: Source) -> str | None:
+    if isinstance(data, Dataset):
+        return None
+    path = Path(data).expanduser()
+    return str(path.resolve() if path.exists() else data)
+
+
+def _identity(name: str, examples: Sequence[Any]) -> dict[str, Any]:
+    return {"split": name, "images": len(examples), "fingerprint": fingerprint(examples)}

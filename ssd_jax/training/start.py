@@ -1,0 +1,96 @@
+"""Where a run starts: from a pretrained backbone, or from another run."""
+
+import dataclasses
+import logging
+import math
+import os
+
+import jax
+import numpy as np
+
+from ssd_jax.data import printable
+from ssd_jax.errors import UserError
+from ssd_jax.inference import Detector
+from ssd_jax.models import Blueprint, Network
+from ssd_jax.models.network import Weights
+from ssd_jax.models.pretrained import load_backbone
+from ssd_jax.models.ssd import map_shapes
+from ssd_jax.training.config import Config
+
+log = logging.getLogger(__name__)
+
+
+def make_blueprint(config: Config, classes: tuple[str, ...]) -> Blueprint:
+    """The config's detector for these classes, with priors that follow its maps."""
+    try:
+        _, maps = map_shapes(config.backbone, config.neck, config.size)
+        priors = config.priors.fit(config.size, [shape[:2] for shape in maps])
+    except ValueError as error:
+        raise UserError(f"The config's model cannot be built: {error}") from error
+    return Blueprint(
+        classes=classes,
+        priors=priors,
+        variances=config.variances,
+        antialias=config.antialias,
+        detection=config.detection,
+        **config.own_parts(),
+    )
+
+
+def from_backbone(config: Config, classes: tuple[str, ...]) -> tuple[Blueprint, Weights]:
+    """The config's detector, with fresh weights on top of its pretrained backbone."""
+    network = Network(make_blueprint(config, classes))
+    if config.weights is None:
+        log.info("Start: random weights")
+        return network.blueprint, _fresh(config, network, {})
+    log.info("Start: the backbone from %s", config.weights)
+    backbone, normalization = load_backbone(network, config.weights)
+    blueprint = dataclasses.replace(network.blueprint, normalization=normalization)
+    return blueprint, _fresh(config, network, backbone)
+
+
+def from_run(
+    config: Config, classes: tuple[str, ...], run: str | os.PathLike[str]
+) -> tuple[Blueprint, Weights]:
+    """Another run's detector for these classes. Those of the same name keep their head weights.
+
+    Weights only work with the network, priors and preprocessing that they learned with, so those
+    are the run's and not the config's.
+    """
+    old = Detector.open(run, config.own_parts())
+    blueprint = dataclasses.replace(
+        old.blueprint, classes=classes, detection=config.detection, scores=config.class_loss.scores
+    )
+    network, stored = Network(blueprint), jax.device_get(old.weights)
+    shared = {name: value for name, value in stored.items() if name not in network.class_weights}
+    weights = _fresh(config, network, shared)
+    kept = [name for name in classes if name in old.classes]
+    to_labels, from_labels = (
+        [0] + [1 + names.index(n) for n in kept] for names in (classes, old.classes)
+    )
+    for name in network.class_weights:
+        old_values = _by_class(stored[name], old.classes)
+        _by_class(weights[name], classes)[..., to_labels] = old_values[..., from_labels]
+    log.info("Start: %s, with its network, priors and preprocessing", run)
+    log.info("  classes that keep their weights: %s", printable(", ".join(kept) or "none"))
+    fresh = [name for name in classes if name not in kept]
+    log.info("  classes that start fresh: %s", printable(", ".join(fresh) or "none"))
+    return blueprint, weights
+
+
+def _fresh(config: Config, network: Network, given: Weights) -> Weights:
+    # The steps fold their own numbers into the seed's key, and never reach this one.
+    key = jax.random.fold_in(jax.random.key(config.seed), 2**31)
+    weights = {name: np.array(value) for name, value in network.init(key, given).items()}
+    if config.object_prior is not None:
+        # Nearly every prior is background: starting there spares the steps that would learn it.
+        for name in (name for name in network.class_weights if name.endswith(".bias")):
+            _by_class(weights[name], network.blueprint.classes)[:, 1:] += math.log(
+                config.object_prior
+            )
+    return weights
+
+
+def _by_class(values: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
+    """A view of a class head's weights whose last two axes are (prior, label)."""
+    return values.reshape(*values.shape[:-1], -1, len(classes) + 1)

@@ -1,0 +1,92 @@
+"""Beginning a run in its folder, or picking it up where it stopped."""
+
+import dataclasses
+import logging
+import os
+
+import jax
+import numpy as np
+from etils import epath
+
+from ssd_jax.devices import from_every_host, on_first_host
+from ssd_jax.errors import UserError
+from ssd_jax.metrics.caps import most_objects
+from ssd_jax.models import Blueprint
+from ssd_jax.runs import checkpoints, record
+from ssd_jax.runs.checkpoints import Checkpoint
+from ssd_jax.runs.parts import describe, differences
+from ssd_jax.training import start
+from ssd_jax.training.config import OPERATIONAL, Config
+from ssd_jax.training.inputs import Inputs
+from ssd_jax.training.step import State, TrainStep
+
+log = logging.getLogger(__name__)
+
+
+def begin_or_resume(
+    run: epath.Path, config: Config, inputs: Inputs, init: str | os.PathLike[str] | None
+) -> tuple[Blueprint, Checkpoint]:
+    """The run's detector and its last good state. A folder with another run is refused."""
+    settings = {name: value for name, value in vars(config).items() if name not in OPERATIONAL}
+    identity = describe(
+        {
+            "settings": settings,
+            "data": inputs.identity(),
+            "init": init and str(epath.Path(init).resolve()),
+        }
+    )
+    exists = (run / record.RECORD).exists()
+    if exists:
+        stored = record.read_record(run)
+        if changed := differences({key: stored.get(key) for key in identity}, identity):
+            lines = [f"{run} holds a different run:", *changed]
+            raise UserError("\n  ".join(lines) + "\nChoose another --workdir, or delete that one.")
+    checkpoint = checkpoints.restore(run)
+    step = checkpoint.step if checkpoint else 0
+    if len(set(from_every_host(step))) > 1:
+        raise UserError(f"The hosts find different checkpoints in {run}. They must share it.")
+    on_first_host(lambda: checkpoints.set_aside_after(run, step))
+    if checkpoint:
+        log.info("Resuming from step %d", step)
+        return record.read_blueprint(run, config.own_parts()), checkpoint
+
+    if init:
+        blueprint, weights = start.from_run(config, inputs.classes, init)
+    else:
+        blueprint, weights = start.from_backbone(config, inputs.classes)
+    detection = blueprint.detection.fit(most_objects(inputs.splits.train))
+    if detection != blueprint.detection:
+        log.info("Crowded images raise the cap to %d detections.", detection.max_detections)
+        blueprint = dataclasses.replace(blueprint, detection=detection)
+
+    def write() -> None:
+        digests = {example.digest for example in inputs.splits.train}
+        digests |= record.read_trained_on(init) if init else set()
+        record.write_whole(run / record.TRAINED_ON, "\n".join(sorted(digests)))
+        steps = config.total_steps(len(inputs.splits.train))
+        history = {"steps": steps, "source": inputs.source, "reading": config.reading, **identity}
+        record.write_json(run / record.RECORD, record.make_record(blueprint, **history))
+
+    on_first_host(write)
+    return blueprint, Checkpoint(0, weights, {})
+
+
+def to_state(checkpoint: Checkpoint, train_step: TrainStep) -> State:
+    """The training state that a checkpoint holds."""
+    train_step.network.check(checkpoint.weights)
+    if checkpoint.step == 0:
+        return jax.device_get(jax.jit(train_step.init)(checkpoint.weights))
+    template = jax.eval_shape(train_step.init, checkpoint.weights).optimizer
+    optimizer = jax.tree.map_with_path(lambda path, _: checkpoint.optimizer[_name(path)], template)
+    return State(np.asarray(checkpoint.step, np.int32), checkpoint.weights, optimizer)  # type: ignore[arg-type]
+
+
+def to_checkpoint(state: State) -> Checkpoint:
+    """A copy of the state on the host, which the next step's donation cannot touch."""
+    step, weights, optimizer = jax.tree.map(np.array, jax.device_get(state))
+    leaves = jax.tree.leaves_with_path(optimizer)
+    return Checkpoint(int(step), weights, {_name(path): leaf for path, leaf in leaves})
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")

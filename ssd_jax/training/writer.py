@@ -1,0 +1,79 @@
+"""All writing during a run, in one background thread on the first host."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+from etils import epath
+
+from ssd_jax.devices import on_first_host
+from ssd_jax.errors import UserError
+from ssd_jax.runs import checkpoints
+from ssd_jax.runs.journal import Journal
+from ssd_jax.training.step import State
+from ssd_jax.training.workdir import to_checkpoint
+
+
+class Writer:
+    """Training goes on while it writes. After a failure it writes no more, and sets `failure`."""
+
+    def __init__(
+        self, run: epath.Path, step: int, confirm_claim: Callable[[], None] | None
+    ) -> None:
+        self.failure: Exception | None = None
+        self._run, self._confirm_claim = run, confirm_claim
+        self._journal = on_first_host(lambda: Journal(run, step))
+        self._thread = ThreadPoolExecutor(1)
+        self._saved = step
+
+    def log(self, step: int, scalars: Mapping[str, float]) -> None:
+        """Logs scalars for the state after `step` steps."""
+        self._submit(lambda journal: journal.write(step, scalars))
+
+    def save(self, state: State) -> None:
+        """Starts a checkpoint. It first waits for the last one, so that copies cannot pile up."""
+        if self._journal is None:
+            return
+        self.wait()
+        checkpoint = to_checkpoint(state)
+
+        def write(journal: Journal) -> None:
+            if not all(np.isfinite(value).all() for value in jax.tree.leaves(checkpoint.weights)):
+                raise UserError(f"The weights are not finite after step {checkpoint.step}.")
+            if self._confirm_claim:
+                self._confirm_claim()
+            if checkpoint.step > self._saved:
+                checkpoints.save(self._run, checkpoint)
+                self._saved = checkpoint.step
+            journal.publish()
+
+        self._submit(write)
+
+    def close(self) -> None:
+        """Finishes the writing, and ends the thread."""
+        self._submit(Journal.close)
+        self._thread.shutdown()
+
+    def wait(self) -> None:
+        """Waits until everything so far is written."""
+        self._thread.submit(lambda: None).result()
+
+    def raise_failure(self) -> None:
+        """Tells the user what a failed write has cost."""
+        if self.failure:
+            kept = f"the checkpoint of step {self._saved}" if self._saved else "the start"
+            raise UserError(
+                f"Could not write to {self._run}: {str(self.failure)[:400]}\n"
+                f"Once that is put right, the same command goes on from {kept}."
+            ) from self.failure
+
+    def _submit(self, work: Callable[[Journal], None]) -> None:
+        def attempt() -> None:
+            try:
+                if self._journal and not self.failure:
+                    work(self._journal)
+            except Exception as error:  # TensorStore reports a full disk as a ValueError
+                self.failure = error
+
+        self._thread.submit(attempt)
