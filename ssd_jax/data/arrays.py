@@ -123,6 +123,7 @@ def _record(example: Example, classes: Sequence[str]) -> Record:
         crowd=example.crowd,
         areas=example.areas,
         image_id=example.image_id,
+        unrotated=example.unrotated,
     )
     labels = np.asarray(example.labels).tolist()
     columns = (example.difficult, example.crowd, labels if example.areas is None else example.areas)

@@ -19,6 +19,7 @@ from ssd_jax.data.records import Reading, Record, enclose_rotated
 
 # Beside instances_*.json, these describe the same images for other tasks.
 _OTHER_TASKS = ("captions", "image_info", "labels", "panoptic", "person_keypoints", "stuff")
+_PREDICTED_INDEX = "detections_index.json"  # which `predict` writes beside its results
 
 
 # Fields that are not named here, above all the polygons, are skipped without being built.
@@ -38,6 +39,7 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: int
     bbox: tuple[float, ...] | None = None
     area: float | None = None
+    score: msgspec.Raw = msgspec.Raw()  # only its presence matters
     iscrowd: bool | None = None
     attributes: _Attributes | list[msgspec.Raw] | None = None
 
@@ -50,22 +52,32 @@ class _Category(msgspec.Struct):
 
 class _Document(msgspec.Struct):
     images: list[_Image]
-    annotations: list[_Annotation]
     categories: list[_Category]
+    annotations: list[_Annotation] = []
 
 
 def find_evidence(folder: Folder) -> Path | None:
     """Return a file that shows the folder to hold COCO annotations."""
-    return next((path for path in folder.with_suffix(".json") if _looks_like_coco(path)), None)
+    return next((path for path in candidates(folder) if _shows_labels(path)), None)
+
+
+def candidates(folder: Folder) -> list[Path]:
+    """List the files that are COCO JSON, or were before they were damaged."""
+    return [path for path in folder.with_suffix(".json") if _looks_like_coco(path)]
 
 
 def read(folder: Folder) -> Reading:
     reading = Reading()
     ids: dict[str, list[dict[str, int]]] = defaultdict(list)
     by_image: dict[Path, Record] = {}
-    for path, split in _annotation_files(folder, reading.problems).items():
+    files = _annotation_files(folder, reading.problems)
+    for path, split in files.items():
         try:
-            records, categories = _read_file(path, folder, reading.problems)
+            document = _parse(path)
+            if len(files) > 1 and _holds_results(document, path):
+                reading.problems.append(Problem(folder.show(path), "ignored: a detector's results"))
+                continue
+            records, categories = _read_document(document, path, folder, reading.problems)
         except FileError as error:
             reading.problems.append(Problem(folder.show(path), str(error), fatal=True))
             continue
@@ -82,7 +94,7 @@ def read(folder: Folder) -> Reading:
 
 
 def _looks_like_coco(path: Path) -> bool:
-    start = peek(path, MIB).lstrip()
+    start = peek(path, MIB).strip()
     if start.startswith("["):  # a detector's results, or a labelling tool's own format
         return False
     if re.search(r"""["'](file_name|image_id)["']\s*:""", start):
@@ -91,16 +103,29 @@ def _looks_like_coco(path: Path) -> bool:
         return True
     # A damaged file may be known by its name alone, and must be reported, not passed over.
     name = path.stem.lower()
-    return name.startswith("instances_") or name.endswith(".coco")
+    if name.startswith("instances") or name.endswith(".coco"):
+        return True
+    return (name == "result" or bool(split_named(name))) and not start.endswith("}")
+
+
+def _shows_labels(path: Path) -> bool:
+    start = peek(path, MIB)
+    may_follow = len(start) > MIB // 8 and not start.rstrip().endswith("]}")
+    scored = '"score"' in start or path.name == _PREDICTED_INDEX
+    return ('"annotations"' in start or may_follow) and not scored
+
+
+def _holds_results(document: _Document, path: Path) -> bool:
+    """Predictions that were saved among the data must not become its truth."""
+    if document.annotations:
+        scored = all(len(annotation.score) for annotation in document.annotations)
+        return scored and split_named(path.stem) != "train"  # which would be pseudo-labels
+    return path.name == _PREDICTED_INDEX
 
 
 def _annotation_files(folder: Folder, problems: list[Problem]) -> dict[Path, str | None]:
     """Map each file to its split, with training's first so that its class order leads."""
-    paths = [
-        path
-        for path in folder.with_suffix(".json")
-        if _looks_like_coco(path) or (split_named(path.stem) and not peek(path).strip())
-    ]
+    paths = candidates(folder)
     paths = layout.drop_backups(folder, paths, "annotations", problems)
     homes = {path.parent for path in paths if path.name.startswith("instances")}
     paths = [p for p in paths if not (p.parent in homes and p.name.startswith(_OTHER_TASKS))]
@@ -114,10 +139,9 @@ def _annotation_files(folder: Folder, problems: list[Problem]) -> dict[Path, str
     return dict(sorted(splits.items(), key=lambda item: (item[1] != "train", item[1] is None)))
 
 
-def _read_file(
-    path: Path, folder: Folder, problems: list[Problem]
+def _read_document(
+    document: _Document, path: Path, folder: Folder, problems: list[Problem]
 ) -> tuple[list[Record], dict[str, int]]:
-    document = _parse(path)
     objects: dict[str, list[_Annotation]] = {str(image.id): [] for image in document.images}
     if len(objects) < len(document.images):
         raise FileError("gives several images the same id, so their boxes cannot be told apart")
@@ -176,9 +200,7 @@ def _record(image: _Image, path: Path, split: str | None, folder: Folder) -> Rec
     record = Record(
         key="/".join([split or "", *folders, name.rpartition(".")[0] or name]),
         file=f"{folder.show(path)} ({image.file_name})",
-        size=(round(image.height), round(image.width))
-        if _is_size(image.height) and _is_size(image.width)
-        else None,  # type: ignore[arg-type]
+        size=(_side(image.height), _side(image.width)),
         image_id=image.id,
         image_error="no such image was found",
     )
@@ -190,8 +212,8 @@ def _record(image: _Image, path: Path, split: str | None, folder: Folder) -> Rec
     return record
 
 
-def _is_size(value: float | None) -> bool:
-    return value is not None and 0 < value < 1e9
+def _side(value: float | None) -> int:
+    return round(value) if value and 0 < value < 1e9 else 0
 
 
 def _find_image(file_name: str, path: Path, split: str | None, folder: Folder) -> Path | None:

@@ -75,7 +75,7 @@ class Folder:
 
     def folders_of(self, path: Path) -> list[str]:
         """The names of the folders between the root and a file."""
-        return str(path).removeprefix(self._prefix).split(os.sep)[:-1]  # pathlib is slow at this
+        return str(path).removeprefix(self._prefix).split(os.sep)[:-1]  # noqa: PTH206 (speed)
 
     def split_of(self, path: Path) -> str | None:
         """The split that the nearest folder around a file is named after."""

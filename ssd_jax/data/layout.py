@@ -62,7 +62,7 @@ def add_implied_splits(reading: Reading, folder: Folder, records: Mapping[Path, 
 
 
 def named_lists(folder: Folder) -> list[Path]:
-    """Find `test.txt` and the like; `test_notes.txt` counts only if it begins by naming an image."""
+    """Find `test.txt` and the like. `test_notes.txt` counts only if it starts with an image."""
     return [
         path
         for path in folder.with_suffix(".txt")

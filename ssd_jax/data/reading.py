@@ -9,6 +9,7 @@ from ssd_jax.data.example import Dataset, Problem
 from ssd_jax.data.files import find_images, walk
 from ssd_jax.data.folder import Folder
 from ssd_jax.data.images import scan_images
+from ssd_jax.data.names import short_names
 from ssd_jax.data.options import ReadOptions, setting
 from ssd_jax.data.problems import printable
 from ssd_jax.data.records import Reading
@@ -60,6 +61,9 @@ def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> R
         message = f"has no image: there are none in {folder.root}. Pass the folder that holds both"
         message += f" annotations and images, or {setting('image_dir=FOLDER')}"
         return Reading(problems=[Problem(reading.records[0].file, message, fatal=True)])
+    names = short_names([record.key for record in reading.records])
+    for record, name in zip(reading.records, names, strict=True):
+        record.name = name
     return reading
 
 
@@ -107,12 +111,15 @@ def _choose_format(folder: Folder, options: ReadOptions) -> str:
         choice = setting(f"format={next(iter(evidence))}")
         raise UserError(
             printable(
-                f"{folder.root} holds annotations in several formats: {kinds}. Choose one, as in {choice}."
+                f"{folder.root} holds annotations in several formats: {kinds}. "
+                f"Choose one, as in {choice}."
             )
         )
     if evidence:
         return next(iter(evidence))
     # Labels that are all empty or all damaged: their reader says what is wrong with them.
+    if coco.candidates(folder):
+        return "coco"
     if yolo_config.find_declarations(folder) or yolo_config.name_list_files(folder):
         return "yolo"
     raise UserError(

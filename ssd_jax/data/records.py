@@ -27,6 +27,8 @@ class Record:
     crowd: Sequence[bool] | np.ndarray | None = None
     areas: Sequence[float] | np.ndarray | None = None
     image_id: int | str | None = None
+    unrotated: bool = False  # known to be labelled without EXIF rotation
+    name: str = ""  # unique; the key if empty
     shares_image: bool = False  # whether another split may rightly annotate the same file
     error: str = ""  # why the annotation cannot be used
     image_error: str = "has no image of the same name"  # what to say if `image` is None

@@ -1,6 +1,5 @@
 """The rules that turn any format's records into examples that are safe to train on."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -26,15 +25,14 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
     problems = list(reading.problems)
     classes, labels = settle_classes(reading, options, problems)
     facts = _scan(reading.records, images, scan)
-    names = _short_names([record.key for record in reading.records])
     owners: dict[Path, Record] = {}
     examples: dict[Record, Example] = {}
-    for record, name in zip(reading.records, names, strict=True):
+    for record in reading.records:
         seen = facts.get(record)
         fault = _fault(record, seen, images, owners)
         if not fault:
             try:
-                examples[record] = _example(record, name, seen, labels, options, problems)
+                examples[record] = _example(record, seen, labels, options, problems)
                 continue
             except FileError as error:
                 fault = Problem(record.file, str(error), fatal=True)
@@ -76,34 +74,6 @@ def _scan(records: Sequence[Record], images: bool, scan: Scan) -> dict[Record, I
     return {record: ImageFacts(*seen) for record, seen in zip(sources, facts, strict=True)}
 
 
-def _short_names(keys: Sequence[str]) -> list[str]:
-    """Name each record by its stem, and namesakes by the folders that tell them apart too."""
-    namesakes = defaultdict(list)
-    for key in keys:
-        namesakes[key.rpartition("/")[2]].append(key)
-    names = {}
-    for stem, group in namesakes.items():
-        if len(group) == 1:
-            names[group[0]] = stem
-            continue
-        paths = [
-            [part for part in key.split("/")[:-1] if part not in ("", ".", "..")] for key in group
-        ]
-        shared = set(paths[0]).intersection(*paths)
-        for key, folders in zip(group, paths, strict=True):
-            names[key] = "/".join([*(name for name in folders if name not in shared), stem])
-    taken: set[str] = set()
-    unique = []
-    for key in keys:
-        name, copy = names[key], 1
-        while name in taken:
-            copy += 1
-            name = f"{names[key]}~{copy}"
-        taken.add(name)
-        unique.append(name)
-    return unique
-
-
 def _stated_size(record: Record) -> tuple[int, int] | None:
     return record.size if record.size and min(record.size) > 0 else None
 
@@ -128,7 +98,6 @@ def _fault(
 
 def _example(
     record: Record,
-    name: str,
     facts: ImageFacts | None,
     labels: Mapping[str, int],
     options: ReadOptions,
@@ -153,7 +122,7 @@ def _example(
         return np.zeros(len(boxes), bool) if values is None else np.array(values, bool)[keep]
 
     return Example(
-        name=name,
+        name=record.name or record.key,
         image=Path(record.key) if record.image is None else record.image,
         height=height,
         width=width,
@@ -177,10 +146,12 @@ def _frame(
     assert shown
     if record.fractions:
         return shown, shown, False
+    if record.unrotated and facts and facts.sideways:
+        shown = facts.width, facts.height
     if stated in (None, shown):
-        return shown, (1, 1), False
+        return shown, (1, 1), record.unrotated
     assert stated and facts
-    if facts.sideways and stated == shown[::-1]:
+    if facts.sideways and not record.unrotated and stated == shown[::-1]:
         return stated, (1, 1), True
     if options.size_mismatch == "refuse":
         raise FileError(
@@ -189,8 +160,8 @@ def _frame(
             "stated size is wrong, size_mismatch=keep"
         )
     if options.size_mismatch == "keep":
-        return shown, (1, 1), False
-    return shown, (shown[0] / stated[0], shown[1] / stated[1]), False
+        return shown, (1, 1), record.unrotated
+    return shown, (shown[0] / stated[0], shown[1] / stated[1]), record.unrotated
 
 
 def _mend_boxes(

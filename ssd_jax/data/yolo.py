@@ -1,4 +1,4 @@
-"""YOLO text labels: Darknet, Ultralytics, and what LabelImg, CVAT, Label Studio and Roboflow write."""
+"""YOLO text labels, as Darknet, Ultralytics, LabelImg, CVAT, Label Studio and Roboflow have them."""
 
 import math
 import re

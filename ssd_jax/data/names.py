@@ -1,0 +1,36 @@
+"""Short, unique names for the images of a folder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+
+def short_names(keys: Sequence[str]) -> list[str]:
+    """Name each file by its stem, and namesakes also by the folders that tell them apart.
+
+    >>> short_names(["images/train/a", "images/train/b", "images/val/b", "../c", "../c"])
+    ['a', 'train/b', 'val/b', 'c', 'c~2']
+    """
+    namesakes = defaultdict(list)
+    for key in keys:
+        namesakes[key.rpartition("/")[2]].append(key)
+    names = {}
+    for stem, group in namesakes.items():
+        names |= {group[0]: stem} if len(group) == 1 else _told_apart(stem, group)
+    unique: dict[str, None] = {}
+    copies: dict[str, int] = defaultdict(lambda: 1)
+    for key in keys:
+        name = names[key]
+        while name in unique:
+            copies[names[key]] += 1
+            name = f"{names[key]}~{copies[names[key]]}"
+        unique[name] = None
+    return list(unique)
+
+
+def _told_apart(stem: str, keys: Sequence[str]) -> dict[str, str]:
+    paths = [key.split("/")[:-1] for key in keys]
+    useless = set(paths[0]).intersection(*paths) | {"", ".", ".."}
+    return {
+        key: "/".join([*(name for name in folders if name not in useless), stem])
+        for key, folders in zip(keys, paths, strict=True)
+    }
