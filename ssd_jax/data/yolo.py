@@ -1,4 +1,4 @@
-"""YOLO text labels, as Darknet, Ultralytics, LabelImg, CVAT, Label Studio and Roboflow have them."""
+"""YOLO text labels, from Darknet, Ultralytics, LabelImg, CVAT, Label Studio and Roboflow."""
 
 import math
 import re

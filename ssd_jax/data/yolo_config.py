@@ -31,6 +31,16 @@ class Declaration:
     keypoints: bool = False  # whether rows go on after their box
 
 
+class _TextLoader(yaml.BaseLoader):
+    """Builds only strings, lists and dicts, so nothing runs and a class named `no` stays a name."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise FileError(f"the block from line {node.start_mark.line + 1} has a key twice")
+        return mapping
+
+
 def find_declarations(folder: Folder) -> list[Path]:
     """List the outermost files that could declare the data set, the usual name alone if present."""
     found = [
@@ -69,8 +79,7 @@ def data_root(path: Path) -> Path:
 
 def _read_yaml(path: Path) -> Declaration:
     try:
-        # BaseLoader builds only strings, lists and dicts, so a class named `no` stays a name.
-        fields = yaml.load(read_text(path, MAX_YAML_BYTES), yaml.BaseLoader)
+        fields = yaml.load(read_text(path, MAX_YAML_BYTES), _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise FileError(f"is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(fields, dict):

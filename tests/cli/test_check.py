@@ -1,0 +1,76 @@
+import json
+
+import numpy as np
+import pytest
+
+import ssd_jax
+from ssd_jax.cli.main import main
+from ssd_jax.data.report import best_overlaps
+from tests.data.exports import (
+    BOX,
+    DOG,
+    coco,
+    devkit,
+    voc,
+    voc_xml,
+    write,
+)
+
+
+@pytest.fixture
+def check(tmp_path, capsys):
+    def run(*flags):
+        with pytest.raises(SystemExit) as stop:
+            main(["check", str(tmp_path), *flags])
+        return stop.value.code, capsys.readouterr().out
+
+    return run
+
+
+def test_figures_of_a_usable_folder_which_stays_as_it_was(tmp_path, check):
+    speck, flat = ("ant", (8, 4, 9, 4.5)), ("ant", (8, 4, 8, 9))
+    devkit(tmp_path, "abc", [*DOG, speck], train="a", test="b")
+    write(tmp_path / "Annotations/c.xml", voc_xml([flat]))
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    code, out = check("--json")
+    report = json.loads(out)
+    assert (code, report["images"], report["objects"], report["background_images"]) == (0, 3, 4, 1)
+    assert (report["classes"], report["reached"]) == ({"ant": 2, "dog": 2}, {"ant": 0, "dog": 1})
+    assert (report["splits"], report["in_no_split"]) == ({"train": 1, "test": 1}, ["c"])
+    assert report["box_sides"]["dog"] == [27.7] * 3  # the root of 32 x 24
+    assert [problem["file"] for problem in report["problems"]] == ["Annotations/c.xml"]
+    code, text = check()
+    assert "No prior reaches 2 objects" in text and "1 image in no split: c" in text
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
+def test_it_fails_when_training_would_and_a_setting_mends_that(tmp_path, check):
+    voc(tmp_path, "a")
+    voc(tmp_path, "b", [("Dog", BOX)])
+    code, out = check("--json")
+    assert code == 1 and "letter case" in json.loads(out)["problems"][0]["message"]
+    assert check("--reading.class_case=merge")[0] == 0
+
+
+def test_a_folder_without_objects_fails(tmp_path, check):
+    voc(tmp_path, objects=[])
+    code, text = check()
+    assert code == 1 and "no objects to train on" in text
+
+
+def test_names_cannot_steer_the_terminal(tmp_path, check):
+    name = "\x1b[2J\u202e"
+    coco(tmp_path / "a.json", {f"{name}.jpg": [(name, BOX), (name, (1, 1, 1, 1))]}, {name: 1})
+    code, text = check()
+    assert code == 0 and text.count(r"\x1b[2J\u202e") == 2 and "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [ssd_jax.COCO300, ssd_jax.VOC300.fit((200, 400), [(n, 2 * n) for n in (25, 13, 7, 4, 2, 1)])],
+)
+def test_reach_equals_the_best_iou_over_all_priors(spec):
+    corners = np.sort(np.random.default_rng(0).uniform(size=(300, 2, 2)) ** 2, axis=1)
+    boxes = np.concatenate([corners, 1 - corners[:, ::-1]]).reshape(-1, 4)
+    every = ssd_jax.iou(boxes, ssd_jax.to_corners(ssd_jax.make_priors(spec)))
+    np.testing.assert_allclose(best_overlaps(boxes, spec), every.max(axis=1), atol=1e-5)
