@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +47,8 @@ class PriorSpec:
 
     image_size: Size
     levels: tuple[Level, ...]
-    clip: bool = False  # caps each centre-form value at 1, as ports do and the reference does not
+    # What is capped at 1: nothing in the reference, sizes in torchvision, centres too in amdegroot.
+    clip: Literal["nothing", "sizes", "all"] = "nothing"
 
     @classmethod
     def square(
@@ -124,7 +126,8 @@ def make_priors(spec: PriorSpec = VOC300) -> jax.Array:
     height, width = spec.image_size
     pixels = np.concatenate([_level_priors(level) for level in spec.levels])
     priors = pixels / (width, height, width, height)
-    return jnp.asarray(priors.clip(0, 1) if spec.clip else priors)
+    capped = np.repeat([spec.clip == "all", spec.clip in ("sizes", "all")], 2)
+    return jnp.asarray(np.where(capped, priors.clip(0, 1), priors))
 
 
 def prior_levels(spec: PriorSpec = VOC300) -> np.ndarray:

@@ -17,6 +17,8 @@ COMMANDS = {
     "evaluate": "evaluate.Evaluate",
     "predict": "predict.Predict",
     "check": "check.Check",
+    "explain": "explain.Explain",
+    "import": "import_.Import",
 }
 
 

@@ -1,14 +1,19 @@
 """A backbone's pretrained weights, from Hugging Face or a file, without PyTorch."""
 
+import logging
 import re
 from pathlib import Path
-
-import numpy as np
+from typing import Literal
 
 from ssd_jax.errors import UserError
 from ssd_jax.models.network import Network, Weights
-from ssd_jax.models.ssd import IMAGENET, Normalization
+from ssd_jax.models.ssd import CAFFE, IMAGENET, Normalization
+from ssd_jax.models.tensor_files import Tensors, bgr_to_rgb, read_tensors, to_weight
+from ssd_jax.models.vgg import VGG16, is_reduced
 
+log = logging.getLogger(__name__)
+
+_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 _TORCH_NAMES = {
     "kernel": "weight",
     "scale": "weight",
@@ -17,8 +22,10 @@ _TORCH_NAMES = {
 }
 
 
-def load_backbone(network: Network, source: str) -> tuple[Weights, Normalization]:
-    """Every weight of the network's backbone, and the input that those weights expect.
+def load_backbone(
+    network: Network, source: str, channels: Literal["rgb", "bgr"] = "rgb"
+) -> tuple[Weights, Normalization]:
+    """Every weight of the network's backbone, and the RGB input that those weights expect.
 
     A tensor has the name of its path in the backbone. A backbone whose names differ from its
     checkpoint's has a method `adapt` that renames them.
@@ -26,62 +33,53 @@ def load_backbone(network: Network, source: str) -> tuple[Weights, Normalization
     Args:
         network: The model to fill.
         source: A model's name on Hugging Face, such as `timm/resnet18.a1_in1k`, or a file.
+        channels: The order that the stored weights read their input in.
     """
-    tensors = read_tensors(_locate(source))
-    weights, unused = {}, set()
+    stored = read_tensors(_locate(source))
     try:
-        tensors = getattr(network.backbone, "adapt", dict)(tensors)
-        unused = set(tensors)
-        for name, shape in network.shapes.items():
-            if name.startswith("backbone."):
-                path, _, leaf = name.removeprefix("backbone.").rpartition(".")
-                stored = f"{path}.{_TORCH_NAMES.get(leaf, leaf)}"
-                weights[name] = from_torch_layout(tensors[stored])
-                unused.remove(stored)
-                if weights[name].shape != shape:
-                    raise UserError(
-                        f"{source} does not fit the backbone: {stored} gives"
-                        f" {weights[name].shape}, and {shape} is needed."
-                    )
+        adapted = getattr(network.backbone, "adapt", dict)(stored)
     except KeyError as error:
-        raise UserError(f"{source} does not fit the backbone: it lacks {error}.") from None
-    # A deeper network's checkpoint has every tensor of a shallower one, and would load in silence.
-    for name in sorted(unused):
-        if name.endswith(".weight") and any(_under_same_layer(name, used) for used in weights):
-            raise UserError(f"{source} does not fit the backbone, which has no place for {name}.")
-    return weights, IMAGENET
+        raise UserError(f"{source} does not fit the model: it lacks {error.args[0]}.") from None
+    except ValueError as error:
+        raise UserError(f"{source} does not fit the model: {error}") from None
+    names = {name: _torch_name(name) for name in network.shapes if name.startswith("backbone.")}
+    _refuse_deeper(adapted, set(names.values()), source)
+
+    # Messages use the file's own names, where a tensor has passed through `adapt` unchanged.
+    own_names = {id(tensor): name for name, tensor in stored.items()}
+    weights = {}
+    for name, wanted in names.items():
+        tensor = adapted.get(wanted)
+        shown = own_names.get(id(tensor), wanted)
+        weights[name] = to_weight(tensor, shown, network.shapes[name], source)
+
+    from_caffe = isinstance(network.backbone, VGG16) and is_reduced(stored)
+    if from_caffe:
+        log.info(
+            "  taken to read %s from 0 to 255, less the mean (see --config.weights_channels)",
+            channels.upper(),
+        )
+    return bgr_to_rgb(weights) if channels == "bgr" else weights, CAFFE if from_caffe else IMAGENET
 
 
-def _under_same_layer(stored: str, name: str) -> bool:
-    return name.startswith(f"backbone.{stored.split('.')[0]}.")
+def _torch_name(name: str) -> str:
+    path, _, leaf = name.removeprefix("backbone.").rpartition(".")
+    return f"{path}.{_TORCH_NAMES.get(leaf, leaf)}"
 
 
-def from_torch_layout(tensor: np.ndarray) -> np.ndarray:
-    """Float32, with a kernel turned from (out, in, rows, columns) to (rows, columns, in, out)."""
-    return np.ascontiguousarray(
-        tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor, np.float32
-    )
-
-
-def read_tensors(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of a safetensors file."""
-    import safetensors.numpy
-
-    try:
-        return safetensors.numpy.load_file(path)
-    except (safetensors.SafetensorError, OSError) as error:
-        raise UserError(f"{path} is not a readable safetensors file: {error}") from None
+def _refuse_deeper(tensors: Tensors, used: set[str], source: str) -> None:
+    """A deeper network's checkpoint has every tensor of a shallower one, so it would load."""
+    stages = {name.partition(".")[0] for name in used}
+    for name in sorted(tensors.keys() - used):
+        if name.endswith(".weight") and name.partition(".")[0] in stages:
+            raise UserError(f"{source} does not fit the model, which has no place for {name}.")
 
 
 def _locate(source: str) -> Path:
     path = Path(source).expanduser()
     if path.is_file():
         return path
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) or path.suffix in {
-        ".safetensors",
-        ".pth",
-        ".pt",
-    }:
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) or path.suffix in _FILE_SUFFIXES:
         raise UserError(f"The weights file {source} does not exist.")
     import huggingface_hub
 

@@ -1,5 +1,6 @@
 """VGG-16 as the reference adapts it: the classifier's first two layers become convolutions."""
 
+import math
 from collections.abc import Mapping
 
 import jax
@@ -27,7 +28,7 @@ class VGG16(nnx.Module):
     )
 
     def __init__(self, *, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
-        self.blocks = nnx.List()
+        self.blocks = nnx.List[nnx.List[nnx.Conv]]()
         inputs = 3
         for widths in _BLOCKS:
             pairs = zip((inputs, *widths), widths, strict=False)
@@ -52,17 +53,45 @@ class VGG16(nnx.Module):
 
     @staticmethod
     def adapt(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Renames timm's classifier to this module's names, and subsamples `fc6` and `fc7`."""
-        adapted = {}
-        for kind in ("weight", "bias"):
-            for block, positions in enumerate(_POSITIONS):
-                for layer, position in enumerate(positions):
-                    adapted[f"blocks.{block}.{layer}.{kind}"] = tensors[
-                        f"features.{position}.{kind}"
-                    ]
-        return adapted | {
-            "fc6.weight": tensors["pre_logits.fc1.weight"][::4, :, ::3, ::3],
-            "fc6.bias": tensors["pre_logits.fc1.bias"][::4],
-            "fc7.weight": tensors["pre_logits.fc2.weight"][::4, ::4],
-            "fc7.bias": tensors["pre_logits.fc2.bias"][::4],
+        """Renames a classifier of timm or torchvision, or `vgg16_reducedfc.pth`, to these names."""
+        prefix = "" if is_reduced(tensors) else "features."
+        layers = {
+            f"blocks.{block}.{layer}": f"{prefix}{position}"
+            for block, positions in enumerate(_POSITIONS)
+            for layer, position in enumerate(positions)
         }
+        if is_reduced(tensors):
+            layers |= {"fc6": "31", "fc7": "33"}
+        renamed = {
+            f"{layer}.{kind}": tensors[f"{stored}.{kind}"]
+            for layer, stored in layers.items()
+            for kind in ("weight", "bias")
+        }
+        return renamed if is_reduced(tensors) else renamed | _reduce_classifier(tensors)
+
+
+def is_reduced(tensors: Mapping[str, np.ndarray]) -> bool:
+    """Whether these are laid out as `vgg16_reducedfc.pth`, the reference's own start, is."""
+    return "0.weight" in tensors or "31.weight" in tensors
+
+
+def _reduce_classifier(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """`fc6` and `fc7`: every fourth unit of the classifier, and taps 0, 3 and 6 of its kernel."""
+
+    def shaped(name: str, *shape: int) -> np.ndarray:
+        tensor = tensors[name]
+        if tensor.shape not in (shape, (shape[0], math.prod(shape[1:]))):
+            raise ValueError(f"{name} is {tensor.shape}, and {shape} is needed.")
+        # torchvision's `vgg16_features` file fills its classifier with NaN.
+        if not np.isfinite(tensor[0]).all():
+            raise ValueError(f"{name} does not hold finite floats.")
+        return tensor.reshape(shape)
+
+    timm = any(name.startswith("pre_logits.") for name in tensors)
+    fc6, fc7 = ("pre_logits.fc1", "pre_logits.fc2") if timm else ("classifier.0", "classifier.3")
+    return {
+        "fc6.weight": shaped(f"{fc6}.weight", 4096, 512, 7, 7)[::4, :, ::3, ::3],
+        "fc6.bias": shaped(f"{fc6}.bias", 4096)[::4],
+        "fc7.weight": shaped(f"{fc7}.weight", 4096, 4096, 1, 1)[::4, ::4],
+        "fc7.bias": shaped(f"{fc7}.bias", 4096)[::4],
+    }

@@ -48,6 +48,8 @@ class Config:
 
     weights: str | None = "timm/vgg16.tv_in1k"
     """The backbone's first weights: a name on Hugging Face, a file, or None for random ones."""
+    weights_channels: Literal["rgb", "bgr"] = "rgb"
+    """The order of colours that those weights were trained on. The run itself reads RGB."""
     object_prior: float | None = None
     """The odds against background that each class starts with. None leaves them even."""
     frozen_stages: int = 0
@@ -120,7 +122,7 @@ class Config:
         automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
         return automatic if self.precision == "auto" else self.precision
 
-    def own_parts(self) -> dict[str, Callable[..., Any]]:
+    def own_parts(self) -> dict[str, Any]:
         """The callables that a trained detector needs."""
         scores = self.class_loss.scores
         return {"backbone": self.backbone, "neck": self.neck, "head": self.head, "scores": scores}

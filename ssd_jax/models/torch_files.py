@@ -1,0 +1,141 @@
+"""What `torch.save` wrote, read without PyTorch and without running anything in the file.
+
+The file is a pickle that refers to flat buffers, its storages. The pickle may name any function
+to call, so none is ever imported: it gets a stand-in that only notes or drops its arguments.
+"""
+
+import collections
+import functools
+import io
+import pickle
+import pickletools
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
+MAX_PICKLE_BYTES = 2**23  # names and shapes only: an SSD's take 10 KiB
+
+_DTYPES: dict[str, np.dtype] = {
+    f"{kind}Storage": np.dtype(dtype)
+    for kind, dtype in zip(
+        ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"),
+        ("f8", "f4", "f2", jnp.bfloat16, "i8", "i4", "i2", "i1", "u1", "?"),
+        strict=True,
+    )
+}
+
+
+class Storage(NamedTuple):
+    """A reference to a flat buffer, from its element `start` on."""
+
+    key: str
+    kind: str
+    start: int
+
+
+class Tensor(NamedTuple):
+    """A view of a storage. Offset and strides count elements."""
+
+    storage: Storage
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class TorchFile(NamedTuple):
+    """The saved object, with a `Tensor` for each tensor, and the way to a storage's bytes."""
+
+    saved: Any
+    read_storage: Callable[[str], bytes | memoryview]
+
+    def array(self, tensor: Tensor) -> np.ndarray:
+        """A read-only view, which NumPy refuses if it reaches outside its storage."""
+        dtype, data = _DTYPES[tensor.storage.kind], self.read_storage(tensor.storage.key)
+        offset = (tensor.storage.start + tensor.offset) * dtype.itemsize
+        strides = [stride * dtype.itemsize for stride in tensor.strides]
+        array = np.ndarray(tensor.shape, dtype, data, offset, strides)
+        if array.nbytes > len(data):
+            raise ValueError("a tensor is larger than its storage")
+        return array
+
+
+def open_zip(path: Path) -> TorchFile:
+    """The format since PyTorch 1.6: an uncompressed archive of the pickle and the storages."""
+    data = path.read_bytes()
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
+    if "data.pkl" not in entries:
+        raise ValueError("it is an archive of other files, so unpack it first")
+    # Only TorchScript's code and a second packing are compressed, and that could fill the memory.
+    if any(entry.compress_type for entry in entries.values()) or len(data) < sum(
+        entry.file_size for entry in entries.values()
+    ):
+        raise ValueError("it is compressed, which torch.save does not do")
+    saved = _Unpickler(_next_pickle(archive.read(entries["data.pkl"]), 0)).load()
+    return TorchFile(saved, functools.cache(lambda key: archive.read(entries[f"data/{key}"])))
+
+
+def open_legacy(path: Path) -> TorchFile:
+    """The earlier format: five pickles, then each storage after its length."""
+    data, position, loaded, kinds = path.read_bytes(), 0, [], {}
+    for _ in range(5):  # magic number, version, system, the saved object, the storages' order
+        source = _next_pickle(data, position)
+        unpickler = _Unpickler(source)
+        loaded.append(unpickler.load())
+        kinds |= unpickler.kinds
+        position += len(source)
+    storages = {}
+    for key in loaded[4]:
+        start, length = position + 8, int.from_bytes(data[position : position + 8], "little")
+        position = start + length * _DTYPES[kinds[key]].itemsize
+        if position > len(data):
+            raise ValueError("it is cut short")
+        storages[key] = memoryview(data)[start:position]
+    return TorchFile(loaded[3], storages.__getitem__)
+
+
+def _next_pickle(data: bytes, start: int) -> bytes:
+    """One pickle, checked: the unpickler allocates whatever a damaged length or index says."""
+    stream = io.BytesIO(data[start : start + MAX_PICKLE_BYTES])
+    for opcode, argument, _ in pickletools.genops(stream):
+        if opcode.name.endswith("PUT") and argument > stream.tell():  # type: ignore[operator]
+            raise ValueError("its pickle is damaged")
+    return data[start : start + stream.tell()]
+
+
+class _Ignored:
+    """Stands for any other object, such as the arguments or the scheduler of a training run."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
+    __call__ = __setstate__ = __setitem__ = append = extend = add = __init__
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, source: bytes) -> None:
+        super().__init__(io.BytesIO(source), encoding="latin1")  # Python 2 wrote the oldest files
+        self.kinds: dict[str, str] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("collections", "OrderedDict"):
+            return collections.OrderedDict
+        if module in ("torch", "torch.cuda") and name in _DTYPES:
+            return name
+        if module == "torch._utils" and name in ("_rebuild_tensor", "_rebuild_tensor_v2"):
+            return lambda *arguments: Tensor(*arguments[:4])
+        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+            return lambda tensor, *_: tensor
+        return _Ignored
+
+    def persistent_load(self, reference: Any) -> Any:
+        if reference[0] != "storage":
+            return _Ignored
+        _, kind, key, _, _, *view = reference
+        self.kinds[key] = kind
+        return Storage(key, kind, view[0][1] if view and view[0] else 0)
