@@ -18,8 +18,9 @@ from ssd_jax.data import (
 )
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference import Detector
-from ssd_jax.metrics import Scores, score
+from ssd_jax.metrics import Scores, pair_classes, score
 from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS, coco_cap, most_objects
+from ssd_jax.structs import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,13 @@ def evaluate(
     detector: Detector, examples: Sequence[Example], classes: Sequence[str], *, coco: bool = True
 ) -> Scores:
     """Scores each example once. The detector's classes pair with `classes` by name."""
+    return predict_and_score(detector, examples, classes, coco=coco)[1]
+
+
+def predict_and_score(
+    detector: Detector, examples: Sequence[Example], classes: Sequence[str], *, coco: bool = True
+) -> tuple[list[Prediction], Scores]:
+    """`evaluate`, with each example's detections as they were scored."""
     settings = detector.blueprint.detection
     if (raised := settings.fit(most_objects(examples))) != settings:
         log.info("Crowded images raise the cap to %d detections.", raised.max_detections)
@@ -57,7 +65,7 @@ def evaluate(
             dataclasses.replace(detector.blueprint, detection=raised), detector.weights
         )
     quiet = True if jax.process_index() else None
-    predictions = tqdm(
+    progress = tqdm(
         detector.predict_examples(examples),
         "Scoring",
         len(examples),
@@ -66,4 +74,5 @@ def evaluate(
         disable=quiet,
     )
     cap = COCO_MAX_DETECTIONS if settings.fixed_caps else coco_cap(examples)
-    return score(examples, classes, list(predictions), max_detections=cap, coco=coco)
+    predictions = pair_classes(list(progress), classes)
+    return predictions, score(examples, classes, predictions, max_detections=cap, coco=coco)

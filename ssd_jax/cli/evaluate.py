@@ -22,9 +22,11 @@ from ssd_jax.data import (
     select_split,
 )
 from ssd_jax.devices import Cluster
+from ssd_jax.drawing.saving import require_ours
 from ssd_jax.errors import UserError
-from ssd_jax.metrics import Scores, read_detections, score
+from ssd_jax.metrics import pair_classes, read_detections, score
 from ssd_jax.metrics.caps import coco_cap
+from ssd_jax.report import Evaluation, write_report
 
 log = logging.getLogger(__name__)
 
@@ -43,26 +45,39 @@ class Evaluate:
     """A split's name, or all. By default, the held-out one."""
     json: bool = False
     """Print one JSON object instead of a table."""
+    report: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """Also write an HTML page with curves, a confusion matrix and the worst mistakes."""
     config: str | None = None
     """The run's config file, if its model has parts of your own."""
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
 
     def run(self) -> int:
+        if self.report:
+            require_ours(self.report.expanduser())
         if self.folder and not self.detections:
             start_jax(self.cluster)
-            scores = self._score_run(self.folder)
+            evaluation = self._score_run(self.folder)
             if jax.process_index() > 0:
                 return 0
         elif self.detections and not self.folder:
-            scores = self._score_files(self.detections)
+            evaluation = self._score_files(self.detections)
         else:
             raise UserError("Give either a run's folder or --detections=PATH.")
-        print(json.dumps(scores.to_json()) if self.json else scores.table())
+        print(json.dumps(evaluation.scores.to_json()) if self.json else evaluation.scores.table())
+        if self.report:
+            self._write_report(self.report.expanduser(), evaluation)
         return 0
 
-    def _score_run(self, run: str) -> Scores:
-        from ssd_jax.evaluation import evaluate, held_out, open_on_all_hosts
+    def _write_report(self, path: Path, evaluation: Evaluation) -> None:
+        from ssd_jax.runs.journal import read_journal
+
+        title = Path(self.folder or self.detections or "").resolve().name
+        write_report(path, title, evaluation, read_journal(self.folder) if self.folder else ())
+        log.info("The report is in %s", path)
+
+    def _score_run(self, run: str) -> Evaluation:
+        from ssd_jax.evaluation import held_out, open_on_all_hosts, predict_and_score
         from ssd_jax.runs.record import read_record, read_trained_on
 
         record = read_record(run)
@@ -75,23 +90,26 @@ class Evaluate:
         dataset = open_on_all_hosts(
             source, ReadOptions(**record["reading"]) if inherited else self.reading
         )
-        examples = self._examples(dataset, record["data"]["test"]["split"] if own_data else None)
-        trained_on = read_trained_on(run)
+        runs_own = record["data"]["test"]["split"] if own_data else None
+        split, examples = self._examples(dataset, runs_own)
+        trained_on, seen = read_trained_on(run), 0
         if self.split is None:
             examples = held_out(examples, trained_on)
         elif seen := sum(example.digest in trained_on for example in examples):
             log.warning("The model was trained on %d of them, so this is no held-out score.", seen)
-        return evaluate(detector, examples, dataset.classes)
+        predictions, scores = predict_and_score(detector, examples, dataset.classes)
+        return Evaluation(split, examples, predictions, scores, trained_on=seen)
 
-    def _score_files(self, path: Path) -> Scores:
+    def _score_files(self, path: Path) -> Evaluation:
         if self.data is None:
             raise UserError("--detections needs the annotations to score against: --data=DIR.")
         dataset = open_dataset(self.data, self.reading, images=False)
-        examples = self._examples(dataset, None)
-        predictions = read_detections(path, dataset, examples)
-        return score(examples, dataset.classes, predictions, max_detections=coco_cap(examples))
+        split, examples = self._examples(dataset, None)
+        predictions = pair_classes(read_detections(path, dataset, examples), dataset.classes)
+        scores = score(examples, dataset.classes, predictions, max_detections=coco_cap(examples))
+        return Evaluation(split, examples, predictions, scores)
 
-    def _examples(self, dataset: Dataset, runs_own: str | None) -> Sequence[Example]:
+    def _examples(self, dataset: Dataset, runs_own: str | None) -> tuple[str, Sequence[Example]]:
         require_usable(dataset)
         labelled = (
             n for n in ("test", "val") if any(len(e.labels) for e in dataset.splits.get(n, ()))
@@ -99,4 +117,4 @@ class Evaluate:
         split = self.split or runs_own or next(labelled, "all")
         examples = select_split(dataset, split)
         log.info("Scoring %s, %s images", printable(split), f"{len(examples):,}")
-        return examples
+        return split, examples

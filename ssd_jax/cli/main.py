@@ -17,6 +17,7 @@ COMMANDS = {
     "evaluate": "evaluate.Evaluate",
     "predict": "predict.Predict",
     "check": "check.Check",
+    "export": "export.Export",
     "explain": "explain.Explain",
     "import": "import_.Import",
 }

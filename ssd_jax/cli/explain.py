@@ -1,0 +1,59 @@
+"""`ssd-jax explain`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from ssd_jax.cli.runtime import start_jax
+from ssd_jax.data import ReadOptions
+from ssd_jax.errors import UserError
+from ssd_jax.explain import Subject, choose_method, explain, from_dataset, from_file
+from ssd_jax.runs.record import read_record
+from ssd_jax.training import load_config
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Explain:
+    """Show SSD at work on one picture, step by step, as a page and as figures."""
+
+    file: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="IMAGE")] = None
+    """An image file, with a --box for each object."""
+    box: Annotated[
+        tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="x0,y0,x1,y1,NAME")
+    ] = dataclasses.field(default_factory=list)
+    """An object of IMAGE: two corners in pixels, and its class."""
+    data: str | None = None
+    """Instead of IMAGE: labelled images, or shapes. By default, the run's own."""
+    image: str | None = None
+    """The name of an image of the data. By default, one with about three objects."""
+    folder: Annotated[str | None, tyro.conf.arg(name="run", metavar="RUN")] = None
+    """A trained run, whose priors, predictions and losses to show."""
+    config: Annotated[str | None, tyro.conf.arg(metavar="FILE|NAME")] = None
+    """The config whose matcher, losses and augmentation to show."""
+    out: Path
+    """The folder to write index.html and the figures to."""
+    reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+
+    def run(self) -> int:
+        subject = self._subject()
+        start_jax()
+        method = choose_method(self.folder, load_config(self.config) if self.config else None)
+        page = explain(subject, method, self.out.expanduser())
+        print(f"Open {page}. Its figures are beside it.")
+        return 0
+
+    def _subject(self) -> Subject:
+        if self.file and not (self.data or self.image):
+            return from_file(self.file, self.box)
+        record = read_record(self.folder) if self.folder else {}
+        source = self.data or record.get("source")
+        if self.file or self.box or not source:
+            raise UserError(
+                "Give either --data=DIR [--image=NAME], or an IMAGE with --box=x0,y0,x1,y1,NAME."
+            )
+        own_data = record.get("source") in (source, str(Path(source).resolve()))
+        inherited = own_data and self.reading == ReadOptions()
+        reading = ReadOptions(**record["reading"]) if inherited else self.reading
+        return from_dataset(source, self.image, reading)

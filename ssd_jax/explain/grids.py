@@ -1,0 +1,48 @@
+"""Chapter 1: each map's grid, and the priors of one of its cells."""
+
+import numpy as np
+
+from ssd_jax.drawing.panels import (
+    BLUE,
+    GREEN,
+    WHITE,
+    WHOLE,
+    YELLOW,
+    Figure,
+    Mark,
+    Note,
+    Panel,
+    window_around,
+)
+from ssd_jax.explain.study import Chapter, Study
+
+
+def grids(study: Study) -> Chapter:
+    """On every map, the cell that is nearest to the first object's centre."""
+    levels = study.method.priors.levels
+    key = [(WHITE, "wash", "one cell"), (YELLOW, "bold", "its square priors")]
+    key += [(BLUE, "bold", "its wide ones"), (GREEN, "bold", "its tall ones")]
+    panels = [_panel(study, number) for number in range(len(levels))]
+    return {"figure": Figure(panels, 4 if len(levels) in (4, 7, 8) else 3, key)}  # type: ignore[arg-type]
+
+
+def _panel(study: Study, number: int) -> Panel:
+    spec = study.method.priors
+    level, on_map = spec.levels[number], study.levels == number
+    (rows, columns), count = level.cells, len(level.shapes)
+    step = np.divide(level.step, spec.image_size)[::-1]
+    centre = study.subject.boxes[0].reshape(2, 2).mean(axis=0)
+    column, row = cell = np.minimum(centre // step, (columns - 1, rows - 1)).astype(int)
+    priors = study.corners[on_map].reshape(rows, columns, count, 4)[row, column]
+    lines = [(x, 0, x, rows) for x in range(columns + 1)]
+    lines += [(0, y, columns, y) for y in range(rows + 1)]
+    marks = [
+        Mark(np.array(lines) * np.tile(step, 2), WHITE, "faint"),
+        Mark(np.hstack([cell, cell + 1]) * np.tile(step, 2), WHITE, "wash"),
+        Mark(priors[2::2], BLUE),
+        Mark(priors[3::2], GREEN),
+        Mark(priors[:2], YELLOW),
+    ]
+    note = Note(f"{count} priors a cell, {level.count:,} in all")
+    window = window_around([WHOLE, *priors], margin=0)
+    return Panel(study.picture, marks, f"Map {number + 1}: {rows} by {columns}", [note], window)

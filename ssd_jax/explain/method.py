@@ -1,0 +1,92 @@
+"""The priors and the parts of training that a page shows, and where each came from."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from ssd_jax.augment import Augmentation
+from ssd_jax.boxes import VARIANCES
+from ssd_jax.inference import Detector
+from ssd_jax.losses import confidence_loss, localization_loss
+from ssd_jax.matching import match
+from ssd_jax.priors import VOC300, PriorSpec
+from ssd_jax.runs.parts import describe, qualified_name, tuples
+from ssd_jax.runs.record import read_record
+from ssd_jax.training import Config
+from ssd_jax.training.start import make_blueprint
+
+_DEFAULT = "the default"
+
+
+class Part(NamedTuple):
+    """A swappable part of training."""
+
+    call: Callable[..., Any]
+    name: str
+    own: bool  # whether it is the package's, and so does what the page's prose says
+    keywords: Mapping[str, Any]  # of the package's own
+    origin: str
+    replaces: str = ""  # the run's part, where this one stands in for it
+
+
+@dataclasses.dataclass(frozen=True)
+class Method:
+    """All that a page explains but the picture."""
+
+    priors: PriorSpec
+    variances: tuple[float, float]
+    origin: str  # of the priors and the variances
+    matcher: Part
+    augment: Part
+    box_loss: Part
+    class_loss: Part
+    detector: Detector | None = None
+
+
+def choose_method(run: str | None = None, config: Config | None = None) -> Method:
+    """The run's priors, else the config's. The config's parts, else the run's, else the defaults.
+
+    A run only names the parts that its user wrote, so without the config a default stands in.
+    """
+    own = {
+        "matcher": match,
+        "augment": Augmentation,
+        "box_loss": localization_loss,
+        "class_loss": confidence_loss,
+    }
+    if config:
+        given = vars(config) | {"class_loss": config.class_loss.loss}
+        parts = {role: _part(given[role], part, "the config's") for role, part in own.items()}
+    else:
+        stored = dict(read_record(run).get("settings", {})) if run else {}
+        stored["class_loss"] = stored.get("class_loss", {}).get("loss")
+        parts = {role: _recorded(stored.get(role), part) for role, part in own.items()}
+    if run:
+        detector = Detector.open(run, config.own_parts() if config else None)
+        model = detector.blueprint
+        return Method(model.priors, model.variances, "the run's", detector=detector, **parts)
+    if config:
+        model = make_blueprint(config, ("object",))
+        return Method(model.priors, model.variances, "the config's", detector=None, **parts)
+    return Method(VOC300, VARIANCES, _DEFAULT, detector=None, **parts)
+
+
+def _part(call: Callable[..., Any], own: Any, origin: str, replaces: str = "") -> Part:
+    description = describe(call)
+    is_own = description["call"] == qualified_name(own)
+    keywords = _keywords(description, own) if is_own else {}
+    return Part(call, description["call"].rpartition(".")[2], is_own, keywords, origin, replaces)
+
+
+def _recorded(description: Mapping[str, Any] | None, own: Any) -> Part:
+    bind = own if inspect.isclass(own) else functools.partial(functools.partial, own)
+    if description and description["call"] == qualified_name(own):
+        return _part(bind(**_keywords(description, own)), own, "the run's")
+    return _part(bind(), own, _DEFAULT, description["call"] if description else "")
+
+
+def _keywords(description: Mapping[str, Any], own: Any) -> dict[str, Any]:
+    accepted = inspect.signature(own).parameters
+    return {key: tuples(value) for key, value in description["keywords"].items() if key in accepted}
