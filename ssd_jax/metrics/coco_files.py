@@ -9,7 +9,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from ssd_jax.data.classes import tidy
 from ssd_jax.data.example import Dataset, Example
+from ssd_jax.data.files import MAX_INDEX_BYTES, FileError, read_text
 from ssd_jax.errors import UserError
 from ssd_jax.metrics.rows import Row
 from ssd_jax.metrics.writer import ResultWriter
@@ -94,14 +96,16 @@ def read_coco_file(
     Ids are the file's own if it lists `images` and `categories`, and otherwise the data's.
     """
     try:
-        content = json.loads(file.read_bytes())
+        content = json.loads(read_text(file, MAX_INDEX_BYTES))
+    except FileError as error:
+        raise UserError(f"{file} {error}.") from error
     except (ValueError, RecursionError) as error:
         raise UserError(f"{file} is not valid JSON: {error}.") from error
     tables = content if isinstance(content, dict) else {"annotations": content}
     if not isinstance(tables.get("annotations"), list):
         raise UserError(f"{file} is not a list of detections, and has none under `annotations`.")
     images = _table(file, tables, "images", "file_name") or _image_names(dataset, examples)
-    classes = _table(file, tables, "categories", "name")
+    classes = {key: tidy(name) for key, name in _table(file, tables, "categories", "name").items()}
     classes = classes or {_key(number): name for name, number in category_ids.items()}
     rows = []
     for number, record in enumerate(tables["annotations"], 1):

@@ -1,4 +1,4 @@
-"""Keeps users' class and image names plain text in a line or a file name."""
+"""Turns users' class names into file names that cannot steer a path or collide."""
 
 import collections
 import hashlib
@@ -6,19 +6,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-# Controls, line separators, overrides of the writing direction, and undecodable file names.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNSAFE_IN_PATHS = re.compile(rf'[%/\\:*?"<>|]|{_UNPRINTABLE.pattern}')
+_UNSAFE = re.compile(r'[%/\\:*?"<>|\x00-\x1f\x7f-\x9f\ud800-\udfff]')
 _LONGEST_STEM = 200  # file systems allow 255 bytes
-
-
-def printable(name: str) -> str:
-    r"""The name on one line, with nothing that a terminal would obey.
-
-    >>> print(printable("猫\n\x1b[2J"))
-    猫\n\x1b[2J
-    """
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], name)
 
 
 def file_stems(names: Sequence[str]) -> dict[str, str]:
@@ -33,7 +22,7 @@ def file_stems(names: Sequence[str]) -> dict[str, str]:
 
 def _stem(name: str, has_twin: bool) -> str:
     spelt_out = re.sub("[^a-z0-9]", _percent_encoded, name)
-    stem = spelt_out if has_twin else _UNSAFE_IN_PATHS.sub(_percent_encoded, name)
+    stem = spelt_out if has_twin else _UNSAFE.sub(_percent_encoded, name)
     if len(stem.encode()) <= _LONGEST_STEM:
         return stem
     return f"{spelt_out[:60]}%~{hashlib.sha256(spelt_out.encode()).hexdigest()[:16]}"

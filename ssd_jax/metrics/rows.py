@@ -1,6 +1,7 @@
 """Detections as a result file states them, and how its images pair with a data set's."""
 
 import collections
+import functools
 import itertools
 import logging
 import operator
@@ -10,8 +11,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ssd_jax.data.example import Dataset, Example
+from ssd_jax.data.problems import printable
 from ssd_jax.errors import UserError
-from ssd_jax.metrics.names import printable
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def pair_images(
     A name is an example's own, or its image's file name with or without folders and extension.
     """
     positions = {example.name: position for position, example in enumerate(examples)}
-    index = _ImageIndex(list({each.name: each for each in [*dataset.examples, *examples]}.values()))
+    index = _ImageIndex([*dataset.examples, *examples])
     paired, unknown = {}, []
     for name in names:
         matches = index.find(name)
@@ -82,11 +83,16 @@ class _ImageIndex:
     def __init__(self, examples: Sequence[Example]) -> None:
         self._exact = {printable(example.name).strip(): example.name for example in examples}
         self._exact |= {example.name: example.name for example in examples}
-        self._by_file_name = collections.defaultdict(list)
-        for example in examples:
+        self._examples = examples
+
+    @functools.cached_property
+    def _by_file_name(self) -> dict[str, list[tuple[PurePosixPath, str]]]:
+        index = collections.defaultdict(list)
+        for example in self._examples:
             path = _path(str(example.image) if isinstance(example.image, Path) else example.name)
             for file_name in {path.name, path.stem}:
-                self._by_file_name[file_name].append((path, example.name))
+                index[file_name].append((path, example.name))
+        return index
 
     def find(self, name: str) -> set[str]:
         if name in self._exact:

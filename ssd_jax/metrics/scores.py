@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from rich.cells import cell_len
 
 from ssd_jax.data.example import Example
+from ssd_jax.data.problems import printable
 from ssd_jax.errors import UserError
 from ssd_jax.metrics.coco import SIZES, coco_figures
-from ssd_jax.metrics.names import printable
 from ssd_jax.metrics.pairing import pair_classes
 from ssd_jax.metrics.voc import Curve, precision_recall
 from ssd_jax.structs import Prediction

@@ -1,7 +1,6 @@
 """The VOC devkit's result files: one a class, with lines of `image score xmin ymin xmax ymax`."""
 
 import collections
-import json
 import math
 import re
 import sys
@@ -10,8 +9,11 @@ import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ssd_jax.data.classes import tidy
+from ssd_jax.data.files import MAX_INDEX_BYTES, FileError, read_text
+from ssd_jax.data.problems import printable
 from ssd_jax.errors import UserError
-from ssd_jax.metrics.names import file_stems, printable
+from ssd_jax.metrics.names import file_stems
 from ssd_jax.metrics.rows import Row
 from ssd_jax.metrics.writer import ResultWriter
 from ssd_jax.structs import Prediction
@@ -60,7 +62,7 @@ def find_voc_files(path: Path, classes: Sequence[str]) -> dict[str, Path]:
         if file.suffix.lower() != ".txt" or not (found or stem in known):
             continue
         stem = found[1] if found else stem
-        name = known.get(stem) or urllib.parse.unquote(stem)
+        name = known.get(stem) or tidy(urllib.parse.unquote(stem))
         if files.setdefault(name, file) != file:
             raise UserError(f"{files[name]} and {file} both hold results for {name!r}. Keep one.")
     return files
@@ -68,8 +70,10 @@ def find_voc_files(path: Path, classes: Sequence[str]) -> dict[str, Path]:
 
 def read_voc_file(file: Path, class_name: str) -> Iterator[Row]:
     """The detections in one class's file."""
-    content = file.read_bytes()
-    text = content.decode(json.detect_encoding(content), errors="replace")  # UTF-8, 16 or 32
+    try:
+        text = read_text(file, MAX_INDEX_BYTES)
+    except FileError as error:
+        raise UserError(f"{file} {error}.") from error
     for number, line in enumerate(text.splitlines(), 1):
         if not line.strip():
             continue

@@ -207,7 +207,7 @@ def test_namesakes_are_told_apart_by_folder_and_other_splits_are_left_out(tmp_pa
 
 
 def test_a_path_without_results_or_with_two_sets_is_refused(tmp_path):
-    for path, message in [(tmp_path, "Found no"), (tmp_path / "gone", "Cannot read")]:
+    for path, message in [(tmp_path, "Found no"), (tmp_path / "gone", "gone cannot be read")]:
         with pytest.raises(UserError, match=message):
             read(path, [example()])
     for writer in (VocWriter, CocoWriter):
