@@ -1,7 +1,8 @@
 """The networks. An SSD is a backbone, a neck and two heads for each map, all Flax NNX modules."""
 
 from ssd_jax.models.blueprint import Blueprint, DetectionSettings
-from ssd_jax.models.heads import ConvHead
+from ssd_jax.models.heads import ConvHead, DepthwiseHead
+from ssd_jax.models.mobilenet import MobileNetV2
 from ssd_jax.models.necks import RESNET_EXTRAS, SSD300_EXTRAS, SSD512_EXTRAS, ExtraLayers
 from ssd_jax.models.network import Network
 from ssd_jax.models.resnet import ResNet
@@ -19,8 +20,10 @@ __all__ = [
     "VGG16",
     "Blueprint",
     "ConvHead",
+    "DepthwiseHead",
     "DetectionSettings",
     "ExtraLayers",
+    "MobileNetV2",
     "Network",
     "Normalization",
     "ResNet",

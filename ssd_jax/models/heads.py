@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
+from ssd_jax.models.depthwise import DepthwiseConv
 from ssd_jax.models.layers import conv
 
 
@@ -18,3 +19,20 @@ class ConvHead(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.conv(x)
+
+
+class DepthwiseHead(nnx.Module):
+    """A 3×3 filter for each channel, then a 1×1 convolution.
+
+    SSDLite has batch norm and an activation between the two. Without them, an image's outputs in
+    training do not depend on the rest of a small batch.
+    """
+
+    def __init__(
+        self, channels: int, outputs: int, *, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32
+    ) -> None:
+        self.depthwise = DepthwiseConv(channels, rngs=rngs, dtype=dtype)
+        self.pointwise = conv(channels, outputs, 1, rngs=rngs, dtype=dtype)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.pointwise(self.depthwise(x))
