@@ -73,7 +73,7 @@ def _check_pairs(
             f"while {len(bare)} of the data's have no detection, such as {bare[0]!r}. "
             "Check that the names and the data are the right ones."
         )
-    if bare and paired:
+    if bare:
         logger.warning("%d of the %d images to score have no detection.", len(bare), len(examples))
 
 
