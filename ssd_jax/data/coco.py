@@ -40,7 +40,7 @@ class _Annotation(msgspec.Struct, gc=False):
     bbox: tuple[float, ...] | None = None
     area: float | None = None
     score: msgspec.Raw = msgspec.Raw()  # only its presence matters
-    iscrowd: bool | None = None
+    iscrowd: float | bool | None = None
     attributes: _Attributes | list[msgspec.Raw] | None = None
 
 

@@ -47,3 +47,11 @@ class Dataset:
     problems: Sequence[Problem] = ()
     # The user's own COCO category ids by class name, for each split that has them and for "all".
     category_ids: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
+
+    def category_ids_for(self, examples: Sequence[Example]) -> Mapping[str, int]:
+        """The ids of the split that holds these examples, since each may number its own way."""
+        names = {example.name for example in examples}
+        for split, ids in self.category_ids.items():
+            if names and names <= {example.name for example in self.splits.get(split, ())}:
+                return ids
+        return self.category_ids.get("all", {})

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from ssd_jax.data.problems import printable
 from ssd_jax.errors import UserError
 
 IMAGE_SUFFIXES = frozenset(
@@ -36,7 +37,7 @@ def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
     except OSError as error:
-        raise UserError(f"Cannot list {folder}: {error.strerror}") from error
+        raise UserError(printable(f"Cannot list {folder}: {error.strerror}")) from error
     for entry in entries:
         if entry.name.startswith(".") or entry.name in _JUNK_FOLDERS:
             continue

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ssd_jax.data.files import IMAGE_SUFFIXES, FileError
+from ssd_jax.data.files import IMAGE_SUFFIXES, FileError, find_images
 
 SPLIT_WORDS = {
     "train": "train",
@@ -46,16 +46,15 @@ def fold(name: str) -> str:
 class Folder:
     """The files below `root`, by kind."""
 
-    def __init__(
-        self, root: Path, files: Iterable[Path], images: Iterable[Path] | None = None
-    ) -> None:
+    def __init__(self, root: Path, files: Iterable[Path], image_dir: Path | None = None) -> None:
         self.root = root
-        self._prefix = os.path.join(root, "")  # noqa: PTH118 (ends with one separator)
+        self._prefix = f"{root}{os.sep}"
+        self._image_prefix = f"{image_dir}{os.sep}"  # counts only where it lies outside the root
         self._by_suffix: dict[str, list[Path]] = defaultdict(list)
         for path in files:
             self._by_suffix[path.suffix.lower()].append(path)
-        if images is None:
-            images = sorted(self.with_suffix(*IMAGE_SUFFIXES), key=str)
+        images = find_images(image_dir) if image_dir else self.with_suffix(*IMAGE_SUFFIXES)
+        images.sort(key=str)
         self.images = [path for path in images if not _is_mask(path)]
         self.image_index = Index(self, self.images)
 
@@ -75,7 +74,8 @@ class Folder:
 
     def folders_of(self, path: Path) -> list[str]:
         """The names of the folders between the root and a file."""
-        return str(path).removeprefix(self._prefix).split(os.sep)[:-1]  # noqa: PTH206 (speed)
+        below = str(path).removeprefix(self._prefix).removeprefix(self._image_prefix)
+        return below.split(os.sep)[:-1]  # noqa: PTH206 (pathlib is too slow for this)
 
     def split_of(self, path: Path) -> str | None:
         """The split that the nearest folder around a file is named after."""

@@ -4,22 +4,25 @@ import contextlib
 import hashlib
 import io
 import os
+import struct
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from tqdm import tqdm
 
 from ssd_jax.data.example import Example, ImageSource
+from ssd_jax.data.problems import printable
 from ssd_jax.errors import UserError
 
 MAX_PIXELS = 89_000_000  # just under the size at which Pillow suspects a decompression bomb
 
 # Pillow also knows formats that it hands to other programs, such as PostScript.
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF")
+_WANTED = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF")
+_FORMATS = [name for name in _WANTED if name in Image.registered_extensions().values()]
 _JPEG_END = b"\xff\xd9"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -85,7 +88,7 @@ def _blaming(name: str | Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise UserError(f"{name} {_reason(error)}") from error
+        raise UserError(printable(f"{name} {_reason(error)}")) from error
 
 
 def _reason(error: Exception) -> str:
@@ -102,27 +105,31 @@ def _decode(
     upright: bool = True,
 ) -> tuple[np.ndarray, ImageFacts]:
     content = source() if callable(source) else source
-    if isinstance(content, str | Path):
-        content = Path(content).read_bytes()
+    if isinstance(content, str | Path | bytes):
+        with (
+            io.BytesIO(content) if isinstance(content, bytes) else Path(content).open("rb") as file
+        ):
+            return _decode_file(file, at_least, upright)
     if isinstance(content, Image.Image):
         return _render(content, None, upright)  # a draft would shrink the caller's own image
-    if not isinstance(content, bytes):
-        pixels = _array_to_rgb(np.asarray(content))
-        return pixels, ImageFacts(*pixels.shape[:2])
-    image = _open(content)
+    pixels = _array_to_rgb(np.asarray(content))
+    return pixels, ImageFacts(*pixels.shape[:2])
+
+
+def _decode_file(
+    file: BinaryIO, at_least: tuple[int, int] | None, upright: bool
+) -> tuple[np.ndarray, ImageFacts]:
+    image = Image.open(file, formats=_FORMATS)
     try:
         return _render(image, at_least, upright)
     except OSError:
         if image.format not in ("JPEG", "MPO"):
             raise
     # Viewers show a JPEG that ends early. Pillow's switch for that is global, so end the file.
-    pixels, facts = _render(_open(content + _JPEG_END), at_least, upright)
+    file.seek(0)
+    ended = Image.open(io.BytesIO(file.read() + _JPEG_END), formats=_FORMATS)
+    pixels, facts = _render(ended, at_least, upright)
     return pixels, facts._replace(truncated=True)
-
-
-def _open(content: bytes) -> Image.Image:
-    Image.init()
-    return Image.open(io.BytesIO(content), formats=[f for f in _FORMATS if f in Image.OPEN])
 
 
 def _render(
@@ -147,7 +154,7 @@ def _render(
 def _orientation(image: Image.Image) -> int:
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, TypeError, ValueError):  # viewers ignore damaged EXIF
+    except (SyntaxError, TypeError, ValueError, struct.error):  # viewers ignore damaged EXIF
         return 1
 
 

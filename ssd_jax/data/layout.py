@@ -45,11 +45,11 @@ def add_implied_splits(reading: Reading, folder: Folder, records: Mapping[Path, 
     `records` go by the path that a list's line would name. Declared splits stay as they are.
     """
     declared = set(reading.splits)
-    lists = [path for path in named_lists(folder) if split_named(path.stem) not in declared]
+    lists = {p: name for p, name in list_names(named_lists(folder)).items() if name not in declared}
     index = Index(folder, records if lists else ())
-    for path in lists:
+    for path, name in lists.items():
         members = [records[match] for match in read_list(path, folder, index, reading.problems)]
-        reading.splits.setdefault(split_named(path.stem) or "", []).extend(members)
+        reading.splits.setdefault(name, []).extend(members)
     declared = set(reading.splits)
     placed = {record for members in reading.splits.values() for record in members}
     for path, record in records.items():
@@ -70,6 +70,13 @@ def named_lists(folder: Folder) -> list[Path]:
         and path.stem not in folder.image_index
         and (path.stem.lower() in SPLIT_WORDS or _first_line(path) in folder.image_index)
     ]
+
+
+def list_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """Name each list's split. `train_old.txt` is `train` only where there is no `train.txt`."""
+    exact = {path: SPLIT_WORDS.get(path.stem.lower()) for path in paths}
+    loose = {p: name for p in paths if (name := split_named(p.stem)) not in exact.values()}
+    return {path: exact[path] or loose.get(path) or path.stem for path in paths}
 
 
 def _first_line(path: Path) -> str:

@@ -13,7 +13,7 @@ def short_names(keys: Sequence[str]) -> list[str]:
     namesakes = defaultdict(list)
     for key in keys:
         namesakes[key.rpartition("/")[2]].append(key)
-    names = {}
+    names: dict[str, str] = {}
     for stem, group in namesakes.items():
         names |= {group[0]: stem} if len(group) == 1 else _told_apart(stem, group)
     unique: dict[str, None] = {}

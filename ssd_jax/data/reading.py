@@ -1,6 +1,7 @@
 """From what the user passed as data to a checked data set."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 from ssd_jax.data import coco, voc, yolo, yolo_config
@@ -26,6 +27,7 @@ def open_dataset(
     *,
     images: bool = True,
     scan: Scan = scan_images,
+    only: Sequence[str] = (),
 ) -> Dataset:
     """Read and check a data set. What is wrong with single files is collected in `.problems`.
 
@@ -36,8 +38,11 @@ def open_dataset(
         images: Whether to decode every image. Otherwise an image is needed only where its
             annotation states no size.
         scan: Decodes the images; several hosts can each do a share.
+        only: For scoring, names of splits. The first that exists and has objects is all that is
+            read; if there is none, everything is.
     """
-    dataset = apply_rules(_read(source, options, images), options, images=images, scan=scan)
+    reading = _complete(_read(source, options, images), only)
+    dataset = apply_rules(reading, options, images=images, scan=scan)
     if dataset.examples or any(problem.fatal for problem in dataset.problems):
         return dataset
     nothing = Problem(".", "holds no usable annotated image", fatal=True)
@@ -67,14 +72,27 @@ def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> R
     return reading
 
 
+def _complete(reading: Reading, only: Sequence[str]) -> Reading:
+    """Fill in the records of the first labelled split among `only`, or else all of them."""
+    fill = reading.fill or (lambda record: None)
+    for split in only:
+        members = list(dict.fromkeys(reading.splits.get(split, ())))
+        for record in members:
+            fill(record)
+        if any(record.names for record in members):
+            return dataclasses.replace(reading, records=members, splits={split: members})
+    for record in reading.records:
+        fill(record)
+    return reading
+
+
 def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
     """List a folder, or the folder around one annotation file, whose kind then gives the format."""
     if not path.exists():
         raise UserError(f"There is no folder {path}.")
-    path, suffix = (
-        path.resolve() if path.is_dir() else path.parent.resolve() / path.name,
-        path.suffix.lower(),
-    )
+    # A linked file belongs to the folder of its link.
+    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    suffix = path.suffix.lower()
     if path.is_dir():
         root, files, implied = path, list(walk(path)), None
     elif path.is_file() and suffix == ".json":
@@ -95,7 +113,7 @@ def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
     image_dir = (root / Path(options.image_dir).expanduser()).resolve()
     if not image_dir.is_dir():
         raise UserError(f"There is no folder {image_dir}; image_dir starts from {root}.")
-    return Folder(root, files, find_images(image_dir)), implied
+    return Folder(root, files, image_dir), implied
 
 
 def _choose_format(folder: Folder, options: ReadOptions) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class Reading:
     classes: Sequence[str] | None = None  # None where names are typed freely, object by object
     problems: list[Problem] = dataclasses.field(default_factory=list)
     category_ids: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
+    # Gives a record its size and objects, where that is slow enough to do only for those needed.
+    fill: Callable[[Record], None] | None = None
 
 
 def enclose_rotated(box: Box, degrees: float) -> Box:

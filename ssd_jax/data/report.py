@@ -8,7 +8,7 @@ import numpy as np
 
 from ssd_jax.data.example import Dataset, Example, Problem
 from ssd_jax.data.problems import count, describe, printable, some
-from ssd_jax.data.splits import Splits, choose_splits
+from ssd_jax.data.splits import Splits, choose_splits, in_no_split
 from ssd_jax.errors import UserError
 from ssd_jax.priors import PriorSpec
 
@@ -50,7 +50,7 @@ class Report:
             "unreached": sum(figures.unreached for figures in self.classes.values()),
             "background_images": sum(not len(example.labels) for example in examples),
             "splits": {name: len(members) for name, members in self.dataset.splits.items()},
-            "in_no_split": self._in_no_split(),
+            "in_no_split": in_no_split(self.dataset),
             "train": chosen and {"split": chosen.train_name, "images": len(chosen.train)},
             "test": chosen and {"split": chosen.test_name, "images": len(chosen.test)},
             "problems": [problem._asdict() for problem in self.problems],
@@ -59,10 +59,6 @@ class Report:
     def text(self) -> str:
         sections = [self._totals(), self._split_table(), self._class_table(), *self._verdict()]
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
-
-    def _in_no_split(self) -> list[str]:
-        placed = {example.name for members in self.dataset.splits.values() for example in members}
-        return [example.name for example in self.dataset.examples if example.name not in placed]
 
     def _totals(self) -> list[str]:
         examples = self.dataset.examples
@@ -76,7 +72,7 @@ class Report:
             return ["The data declares no splits."] if self.dataset.examples else []
         rows = [(n, f"{len(m):,}", f"{_objects(m):,}") for n, m in self.dataset.splits.items()]
         lines = _table(("split", "images", "objects"), rows)
-        if spare := self._in_no_split():
+        if spare := in_no_split(self.dataset):
             lines.append(printable(f"{count(len(spare), 'image')} in no split: {some(spare)}"))
         return lines
 

@@ -52,6 +52,9 @@ def choose_splits(dataset: Dataset, train: str | None = None, test: str | None =
     if not any((~example.crowd).any() for example in kept):
         apart = f" that are not also in {test_name!r}" if held_out else ""
         raise UserError(f"The split {train_name!r} has no objects to train on{apart}.")
+    if not train and not train_name.endswith("all") and (spare := in_no_split(dataset)):
+        message = f"not trained on, being in no split: {count(len(spare), 'image')}, {some(spare)}"
+        problems.append(Problem(".", message))
     return Splits(kept, held_out, train_name, test_name, problems)
 
 
@@ -69,10 +72,16 @@ def select_split(dataset: Dataset, name: str) -> Sequence[Example]:
         whole = select_split(dataset, name.removeprefix(_REST))
         fifth = {example.name for example in _fifth(whole)}
         return [example for example in whole if example.name not in fifth]
-    if name.isalpha() and (usual := split_named(name)) in dataset.splits:
+    if name.isalpha() and (usual := split_named(name)) and usual in dataset.splits:
         return dataset.splits[usual]  # "valid", as the export spells it
     known = printable(", ".join([*dataset.splits, "all"]))
     raise UserError(f"The data has no split {name!r}. It has: {known}.")
+
+
+def in_no_split(dataset: Dataset) -> list[str]:
+    """Name the examples that none of the data set's own splits holds."""
+    placed = {example.name for members in dataset.splits.values() for example in members}
+    return [example.name for example in dataset.examples if example.name not in placed]
 
 
 def fingerprint(examples: Sequence[Example]) -> str:

@@ -9,7 +9,7 @@ from lxml import etree
 from ssd_jax.data import layout
 from ssd_jax.data.example import Problem
 from ssd_jax.data.files import FileError, peek, read_bytes
-from ssd_jax.data.folder import Folder, Index, split_named
+from ssd_jax.data.folder import Folder, Index
 from ssd_jax.data.options import setting
 from ssd_jax.data.records import Box, Reading, Record, enclose_rotated
 
@@ -29,15 +29,17 @@ def read(folder: Folder) -> Reading:
     paths = layout.drop_backups(
         folder, folder.with_suffix(".xml"), f"Annotations|{_YEAR}", reading.problems
     )
-    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
     records = {}
     for path in paths:
-        record = _read_record(path, folder, parser)
-        if record.error and not _is_annotation(path, folder):
-            reading.problems.append(Problem(record.file, "ignored: it is not a VOC annotation"))
+        if _is_annotation(path, folder):
+            records[path] = _pair(path, folder)
         else:
-            records[path] = record
+            reading.problems.append(Problem(folder.show(path), "ignored: not a VOC annotation"))
     reading.records = list(records.values())
+    parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+    reading.fill = functools.partial(
+        _fill, dict(zip(reading.records, records, strict=True)), parser
+    )
     reading.splits = _devkit_splits(folder, records, reading.problems)
     if not reading.splits.keys() & {"train", "trainval", "val", "test"}:
         layout.add_implied_splits(reading, folder, records)
@@ -46,15 +48,14 @@ def read(folder: Folder) -> Reading:
 
 
 def _is_annotation(path: Path, folder: Folder) -> bool:
-    start = peek(path)
-    if re.search(r"<(\w+:)?annotation[\s>]", start, re.IGNORECASE):
+    # A damaged file is known by its name or place. annotations.xml is CVAT's own format.
+    placed = path.parts[-2].lower() == "annotations" or path.stem in folder.image_index
+    if placed and path.name != "annotations.xml":
         return True
-    # A damaged file is known by its name or place. <annotations> is CVAT's own format.
-    placed = path.stem in folder.image_index or path.parent.name.lower() == "annotations"
-    return placed and "<annotations>" not in start
+    return re.search(r"<(\w+:)?annotation[\s>]", peek(path), re.IGNORECASE) is not None
 
 
-def _read_record(path: Path, folder: Folder, parser: etree.XMLParser) -> Record:
+def _pair(path: Path, folder: Folder) -> Record:
     file = folder.show(path)
     record = Record(key=folder.key(path), file=file)
     try:
@@ -62,11 +63,15 @@ def _read_record(path: Path, folder: Folder, parser: etree.XMLParser) -> Record:
         record.image_file = folder.show(record.image) if record.image else file
     except FileError as error:
         record.image_error = f"{error}; choose with {setting('image_dir=FOLDER')}"
+    return record
+
+
+def _fill(paths: dict[Record, Path], parser: etree.XMLParser, record: Record) -> None:
     try:
-        _parse(read_bytes(path), parser, record)
+        if path := paths.pop(record, None):
+            _parse(read_bytes(path), parser, record)
     except FileError as error:
         record.error = str(error)
-    return record
 
 
 def _parse(data: bytes, parser: etree.XMLParser, record: Record) -> None:
@@ -166,14 +171,13 @@ def _devkit_splits(
     folder: Folder, records: dict[Path, Record], problems: list[Problem]
 ) -> dict[str, list[Record]]:
     """Join the years' lists of each name; `2012-val` and the like name one year's."""
-    years = {
-        path: "".join(re.findall(_YEAR, path.parents[2].name)) for path in _devkit_lists(folder)
-    }
+    names = layout.list_names(_devkit_lists(folder))
+    years = {path: "".join(re.findall(_YEAR, path.parents[2].name)) for path in names}
     several_years = len(set(years.values())) > 1
     index = Index(folder, records)
     splits: dict[str, list[Record]] = {}
     for path, year in years.items():
-        name = split_named(path.stem) or path.stem
+        name = names[path]
         if name == "test" and year not in ("", "2007") and "2007" in years.values():
             continue  # only 2007's test annotations are public
         members = [records[match] for match in layout.read_list(path, folder, index, problems)]

@@ -11,6 +11,7 @@ from ssd_jax.data.classes import tidy
 from ssd_jax.data.example import Problem
 from ssd_jax.data.files import MIB, FileError, peek, read_lines, read_text
 from ssd_jax.data.folder import Folder, fold, path_parts, split_named
+from ssd_jax.data.problems import printable
 from ssd_jax.errors import UserError
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -61,7 +62,7 @@ def read_declaration(folder: Folder) -> Declaration | None:
     paths = find_declarations(folder)
     if len(paths) > 1:
         raise UserError(
-            f"Both {paths[0]} and {paths[1]} describe a data set. Pass one as the data."
+            printable(f"Both {paths[0]} and {paths[1]} describe a data set. Pass one as the data.")
         )
     if not paths:
         return None

@@ -1,5 +1,6 @@
 import json
 
+import jax
 import numpy as np
 import pytest
 
@@ -38,7 +39,7 @@ def test_figures_of_a_usable_folder_which_stays_as_it_was(tmp_path, check):
     assert (report["classes"], report["reached"]) == ({"ant": 2, "dog": 2}, {"ant": 0, "dog": 1})
     assert (report["splits"], report["in_no_split"]) == ({"train": 1, "test": 1}, ["c"])
     assert report["box_sides"]["dog"] == [27.7] * 3  # the root of 32 x 24
-    assert [problem["file"] for problem in report["problems"]] == ["Annotations/c.xml"]
+    assert [problem["file"] for problem in report["problems"]] == ["Annotations/c.xml", "."]
     code, text = check()
     assert "No prior reaches 2 objects" in text and "1 image in no split: c" in text
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
@@ -72,5 +73,5 @@ def test_names_cannot_steer_the_terminal(tmp_path, check):
 def test_reach_equals_the_best_iou_over_all_priors(spec):
     corners = np.sort(np.random.default_rng(0).uniform(size=(300, 2, 2)) ** 2, axis=1)
     boxes = np.concatenate([corners, 1 - corners[:, ::-1]]).reshape(-1, 4)
-    every = ssd_jax.iou(boxes, ssd_jax.to_corners(ssd_jax.make_priors(spec)))
+    every = jax.jit(lambda b: ssd_jax.iou(b, ssd_jax.to_corners(ssd_jax.make_priors(spec))))(boxes)
     np.testing.assert_allclose(best_overlaps(boxes, spec), every.max(axis=1), atol=1e-5)

@@ -67,7 +67,7 @@ def test_cvat_subsets_with_namesakes(tmp_path):
 def test_crowds_areas_ids_and_number_spellings(tmp_path):
     document = coco_document({"a.jpg": DOG * 2})
     document["images"][0] |= {"id": "17", "width": "64", "height": 32.0}
-    document["annotations"][0] |= {"image_id": 17, "iscrowd": 1, "area": 5, "category_id": "1"}
+    document["annotations"][0] |= {"image_id": 17, "iscrowd": 1.0, "area": 5, "category_id": "1"}
     document["annotations"][1] |= {"image_id": 17.0, "iscrowd": False, "bbox": ["8", 4, 32.0, 24]}
     write(tmp_path / "result.json", json.dumps(document).encode("utf-16"))
     picture(tmp_path / "a.jpg")

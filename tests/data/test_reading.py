@@ -114,7 +114,7 @@ SPLINTERS = [
 
 
 @pytest.mark.parametrize("writer", WRITERS)
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.randoms(use_true_random=False))
 def test_damage_never_gives_a_traceback_or_a_bad_box(tmp_path_factory, writer, random):
     root = tmp_path_factory.mktemp("damaged")

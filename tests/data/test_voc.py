@@ -191,3 +191,18 @@ def test_an_external_entity_is_not_read(tmp_path):
     voc(tmp_path).write_text(head + voc_xml().replace("dog", "&e;"))
     dataset = open_dataset(tmp_path)
     assert "entities" in fatal(dataset) and "swordfish" not in repr(dataset)
+
+
+def test_scoring_reads_only_the_first_labelled_split_asked_for(tmp_path):
+    devkit(tmp_path, "abc", train="a", val="b", test="c", val_old="a")
+    write(tmp_path / "Annotations/a.xml", "broken")
+    write(tmp_path / "Annotations/c.xml", voc_xml([]))
+    assert contents(clean(tmp_path, only=("test", "val"))) == {"b": DOG}
+    assert "a.xml" in fatal(open_dataset(tmp_path, only=["all"]))
+
+
+def test_images_outside_the_folder_bring_no_split_from_their_path(tmp_path):
+    image = picture(tmp_path / "test_drive/photos/a.jpg")
+    write(tmp_path / "xml/train/a.xml", voc_xml())
+    dataset = clean(tmp_path / "xml", ReadOptions(image_dir=str(image.parent)))
+    assert (dataset.examples[0].image, split_names(dataset)) == (image, {"train": ["a"]})
