@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ssd_jax.drawing.panels import When
+from ssd_jax.drawing.panels import ALWAYS, When
 
 _MOST_POINTS = 400
 
@@ -52,7 +52,7 @@ class Point(NamedTuple):
 
     x: float
     y: float
-    when: When = {}
+    when: When = ALWAYS
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,12 +8,12 @@ from PIL import Image, ImageDraw
 
 from ssd_jax.drawing.boxes import Colour
 from ssd_jax.drawing.fonts import lettering
-from ssd_jax.drawing.panels import NIGHT, WHITE, Control, Figure, Mark, Panel, Style, shows
+from ssd_jax.drawing.panels import NIGHT, WHITE, Control, Figure, Key, Mark, Panel, Style, shows
 
 _WIDTH, _GAP, _LINE = 1080, 18, 23
 _FINE = 2  # Pillow does not antialias lines, so they are drawn this much larger
 _GREY: Colour = (176, 186, 204)
-_STROKES = {"faint": (1, 110), "thin": (2, 215), "bold": (6, 255), "dashed": (5, 255)}
+_STROKES = {"faint": (1, 110), "thin": (3, 225), "bold": (5, 255), "dashed": (5, 255)}
 
 
 def draw_figure(figure: Figure, controls: Sequence[Control] = ()) -> Image.Image:
@@ -27,7 +27,7 @@ def draw_figure(figure: Figure, controls: Sequence[Control] = ()) -> Image.Image
         for column, cell in enumerate(cells):
             rows[-1].paste(cell, (_GAP + column * (width + _GAP), 0))
     rows = [Image.new("RGB", (_WIDTH, _GAP), NIGHT), *rows, *_key_rows(figure.key)]
-    return Image.fromarray(np.vstack(rows))
+    return Image.fromarray(np.vstack([np.asarray(row) for row in rows]))
 
 
 def _cell(panel: Panel, width: int, controls: Sequence[Control]) -> Image.Image:
@@ -79,6 +79,8 @@ def _draw_box(pen: ImageDraw.ImageDraw, box: list[float], colour: Colour, style:
     else:
         width, opacity = _STROKES[style]
         left, top, right, bottom = box
+        if style == "bold":  # a dark edge keeps a light line visible on a light picture
+            pen.rectangle((left - 4, top - 4, right + 4, bottom + 4), None, (*NIGHT, 120), 9)
         corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom), box[:2]])
         for start, end in itertools.pairwise(corners):
             dashes = round(np.abs(end - start).sum() / 22) if style == "dashed" else 0
@@ -97,7 +99,7 @@ def _draw_tag(picture: Image.Image, mark: Mark, box: np.ndarray) -> None:
     pen.text((left + 4, top + 14), text, NIGHT, font, "ls")
 
 
-def _key_rows(key: Sequence[tuple[Colour, Style, str]]) -> Iterator[Image.Image]:
+def _key_rows(key: Key) -> Iterator[Image.Image]:
     row, left = None, _WIDTH
     for colour, style, label in key:
         width = _length(label, 15) + 48

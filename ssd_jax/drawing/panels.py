@@ -5,6 +5,7 @@ only chooses among results and computes none.
 """
 
 import dataclasses
+import types
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -16,7 +17,9 @@ from ssd_jax.drawing.boxes import Colour
 
 When = Mapping[str, range]  # for each control that matters, the positions at which a part shows
 Style = Literal["faint", "thin", "bold", "dashed", "wash", "dots"]
+Key = list[tuple[Colour, Style, str]]  # what each look stands for
 
+ALWAYS: When = types.MappingProxyType({})
 WHOLE = (0.0, 0.0, 1.0, 1.0)
 NIGHT: Colour = (18, 22, 32)
 WHITE: Colour = (255, 255, 255)
@@ -56,14 +59,14 @@ class Mark(NamedTuple):
     colour: Colour
     style: Style = "bold"
     tag: str = ""  # written at the first box
-    when: When = {}
+    when: When = ALWAYS
 
 
 class Note(NamedTuple):
     """A line under a panel."""
 
     text: str
-    when: When = {}
+    when: When = ALWAYS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +111,7 @@ class Figure(NamedTuple):
 
     panels: Sequence[Panel]
     columns: int
-    key: Sequence[tuple[Colour, Style, str]] = ()
+    key: Key
 
 
 def window_around(boxes: ArrayLike, margin: float = 0.2, aspect: float = 1.0) -> list[float]:

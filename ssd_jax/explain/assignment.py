@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ssd_jax.data.problems import count
-from ssd_jax.drawing.panels import WHITE, Figure, Mark, Note, Panel, at, window_around
+from ssd_jax.drawing.panels import WHITE, Figure, Key, Mark, Note, Panel, at, window_around
 from ssd_jax.explain.study import Chapter, Study
 
 _MOST_RIVALS = 5
@@ -21,10 +21,10 @@ def assignment(study: Study) -> Chapter:
     contests = [_contest(study, index) for index in study.choices]
     panels = [Panel(study.picture, marks, "The positive priors", [note], veil=0.6)]
     panels += [_panel(study, index, **contest) for index, contest in enumerate(contests)]
-    key = [(WHITE, "bold", "an object"), (WHITE, "thin", "a positive prior")]
+    key: Key = [(WHITE, "bold", "an object"), (WHITE, "thin", "a positive prior")]
     key += [(WHITE, "dashed", "the one prior")]
     return {
-        "figure": Figure(panels, 2, key),  # type: ignore[arg-type]
+        "figure": Figure(panels, 2, key),
         "contests": contests,
         "learners": [len(each) for each in learners],
     }

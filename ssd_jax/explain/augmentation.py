@@ -6,8 +6,9 @@ from PIL import Image
 
 from ssd_jax.data.resize import resize
 from ssd_jax.drawing.boxes import class_colour
-from ssd_jax.drawing.panels import Figure, Mark, Panel
+from ssd_jax.drawing.panels import Figure, Key, Mark, Panel
 from ssd_jax.explain.study import Chapter, Study
+from ssd_jax.structs import Objects
 
 _SAMPLES = 8
 _DETAIL = 360  # a sample's longer side
@@ -20,7 +21,7 @@ def augmentation(study: Study) -> Chapter:
     height, width = (round(scale * side) for side in study.method.priors.image_size)
     canvas = resize(study.subject.pixels, (2 * height, 2 * width))
 
-    def sample(image: jax.Array, objects: jax.Array) -> jax.Array:
+    def sample(image: jax.Array, objects: Objects) -> tuple[jax.Array, Objects]:
         keys = jax.random.split(jax.random.key(0), _SAMPLES)
         augment = study.method.augment.call
         return jax.vmap(lambda key: augment(key, image, objects, (height, width)))(keys)
@@ -35,5 +36,5 @@ def augmentation(study: Study) -> Chapter:
         picture = Image.fromarray(np.round(image).clip(0, 255).astype(np.uint8))
         panels.append(Panel(picture, marks, veil=0))
     classes = dict(zip(study.objects.labels.tolist(), study.subject.names, strict=False))
-    key = [(class_colour(label), "bold", name) for label, name in sorted(classes.items())]
-    return {"figure": Figure(panels, 4, key[:_MOST_IN_KEY])}  # type: ignore[arg-type]
+    key: Key = [(class_colour(label), "bold", name) for label, name in sorted(classes.items())]
+    return {"figure": Figure(panels, 4, key[:_MOST_IN_KEY])}

@@ -1,5 +1,7 @@
 """Chapter 1: each map's grid, and the priors of one of its cells."""
 
+import dataclasses
+
 import numpy as np
 
 from ssd_jax.drawing.panels import (
@@ -9,6 +11,7 @@ from ssd_jax.drawing.panels import (
     WHOLE,
     YELLOW,
     Figure,
+    Key,
     Mark,
     Note,
     Panel,
@@ -20,10 +23,12 @@ from ssd_jax.explain.study import Chapter, Study
 def grids(study: Study) -> Chapter:
     """On every map, the cell that is nearest to the first object's centre."""
     levels = study.method.priors.levels
-    key = [(WHITE, "wash", "one cell"), (YELLOW, "bold", "its square priors")]
+    key: Key = [(WHITE, "wash", "one cell"), (YELLOW, "bold", "its square priors")]
     key += [(BLUE, "bold", "its wide ones"), (GREEN, "bold", "its tall ones")]
     panels = [_panel(study, number) for number in range(len(levels))]
-    return {"figure": Figure(panels, 4 if len(levels) in (4, 7, 8) else 3, key)}  # type: ignore[arg-type]
+    window = window_around(np.vstack([WHOLE, *(m.boxes for p in panels for m in p.marks)]), 0)
+    panels = [dataclasses.replace(panel, window=window) for panel in panels]
+    return {"figure": Figure(panels, 4 if len(levels) in (4, 7, 8) else 3, key)}
 
 
 def _panel(study: Study, number: int) -> Panel:
@@ -43,6 +48,5 @@ def _panel(study: Study, number: int) -> Panel:
         Mark(priors[3::2], GREEN),
         Mark(priors[:2], YELLOW),
     ]
-    note = Note(f"{count} priors a cell, {level.count:,} in all")
-    window = window_around([WHOLE, *priors], margin=0)
-    return Panel(study.picture, marks, f"Map {number + 1}: {rows} by {columns}", [note], window)
+    note = Note(f"{count} priors a cell: {level.count:,}")
+    return Panel(study.picture, marks, f"Map {number + 1}: {rows} by {columns}", [note])

@@ -50,7 +50,7 @@ def choose_method(run: str | None = None, config: Config | None = None) -> Metho
 
     A run only names the parts that its user wrote, so without the config a default stands in.
     """
-    own = {
+    own: dict[str, Any] = {
         "matcher": match,
         "augment": Augmentation,
         "box_loss": localization_loss,
@@ -81,7 +81,9 @@ def _part(call: Callable[..., Any], own: Any, origin: str, replaces: str = "") -
 
 
 def _recorded(description: Mapping[str, Any] | None, own: Any) -> Part:
-    bind = own if inspect.isclass(own) else functools.partial(functools.partial, own)
+    def bind(**keywords: Any) -> Callable[..., Any]:
+        return own(**keywords) if inspect.isclass(own) else functools.partial(own, **keywords)
+
     if description and description["call"] == qualified_name(own):
         return _part(bind(**_keywords(description, own)), own, "the run's")
     return _part(bind(), own, _DEFAULT, description["call"] if description else "")

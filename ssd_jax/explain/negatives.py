@@ -7,17 +7,17 @@ import jax
 import numpy as np
 
 from ssd_jax.data.problems import count
-from ssd_jax.drawing.panels import GREEN, RED, WHITE, Figure, Mark, Note, Panel, window_around
+from ssd_jax.drawing.panels import GREEN, RED, WHITE, Figure, Key, Mark, Note, Panel, window_around
 from ssd_jax.explain.study import Chapter, Study
 from ssd_jax.losses import confidence_loss, hard_negatives, multibox_loss
-from ssd_jax.structs import BACKGROUND, IGNORED
+from ssd_jax.structs import BACKGROUND, IGNORED, Matches
 
 _HARDEST = 5
 
 
 def negatives(study: Study) -> Chapter:
     """Mines by the network's losses. Without a network, each prior's IoU stands in for its loss."""
-    labels, overlap = study.targets.labels, study.matches.overlap
+    labels, overlap = study.targets.labels, study.overlaps.max(axis=0)
     ratio = study.method.class_loss.keywords.get("ratio", 3.0)
     losses, total = (overlap, None) if study.logits is None else _losses(study)
     mined = np.asarray(jax.jit(functools.partial(hard_negatives, ratio=ratio))(losses, labels))
@@ -30,7 +30,7 @@ def negatives(study: Study) -> Chapter:
     truths = Mark(study.subject.boxes, GREEN, "thin")
     hardest = np.flatnonzero(mined)[np.argsort(-losses[mined], kind="stable")[:_HARDEST]]
     measure = "IoU" if study.logits is None else "Loss"
-    values = Note(f"{measure} " + ", ".join(f"{losses[prior]:.2f}" for prior in hardest))
+    values = Note(f"{measure} " + ", ".join(f"{losses[prior]:.3f}" for prior in hardest))
     picked = Note(f"{mined.sum():,} of {count((labels == BACKGROUND).sum(), 'negative')}")
     panel = functools.partial(Panel, study.picture, veil=0.6)
     panels = [
@@ -38,10 +38,10 @@ def negatives(study: Study) -> Chapter:
         panel([truths, *study.dots(mined, RED)], "What mining picks", [picked]),
         panel([truths, Mark(study.corners[hardest], RED)], "The hardest of them", [values]),
     ]
-    key = [(GREEN, "thin", "an object"), (WHITE, "dashed", "a negative")]
+    key: Key = [(GREEN, "thin", "an object"), (WHITE, "dashed", "a negative")]
     key += [(RED, "dots", "a cell with a mined negative"), (RED, "bold", "a mined negative")]
     return {
-        "figure": Figure(panels, 3, key),  # type: ignore[arg-type]
+        "figure": Figure(panels, 3, key),
         "ratio": ratio,
         "counts": {name: int(group.sum()) for name, group in groups.items()},
         "sums": {name: float(losses[group].sum()) for name, group in groups.items()},
@@ -53,13 +53,14 @@ def _losses(study: Study) -> Any:
     """Each prior's cross-entropy, and the picture's loss by the method's own parts."""
     method = study.method
 
-    def compute(offsets: jax.Array, logits: jax.Array, labels: jax.Array) -> Any:
+    def compute(inputs: tuple[Any, ...], matches: Matches, labels: jax.Array) -> Any:
+        offsets, logits, objects, priors = inputs
         total = multibox_loss(
             offsets,
             logits,
-            study.objects,
-            jax.numpy.asarray(study.priors),
-            matcher=lambda *_: jax.tree.map(jax.numpy.asarray, study.matches),
+            objects,
+            priors,
+            matcher=lambda *_: matches,
             box_loss=method.box_loss.call,
             class_loss=method.class_loss.call,
             variances=method.variances,
@@ -67,7 +68,8 @@ def _losses(study: Study) -> Any:
         # A prior on its own is always counted.
         return jax.vmap(confidence_loss)(logits[:, None], labels[:, None]), total
 
-    return jax.device_get(jax.jit(compute)(study.offsets, study.logits, study.targets.labels))
+    inputs = study.offsets, study.logits, study.objects, study.priors
+    return jax.device_get(jax.jit(compute)(inputs, study.matches, study.targets.labels))
 
 
 def _near_miss(study: Study) -> list[Panel]:

@@ -16,6 +16,7 @@ from ssd_jax.drawing.panels import (
     YELLOW,
     Control,
     Figure,
+    Key,
     Mark,
     Note,
     Panel,
@@ -26,6 +27,7 @@ from ssd_jax.explain.study import Chapter, Study
 from ssd_jax.losses import smooth_l1
 
 _SHARES = np.linspace(0, 1, 11)
+_smooth_l1 = jax.jit(smooth_l1)
 
 
 def offsets(study: Study) -> Chapter:
@@ -37,17 +39,17 @@ def offsets(study: Study) -> Chapter:
     columns = jax.jit(compute)(study.subject.boxes[: len(chosen)], study.priors[chosen], predicted)
     columns = jax.device_get(columns) | {"prior": chosen}
     rows = [{name: column[index] for name, column in columns.items()} for index in study.choices]
-    key = [(GREEN, "bold", "the object"), (WHITE, "dashed", "the prior")]
+    key: Key = [(GREEN, "bold", "the object"), (WHITE, "dashed", "the prior")]
     key += [(YELLOW, "wash", "the target offsets, decoded")]
     key += [] if study.offsets is None else [(BLUE, "bold", "the predicted offsets, decoded")]
     panels = [panel for index, row in enumerate(rows) for panel in _panels(study, index, row)]
     shares = [f"{share:.0%}" for share in _SHARES]
     return {
-        "figure": Figure(panels, 2 if study.offsets is None else 3, key),  # type: ignore[arg-type]
+        "figure": Figure(panels, 2 if study.offsets is None else 3, key),
         "controls": [Control("bend", "Offsets applied", shares, len(shares) - 1)],
         "rows": rows,
         "beta": beta,
-        "chart": _chart(rows, beta),
+        "charts": [] if study.offsets is None else [_chart(row, beta) for row in rows],
     }
 
 
@@ -91,7 +93,7 @@ def _panels(study: Study, index: int, row: dict[str, Any]) -> list[Panel]:
         Note(f"{_spell(share * row['target'])}: IoU {fit:.2f}", at(bend=i))
         for i, (share, fit) in enumerate(zip(_SHARES, row["path_ious"], strict=True))
     ]
-    still = Note(f"{_spell(np.zeros(4))}: IoU {row['path_ious'][0]:.2f}")
+    still = Note(f"No offsets: IoU {row['path_ious'][0]:.2f}")
     panels = [
         panel([truth, prior], f"Prior {row['prior']:,}", [still]),
         panel([*path, truth, prior], "Its target", moving),
@@ -107,18 +109,15 @@ def _panels(study: Study, index: int, row: dict[str, Any]) -> list[Panel]:
 
 
 def _spell(values: np.ndarray) -> str:
-    return "(" + ", ".join(f"{value:z.2f}" for value in values) + ")"
+    return "Offsets (" + ", ".join(f"{value:z.2f}" for value in values) + ")"
 
 
-def _chart(rows: list[dict[str, Any]], beta: float) -> Chart:
-    errors = np.array([row["predicted"] - row["target"] for row in rows])
-    reach = float(np.ceil(max(2 * beta, np.abs(np.nan_to_num(errors)).max())))
+def _chart(row: dict[str, Any], beta: float) -> Chart:
+    """The four terms on the curve that they come from."""
+    errors = row["predicted"] - row["target"]
+    reach = float(np.ceil(np.nanmax([2 * beta, *np.abs(errors)])))
     across = Axis.covering("predicted − target", -reach, reach)
-    x = np.linspace(across.ticks[0], across.ticks[-1], 121)
-    y = np.asarray(jax.jit(functools.partial(smooth_l1, beta=beta))(x, 0 * x))
-    points = [
-        Point(error, term, at(object=index))
-        for index, row in enumerate(rows)
-        for error, term in zip(errors[index], row["terms"], strict=True)
-    ]
+    x = np.linspace(across.ticks[0], across.ticks[-1], 61)
+    y = np.asarray(_smooth_l1(x, 0 * x, beta=beta))
+    points = [Point(*point) for point in zip(errors, row["terms"], strict=True)]
     return Chart(across, Axis.covering("smooth L1", 0, float(y.max())), [Line(x, y)], points)

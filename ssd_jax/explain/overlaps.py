@@ -1,5 +1,7 @@
 """Chapter 2: from all priors, to those that overlap an object, to those above a threshold."""
 
+import functools
+
 import jax
 import numpy as np
 
@@ -11,6 +13,7 @@ from ssd_jax.drawing.panels import (
     YELLOW,
     Control,
     Figure,
+    Key,
     Mark,
     Note,
     Panel,
@@ -18,6 +21,7 @@ from ssd_jax.drawing.panels import (
 )
 from ssd_jax.explain.study import Chapter, Study
 from ssd_jax.matching import match
+from ssd_jax.structs import Objects
 
 
 def overlaps(study: Study) -> Chapter:
@@ -30,28 +34,33 @@ def overlaps(study: Study) -> Chapter:
     reached = np.searchsorted(thresholds, study.overlaps[: len(study.choices)], side="right")
     above = np.array([(reached > step).sum(axis=1) for step in range(len(steps))]).T
     touching = (study.overlaps > 0).sum(axis=1)
-
-    def positives(threshold: jax.Array) -> jax.Array:
-        forced = keywords.get("force_best", True)
-        return match(study.objects, study.priors, threshold, force_best=forced).positive.sum()  # type: ignore[arg-type]
-
+    forced = keywords.get("force_best", True)
+    positives = _positives(study.objects, study.priors, thresholds, force_best=forced)
     everything = study.dots(np.ones(len(study.priors), bool), WHITE)
     total = Note(count(len(study.priors), "prior"))
     panels = [Panel(study.picture, everything, "All", [total], veil=0.6)]
     for index in study.choices:
         panels += _narrowing(study, index, reached[index], above[index], steps)
-    key = [(WHITE, "dots", "a cell's centre"), (GREEN, "bold", "the object")]
+    key: Key = [(WHITE, "dots", "a cell's centre"), (GREEN, "bold", "the object")]
     key += [(BLUE, "dots", "a cell with a prior that overlaps it"), (YELLOW, "thin", "a prior")]
     texts = [f"{step:.2f}" for step in steps]
     return {
-        "figure": Figure(panels, 3, key),  # type: ignore[arg-type]
+        "figure": Figure(panels, 3, key),
         "controls": [Control("threshold", "IoU threshold", texts, steps.index(start))],
         "edges": [0, *steps, 1],
         "bars": [_bars(touching[index], above[index]) for index in study.choices],
         "touching": touching,
         "above": above.tolist(),
-        "positives": jax.lax.map(positives, thresholds).tolist(),
+        "positives": positives.tolist(),
     }
+
+
+@functools.partial(jax.jit, static_argnames="force_best")
+def _positives(
+    objects: Objects, priors: jax.Array, thresholds: jax.Array, force_best: bool
+) -> jax.Array:
+    matcher = functools.partial(match, objects, priors, force_best=force_best)
+    return jax.lax.map(lambda threshold: matcher(threshold).positive.sum(), thresholds)
 
 
 def _narrowing(

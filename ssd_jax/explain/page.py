@@ -15,7 +15,7 @@ from ssd_jax.explain.method import Method
 from ssd_jax.explain.negatives import negatives
 from ssd_jax.explain.offsets import offsets
 from ssd_jax.explain.overlaps import overlaps
-from ssd_jax.explain.study import Study
+from ssd_jax.explain.study import FEW, Study
 from ssd_jax.explain.subject import Subject
 from ssd_jax.explain.suppression import suppression
 
@@ -46,4 +46,4 @@ def _cover(study: Study) -> Figure:
     picture = Image.fromarray(study.subject.pixels)
     picture.thumbnail((900, 900))
     marks = [study.mark(index) for index in range(len(study.subject.boxes))]
-    return Figure([Panel(picture, marks, veil=0.1)], columns=1)
+    return Figure([Panel(picture, marks, veil=0.1 if len(marks) <= FEW else 0.35)], 1, key=[])

@@ -72,9 +72,10 @@ class Study:
         return class_colour(index + 1)
 
     def mark(self, index: int) -> Mark:
-        """An object's box in its own colour, with its tag."""
-        tag = self.name(index) if len(self.subject.boxes) <= FEW else str(index + 1)
-        return Mark(self.subject.boxes[index], self.colour(index), tag=tag)
+        """An object's box in its own colour, tagged by name where there is room, else by number."""
+        box = self.subject.boxes[index]
+        room = len(self.subject.boxes) <= FEW and box[2] - box[0] > 0.15
+        return Mark(box, self.colour(index), tag=self.name(index) if room else str(index + 1))
 
     def learners(self, index: int) -> np.ndarray:
         """The positive priors of an object."""
@@ -86,7 +87,7 @@ class Study:
         marks = []
         for number, level in enumerate(self.method.priors.levels):
             centres = np.unique(self.priors[chosen & (self.levels == number), :2], axis=0)
-            radius = 0.04 * np.sqrt(min(level.step) * width) / np.array([width, height])
+            radius = 0.028 * np.sqrt(min(level.step) * width) / np.array([width, height])
             boxes = np.hstack([centres - radius, centres + radius])
             marks.append(Mark(boxes, colour, "dots", **rest))
         return marks

@@ -7,11 +7,12 @@ import numpy as np
 
 from ssd_jax.data.problems import count
 from ssd_jax.drawing.boxes import class_colour
-from ssd_jax.drawing.panels import Control, Figure, Mark, Note, Panel, at
+from ssd_jax.drawing.panels import Control, Figure, Key, Mark, Note, Panel, at
 from ssd_jax.explain.study import FEW, Chapter, Study
 from ssd_jax.models import Blueprint
 from ssd_jax.structs import Detections
 
+_START = 0.3  # low enough that several priors answer for most objects
 _MOST_IN_KEY = 12
 
 
@@ -28,7 +29,7 @@ def suppression(study: Study) -> Chapter:
     after = _detect(study, blueprint)
     floor = settings.score_threshold
     steps = [floor, *(n / 20 for n in range(1, 20) if n / 20 > floor)]
-    start = int(np.abs(np.array(steps) - 0.5).argmin())
+    start = int(np.abs(np.array(steps) - _START).argmin())
 
     def reached(found: Detections) -> np.ndarray:
         return np.searchsorted(np.array(steps, found.scores.dtype), found.scores, side="right")
@@ -47,9 +48,9 @@ def suppression(study: Study) -> Chapter:
         panel("After", after, _kept(after, reached(after), None if crowded else blueprint.classes)),
     ]
     labels = list(dict.fromkeys(after.labels.tolist()))[:_MOST_IN_KEY]
-    key = [(class_colour(label), "bold", blueprint.classes[label - 1]) for label in labels]
+    key: Key = [(class_colour(label), "bold", blueprint.classes[label - 1]) for label in labels]
     return {
-        "figure": Figure(panels, 2, key),  # type: ignore[arg-type]
+        "figure": Figure(panels, 2, key),
         "controls": [Control("score", "Lowest score", [f"{step:.2f}" for step in steps], start)],
         "settings": settings,
     }

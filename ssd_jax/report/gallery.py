@@ -12,12 +12,13 @@ from ssd_jax.drawing.panels import (
     RED,
     YELLOW,
     Figure,
+    Key,
     Mark,
     Note,
     Panel,
     window_around,
 )
-from ssd_jax.report.mistakes import Pair, cause, found_at
+from ssd_jax.report.mistakes import LOOSE, Pair, cause, found_at
 
 MOST_PICTURES = 8
 _TILE = (480, 400)
@@ -53,7 +54,7 @@ def alarm_gallery(worst: Sequence[Pair]) -> Figure:
         reason = cause(pair).capitalize()
         if pair.object is not None:
             reason += f": it is {names[pair.labels[0]]}"
-        elif overlap := verdicts.overlaps[row]:
+        elif (overlap := verdicts.overlaps[row]) >= LOOSE:
             reason += f": IoU {np.floor(100 * overlap) / 100:.2f}"  # never rounded up to 0.50
         marks = [Mark(example.boxes, GREEN, "thin"), Mark(found.boxes[row], RED)]
         return _close_up(example, marks, f"{names[pair.labels[1]]} {found.scores[row]:.2f}", reason)
@@ -63,7 +64,7 @@ def alarm_gallery(worst: Sequence[Pair]) -> Figure:
     )
 
 
-def _gallery(worst: Sequence[Pair], panel: Callable[[Pair], Panel], key: list) -> Figure:
+def _gallery(worst: Sequence[Pair], panel: Callable[[Pair], Panel], key: Key) -> Figure:
     """At most one of an image, so that one bad image cannot fill the gallery."""
     first: dict[str, Pair] = {}
     for pair in worst:
@@ -81,7 +82,7 @@ def _close_up(example: Example, marks: list[Mark], title: str, reason: str) -> P
     whole = Panel(picture or Image.new("RGB", _TILE, _BLANK), [], window=window, veil=0)
     placed = [mark._replace(boxes=whole.place(mark.boxes / size)) for mark in marks]
     notes = [Note(reason), Note(example.name + ("" if picture else " (no picture)"))]
-    return Panel(whole.backdrop(_TILE), placed, title, notes, veil=0.2)
+    return Panel(whole.backdrop(_TILE), placed, title, notes, veil=0.3)
 
 
 def _picture(example: Example) -> Image.Image | None:

@@ -1,0 +1,31 @@
+import functools
+
+import ssd_jax
+from ssd_jax.explain import choose_method
+from ssd_jax.training import Config
+from tests.explain.untrained import SETTINGS, VARIANCES, make_run
+
+
+def strict(objects, priors):
+    return ssd_jax.match(objects, priors, 0.7)
+
+
+def test_a_users_matcher_is_never_passed_off_as_shown(tmp_path):
+    run = make_run(tmp_path, matcher=strict)
+    method = choose_method(run)
+    assert (method.matcher.origin, method.matcher.keywords["threshold"]) == ("the default", 0.5)
+    assert method.matcher.replaces.endswith("strict")
+    assert (method.augment.origin, method.augment.call) == ("the run's", SETTINGS["augment"])
+
+    method = choose_method(run, Config(matcher=strict))
+    assert (method.matcher.call, method.matcher.origin) == (strict, "the config's")
+    assert not method.matcher.own
+    # Weights only work with their own priors, whatever the config says.
+    assert (method.priors.image_size, method.variances) == ((64, 96), VARIANCES)
+
+
+def test_a_config_alone_gives_its_priors():
+    matcher = functools.partial(ssd_jax.match, force_best=False)
+    method = choose_method(config=Config(**SETTINGS | {"matcher": matcher}))
+    assert [level.cells for level in method.priors.levels] == [(8, 12), (4, 6), (2, 3)]
+    assert method.matcher.keywords == {"threshold": 0.5, "force_best": False}

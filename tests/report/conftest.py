@@ -1,0 +1,1 @@
+from tests.drawing.browser import browser, visit  # noqa: F401
