@@ -13,7 +13,7 @@ from ssd_jax.drawing.panels import NIGHT, WHITE, Control, Figure, Key, Mark, Pan
 _WIDTH, _GAP, _LINE = 1080, 18, 23
 _FINE = 2  # Pillow does not antialias lines, so they are drawn this much larger
 _GREY: Colour = (176, 186, 204)
-_STROKES = {"faint": (1, 110), "thin": (3, 225), "bold": (5, 255), "dashed": (5, 255)}
+_STROKES = {"faint": (1, 110), "thin": (2, 255), "bold": (6, 255), "dashed": (5, 255)}
 
 
 def draw_figure(figure: Figure, controls: Sequence[Control] = ()) -> Image.Image:
@@ -80,7 +80,7 @@ def _draw_box(pen: ImageDraw.ImageDraw, box: list[float], colour: Colour, style:
         width, opacity = _STROKES[style]
         left, top, right, bottom = box
         if style == "bold":  # a dark edge keeps a light line visible on a light picture
-            pen.rectangle((left - 4, top - 4, right + 4, bottom + 4), None, (*NIGHT, 120), 9)
+            pen.rectangle((left - 4, top - 4, right + 4, bottom + 4), None, (*NIGHT, 90), 9)
         corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom), box[:2]])
         for start, end in itertools.pairwise(corners):
             dashes = round(np.abs(end - start).sum() / 22) if style == "dashed" else 0

@@ -16,7 +16,7 @@ def assignment(study: Study) -> Chapter:
     everyone = range(len(study.subject.boxes))
     learners = [study.learners(index) for index in everyone]
     marks = [Mark(study.corners[learners[i]], study.colour(i), "thin") for i in everyone]
-    marks += map(study.mark, everyone)
+    marks += study.marks()
     note = Note(f"{count(sum(map(len, learners)), 'prior')}, each in the colour of its object")
     contests = [_contest(study, index) for index in study.choices]
     panels = [Panel(study.picture, marks, "The positive priors", [note], veil=0.6)]

@@ -26,8 +26,12 @@ def grids(study: Study) -> Chapter:
     key: Key = [(WHITE, "wash", "one cell"), (YELLOW, "bold", "its square priors")]
     key += [(BLUE, "bold", "its wide ones"), (GREEN, "bold", "its tall ones")]
     panels = [_panel(study, number) for number in range(len(levels))]
-    window = window_around(np.vstack([WHOLE, *(m.boxes for p in panels for m in p.marks)]), 0)
-    panels = [dataclasses.replace(panel, window=window) for panel in panels]
+    # Windows of one size keep the picture at one scale, so that the priors can be compared.
+    reach = max(panel.window[2] - panel.window[0] for panel in panels) / 2
+    for number, panel in enumerate(panels):
+        x, y = np.reshape(panel.window, (2, 2)).mean(axis=0)
+        window = x - reach, y - reach, x + reach, y + reach
+        panels[number] = dataclasses.replace(panel, window=window)
     return {"figure": Figure(panels, 4 if len(levels) in (4, 7, 8) else 3, key)}
 
 
@@ -48,5 +52,6 @@ def _panel(study: Study, number: int) -> Panel:
         Mark(priors[3::2], GREEN),
         Mark(priors[:2], YELLOW),
     ]
-    note = Note(f"{count} priors a cell: {level.count:,}")
-    return Panel(study.picture, marks, f"Map {number + 1}: {rows} by {columns}", [note])
+    note = Note(f"{level.count:,} priors, {count} a cell")
+    window = window_around([WHOLE, *priors], margin=0)
+    return Panel(study.picture, marks, f"Map {number + 1}: {rows} by {columns}", [note], window)

@@ -81,7 +81,7 @@ def _part(call: Callable[..., Any], own: Any, origin: str, replaces: str = "") -
 
 
 def _recorded(description: Mapping[str, Any] | None, own: Any) -> Part:
-    def bind(**keywords: Any) -> Callable[..., Any]:
+    def bind(**keywords: Any) -> Any:
         return own(**keywords) if inspect.isclass(own) else functools.partial(own, **keywords)
 
     if description and description["call"] == qualified_name(own):

@@ -31,11 +31,12 @@ def negatives(study: Study) -> Chapter:
     hardest = np.flatnonzero(mined)[np.argsort(-losses[mined], kind="stable")[:_HARDEST]]
     measure = "IoU" if study.logits is None else "Loss"
     values = Note(f"{measure} " + ", ".join(f"{losses[prior]:.3f}" for prior in hardest))
-    picked = Note(f"{mined.sum():,} of {count((labels == BACKGROUND).sum(), 'negative')}")
+    picked = [Note(f"{mined.sum():,} of {count((labels == BACKGROUND).sum(), 'negative')}")]
+    picked += [Note("IoU stands in for a network's loss")] if study.logits is None else []
     panel = functools.partial(Panel, study.picture, veil=0.6)
     panels = [
         *_near_miss(study),
-        panel([truths, *study.dots(mined, RED)], "What mining picks", [picked]),
+        panel([truths, *study.dots(mined, RED)], "What mining picks", picked),
         panel([truths, Mark(study.corners[hardest], RED)], "The hardest of them", [values]),
     ]
     key: Key = [(GREEN, "thin", "an object"), (WHITE, "dashed", "a negative")]

@@ -45,5 +45,5 @@ def explain(subject: Subject, method: Method, out: Path) -> Path:
 def _cover(study: Study) -> Figure:
     picture = Image.fromarray(study.subject.pixels)
     picture.thumbnail((900, 900))
-    marks = [study.mark(index) for index in range(len(study.subject.boxes))]
+    marks = study.marks()
     return Figure([Panel(picture, marks, veil=0.1 if len(marks) <= FEW else 0.35)], 1, key=[])

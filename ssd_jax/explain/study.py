@@ -77,6 +77,11 @@ class Study:
         room = len(self.subject.boxes) <= FEW and box[2] - box[0] > 0.15
         return Mark(box, self.colour(index), tag=self.name(index) if room else str(index + 1))
 
+    def marks(self) -> list[Mark]:
+        """Every object, without tags where they would cover the picture."""
+        marks = [self.mark(index) for index in range(len(self.subject.boxes))]
+        return marks if len(marks) <= MOST_CHOICES else [mark._replace(tag="") for mark in marks]
+
     def learners(self, index: int) -> np.ndarray:
         """The positive priors of an object."""
         return np.flatnonzero(self.matches.positive & (self.matches.index == index))

@@ -51,9 +51,10 @@ def alarm_gallery(worst: Sequence[Pair]) -> Figure:
     def panel(pair: Pair) -> Panel:
         example, found, verdicts = pair.image
         names, row = ("", *found.classes), pair.detection
-        reason = cause(pair).capitalize()
-        if pair.object is not None:
-            reason += f": it is {names[pair.labels[0]]}"
+        reason, truth = cause(pair)
+        reason = reason.capitalize()
+        if truth:
+            reason += f": it is {names[truth]}"
         elif (overlap := verdicts.overlaps[row]) >= LOOSE:
             reason += f": IoU {np.floor(100 * overlap) / 100:.2f}"  # never rounded up to 0.50
         marks = [Mark(example.boxes, GREEN, "thin"), Mark(found.boxes[row], RED)]

@@ -11,7 +11,7 @@ from ssd_jax.metrics import Outcome, judge
 from ssd_jax.report.thresholds import Judged
 from ssd_jax.structs import BACKGROUND, Prediction
 
-LOOSE = 0.1  # below this IoU a box is on background, as in Hoiem et al., ECCV 2012
+LOOSE = 0.1  # below this IoU, a box is not an attempt at the object
 
 
 class Pair(NamedTuple):
@@ -53,11 +53,11 @@ def pairs(image: Judged, threshold: float) -> Iterator[Pair]:
         yield Pair(image, index, None)
 
 
-def _but_for_label(image: Judged, rows: np.ndarray, missed: np.ndarray) -> list[int | None]:
-    """The missed object that each of these detections takes when all labels are the same."""
+def _but_for_label(image: Judged, rows: np.ndarray, free: np.ndarray) -> list[int | None]:
+    """The `free` object that each of these detections takes when all labels are the same."""
     example, found = image.example, image.prediction
     blind = judge(
-        dataclasses.replace(example, labels=missed.astype(int)),
+        dataclasses.replace(example, labels=free.astype(int)),
         Prediction(found.boxes[rows], np.ones(len(rows), int), found.scores[rows], found.classes),
     )
     return [
@@ -101,11 +101,16 @@ def found_at(pair: Pair) -> float | None:
     return float(pair.image.prediction.scores[rows[0]]) if len(rows) else None
 
 
-def cause(pair: Pair) -> str:
-    """Why a false alarm is one."""
-    verdicts = pair.image.verdicts
+def cause(pair: Pair) -> tuple[str, int]:
+    """Why a false alarm is one and, for a wrong class, the true label."""
+    example, verdicts, row = pair.image.example, pair.image.verdicts, pair.detection
     if pair.object is not None:
-        return "wrong class"
-    if verdicts.outcomes[pair.detection] == Outcome.DUPLICATE:
-        return "duplicate"
-    return "loose box" if verdicts.overlaps[pair.detection] >= LOOSE else "nothing of its class"
+        return "wrong class", pair.labels[0]
+    if verdicts.outcomes[row] == Outcome.DUPLICATE:
+        return "duplicate", BACKGROUND
+    if verdicts.overlaps[row] >= LOOSE:
+        return "loose box", BACKGROUND
+    (index,) = _but_for_label(pair.image, np.array([row]), pair.image.counted)
+    if index is not None:  # another detection has this object
+        return "wrong class", int(example.labels[index])
+    return "background", BACKGROUND

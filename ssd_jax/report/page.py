@@ -63,7 +63,7 @@ def write_report(
         trade_off=curves.threshold_chart(curve, stops),
         confusion=confusion,
         **_matrix(confusion),
-        causes=collections.Counter(map(mistakes.cause, alarms)).most_common(),
+        causes=collections.Counter(mistakes.cause(pair)[0] for pair in alarms).most_common(),
         misses=gallery.miss_gallery(mistakes.misses(paired), threshold),
         alarms=gallery.alarm_gallery(alarms),
     )

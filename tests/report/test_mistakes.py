@@ -54,3 +54,14 @@ def test_no_threshold_beats_the_best(images):
 
     best, highest = best_threshold(pool(images)), max(f1(step / 13) for step in range(13))
     assert highest == (0 if best is None else f1(best))
+
+
+def test_each_false_alarm_gets_its_cause():
+    box, no = np.array([10.0, 10, 50, 50]), np.zeros(1, bool)
+    example = Example("a", None, 200, 200, box[None], np.array([1]), no, no)
+    boxes = box + np.array([0, 1, 0, 15, 100])[:, None]
+    found = Prediction(boxes, np.array([1, 1, 2, 1, 1]), np.linspace(0.9, 0.5, 5), ("a", "b"))
+    paired = list(mistakes.pairs(Judged(example, found, judge(example, found)), 0))
+    causes = [mistakes.cause(pair) for pair in mistakes.false_alarms(paired)]
+    assert causes == [("duplicate", 0), ("wrong class", 1), ("loose box", 0), ("background", 0)]
+    assert mistakes.confusion(paired) == {(1, 1): 1, (0, 1): 3, (0, 2): 1}

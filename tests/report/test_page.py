@@ -99,7 +99,7 @@ def test_curves_sizes_and_confusion(visit, scene):
     assert table(page, "#confusion") == [
         ["<b>x</b>", "2", "", ""],
         ["猫", "1", "1", "1"],
-        ["no object", "1", "", ""],
+        ["false alarm", "1", "", ""],
     ]
 
 
