@@ -169,16 +169,16 @@ def test_gradients_and_sgd_steps_in_float64(ours, theirs, photographs, float64, 
 
         state, scalars = step(state, Batch(pixels[None], stack([objects]), np.ones(1, bool)))
 
-        agree("loss", scalars["loss"], loss.item(), 1e-6)
+        agree("loss", scalars["loss"], loss.item(), 1e-10)
         for name, gradient in state.optimizer[0].items():
             expected = flax_layout(parameters[TORCHVISION.names[name]].grad)
             if expected.any():
-                agree(f"gradients: {name}", gradient, expected, 1e-6)
+                agree(f"gradients: {name}", gradient, expected, 1e-10)
             else:  # a level with no positive prior
                 assert not np.any(gradient), name
 
     for name, weight in state.weights.items():
         expected = flax_layout(parameters[TORCHVISION.names[name]])
-        agree(f"weights: {name}", weight, expected, 1e-6)
+        agree(f"weights: {name}", weight, expected, 1e-10)
         if (moved := expected - start[name]).any():
-            agree(f"their changes: {name}", weight - start[name], moved, 1e-5)
+            agree(f"their changes: {name}", weight - start[name], moved, 1e-10)
