@@ -62,7 +62,7 @@ def _suppress(
         remaining, group_best = state
         score, group = first_max(group_best)
         row, rivals = remaining[group], boxes[group]
-        _, index = first_max(row)
+        index = first_max(row)[1]
         dropped = (iou(rivals[index][None], rivals)[0] > threshold) | (
             jnp.arange(len(row)) == index
         )

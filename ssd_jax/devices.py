@@ -54,8 +54,12 @@ class Cluster:
         _require_accelerator()
 
 
+def _cpu_chosen() -> bool:
+    return jax.config.values["jax_platforms"] == "cpu"
+
+
 def _tpu_installed() -> bool:
-    return jax.config.jax_platforms != "cpu" and importlib.util.find_spec("libtpu") is not None
+    return not _cpu_chosen() and importlib.util.find_spec("libtpu") is not None
 
 
 def _require_accelerator() -> None:
@@ -67,7 +71,7 @@ def _require_accelerator() -> None:
         raise UserError(f"The accelerator did not start: {error}\n{advice}") from None
     plugins = [plugin.name for plugin in importlib.metadata.entry_points(group="jax_plugins")]
     plugins += ["libtpu"] * _tpu_installed()
-    if on_cpu and plugins and jax.config.jax_platforms != "cpu":
+    if on_cpu and plugins and not _cpu_chosen():
         raise UserError(f"The plugin {plugins[0]} is installed but found no accelerator. {advice}")
 
 
@@ -90,6 +94,12 @@ class Devices:
         per_device = multiple * -(-batch_size // (self.count * multiple))
         before = sum(device.process_index < jax.process_index() for device in jax.devices())
         return range(before * per_device, (before + jax.local_device_count()) * per_device)
+
+    def vmap(self, function: Callable[..., T]) -> Callable[..., T]:
+        """`jax.vmap` with each device on its own, so that no loop in `function` waits on another."""
+        mesh, split = self.sharded.mesh, self.sharded.spec
+        batched = jax.vmap(function)
+        return jax.shard_map(batched, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
 
     def shard(self, share: T) -> T:
         """The global batch, from this host's share of it."""

@@ -1,7 +1,9 @@
+import logging
 import os
 from pathlib import Path
 
 import hypothesis
+import jax
 import pytest
 
 hypothesis.settings.register_profile(
@@ -16,3 +18,30 @@ def real_data():
     if "SSD_JAX_TEST_DATA" not in os.environ:
         pytest.skip("needs real data: set SSD_JAX_TEST_DATA (see docs/testing.md)")
     return Path(os.environ["SSD_JAX_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Many tests, and the processes that they start, compile the same small step."""
+    folder = str(tmp_path_factory.mktemp("compiled"))
+    jax.config.update("jax_compilation_cache_dir", folder)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run of `tests/tiny.py`. Copy it before changing it."""
+    from ssd_jax.training import train
+    from tests import tiny
+
+    folder = tmp_path_factory.mktemp("tiny") / "run"
+    train(tiny.get_config(), workdir=folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def package_log():
+    """The command takes over the package's logger, which would hide it from later tests."""
+    yield
+    log = logging.getLogger("ssd_jax")
+    log.handlers, log.propagate = [], True

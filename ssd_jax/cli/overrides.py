@@ -27,7 +27,9 @@ def mirror(value: Any) -> Any:
             setting = mirror(setting)
             if not vars(setting):
                 continue
-        fields.append((name, tyro.conf.FlagConversionOff[_annotation(value, name, setting)]))
+        fields.append(
+            (name, Annotated[_annotation(value, name, setting), tyro.conf.FlagConversionOff])
+        )
         defaults[name] = setting
     return dataclasses.make_dataclass("Settings", fields, frozen=True)(**defaults)
 
@@ -64,7 +66,7 @@ def _annotation(owner: Any, name: str, setting: Any) -> Any:
     if not _is_plain(setting):
         return type(setting)
     if _is_dataclass(owner):
-        text = _field_docstrings(type(owner)).get(name)
+        text = _field_docstrings(owner.__class__).get(name)
         return Annotated[get_type_hints(type(owner))[name], tyro.conf.arg(help=text)]
     declared = inspect.get_annotations(getattr(owner, "func", owner)).get(name)
     if declared is float or setting is None:
@@ -73,7 +75,7 @@ def _annotation(owner: Any, name: str, setting: Any) -> Any:
 
 
 @functools.cache
-def _field_docstrings(owner: type) -> dict[str, str | None]:
+def _field_docstrings(owner: Any) -> dict[str, str | None]:
     return {p.arg_name: p.description for p in docstring_parser.parse_from_object(owner).params}
 
 

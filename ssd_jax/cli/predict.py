@@ -1,10 +1,9 @@
 """`ssd-jax predict`."""
 
-import collections
 import dataclasses
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,15 +12,16 @@ from tqdm import tqdm
 
 import ssd_jax
 from ssd_jax.cli.runtime import start_jax
-from ssd_jax.data import Example, ReadOptions, find_images, open_dataset, printable, read_image
-from ssd_jax.data.prefetch import prefetch
-from ssd_jax.drawing.boxes import draw_prediction
+from ssd_jax.data import Example, ReadOptions, find_images, open_dataset, printable
+from ssd_jax.drawing.pictures import unique_names, write_pictures
 from ssd_jax.errors import UserError
-from ssd_jax.metrics import CocoWriter, VocWriter
+from ssd_jax.metrics import CocoWriter, ResultWriter, VocWriter
+from ssd_jax.runs.record import read_record
 from ssd_jax.structs import Prediction
 
 log = logging.getLogger(__name__)
 
+Names = Mapping[Path, str]
 Results = Iterable[tuple[Any, Prediction]]
 
 
@@ -40,7 +40,7 @@ class Predict:
     format: Literal["pictures", "voc", "coco"] = "pictures"
     """Labelled pictures, the VOC devkit's files, or COCO JSON."""
     data: str | None = None
-    """For --format=coco: the data set whose image and category ids to write."""
+    """For --format=coco: the data set whose ids to write. By default, the run's own."""
     config: str | None = None
     """The run's config file, if its model has parts of your own."""
 
@@ -62,12 +62,13 @@ class Predict:
         found = detector.stream(names, threshold, on_error=skip)
         results = tqdm(found, "Detecting", len(names), unit="image")
         if self.format == "pictures":
-            self._write_pictures(results, names)
+            write_pictures(
+                results, {path: self.out / f"{name}.jpg" for path, name in names.items()}
+            )
         else:
             self._write_files(results, names, detector.classes)
-        print(
-            f"Wrote the results of {len(names) - len(unreadable):,} of {len(names):,} images to {self.out}"
-        )
+        done = len(names) - len(unreadable)
+        print(f"Wrote the results of {done:,} of {len(names):,} images to {self.out}")
         return 1 if unreadable else 0
 
     def _find_images(self) -> list[Path]:
@@ -83,71 +84,32 @@ class Predict:
             raise UserError(f"There are no images in {', '.join(map(str, self.images))}.")
         return list(dict.fromkeys(Path(os.path.abspath(path)) for path in paths))  # noqa: PTH100
 
-    def _write_pictures(self, results: Results, names: dict[Path, str]) -> None:
-        targets = {path: self.out / f"{name}.jpg" for path, name in names.items()}
-        for target in targets.values():
-            if target.exists() and not _is_our_picture(target):
-                raise UserError(
-                    f"{target} exists, and predict did not draw it. Choose another --out."
-                )
-
-        def write(result: tuple[Path, Prediction]) -> None:
-            path, prediction = result
-            targets[path].parent.mkdir(parents=True, exist_ok=True)
-            picture = draw_prediction(read_image(path), prediction)
-            picture.save(targets[path], quality=92, comment=_SIGNATURE)
-
-        collections.deque(prefetch(write, results, ahead=4), maxlen=0)
-
-    def _write_files(
-        self, results: Results, names: dict[Path, str], classes: Sequence[str]
-    ) -> None:
-        examples, category_ids = self._own_ids(names) if self.data else ({}, None)
-        coco = self.format == "coco"
-        with (
-            CocoWriter(self.out, classes, category_ids)
-            if coco
-            else VocWriter(self.out, classes) as writer
-        ):
+    def _write_files(self, results: Results, names: Names, classes: Sequence[str]) -> None:
+        if self.format == "coco":
+            known, category_ids = self._own_ids(names)
+            writer: ResultWriter = CocoWriter(self.out, classes, category_ids)
+        else:
+            known, writer = {}, VocWriter(self.out, classes)
+        with writer:
             for path, prediction in results:
-                known = examples.get(path.resolve())
-                writer.add(
-                    known.name if known else names[path],
-                    prediction,
-                    known.image_id if known else None,
-                )
+                if path in known:
+                    writer.add(known[path].name, prediction, known[path].image_id)
+                else:
+                    writer.add(names[path], prediction)
 
-    def _own_ids(self, paths: Iterable[Path]) -> tuple[dict[Path, Example], Any]:
-        dataset = open_dataset(self.data or "", ReadOptions(), images=False)
-        return {}, None
-
-
-def unique_names(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each image's stem or, where stems collide, as much more of its path as tells them apart.
-
-    >>> list(unique_names([Path(p) for p in ("/a/x.jpg", "/b/x.jpg", "/b/y.jpg")]).values())
-    ['a/x', 'b/x', 'y']
-    """
-    groups = collections.defaultdict(list)
-    for path in paths:
-        groups[path.stem.casefold()].append(path)  # some file systems ignore case
-    names, taken = {}, set()
-    for twins in sorted(groups.values(), key=len):
-        root = os.path.commonpath([path.parent for path in twins])
-        for path in twins:
-            stem = name = path.relative_to(root).with_suffix("").as_posix()
-            copies = 1
-            while name.casefold() in taken:
-                copies += 1
-                name = f"{stem}~{copies}"
-            taken.add(name.casefold())
-            names[path] = name
-    return {path: names[path] for path in paths}
-
-
-_SIGNATURE = b"drawn by ssd-jax predict"
-
-
-def _is_our_picture(path: Path) -> bool:
-    with path.open("rb") as file:
-        return _SIGNATURE in file.read(1024)
+    def _own_ids(self, names: Names) -> tuple[dict[Path, Example], Mapping[str, int]]:
+        """The images that the user's COCO annotations number, and their category ids."""
+        record = read_record(self.folder)
+        source, category_ids = record.get("source"), record.get("category_ids", {})
+        if self.data:
+            dataset = open_dataset(self.data, images=False)
+        elif category_ids and source and Path(source).exists():
+            dataset = open_dataset(source, ReadOptions(**record["reading"]), images=False)
+        else:
+            return {}, category_ids
+        by_path = {e.image.resolve(): e for e in dataset.examples if isinstance(e.image, Path)}
+        # A new photograph may share a name with an old one, so names pair only on request.
+        by_name = {example.name: example for example in dataset.examples} if self.data else {}
+        pairs = ((p, by_path.get(p.resolve()) or by_name.get(name)) for p, name in names.items())
+        known = {path: example for path, example in pairs if example}
+        return known, dataset.category_ids_for(list(known.values()))

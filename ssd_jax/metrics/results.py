@@ -31,7 +31,7 @@ def read_detections(
     """
     path = Path(path)
     try:
-        ids = category_ids or _category_ids(dataset, examples)
+        ids = category_ids or dataset.category_ids_for(examples)
         rows, names = _read_rows(path, dataset, examples, ids)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
@@ -70,14 +70,6 @@ def _read_rows(
     if not files:
         raise UserError(f"Found no comp4_det_test_CLASS.txt files and no {RESULTS} at {path}.")
     return [row for name, file in files.items() for row in read_voc_file(file, name)], list(files)
-
-
-def _category_ids(dataset: Dataset, examples: Sequence[Example]) -> Mapping[str, int]:
-    names = {example.name for example in examples}
-    for split, ids in dataset.category_ids.items():
-        if names <= {example.name for example in dataset.splits.get(split, ())}:
-            return ids
-    return dataset.category_ids.get("all", {})
 
 
 def _check_boxes(boxes: np.ndarray, path: Path) -> None:

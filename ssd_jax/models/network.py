@@ -45,7 +45,8 @@ class Network:
         model = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
         self.backbone = model.backbone
         model.eval()
-        self._graph, self._random_state, self._state = nnx.split(model, nnx.RngState, ...)
+        self._graph, state = nnx.split(model)
+        self._random_state, self._state = nnx.split_state(state, nnx.RngState, ...)[:2]
         self.shapes = {name: value.shape for name, value in _flatten(self._state).items()}
 
         model.train()
@@ -69,7 +70,9 @@ class Network:
             weights = _flatten(nnx.state(self._build(key), nnx.Not(nnx.RngState)))
             return {name: value for name, value in weights.items() if name not in given}
 
-        weights = jax.jit(fresh)(key) | given
+        # It runs once, and optimising its random number generators would take ten times as long.
+        unoptimized = {"xla_backend_optimization_level": 0}
+        weights = jax.jit(fresh).lower(key).compile(unoptimized)(key) | given
         self.check(weights)
         return weights
 

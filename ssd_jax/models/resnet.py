@@ -36,7 +36,7 @@ class ResidualBlock(nnx.Module):
             self.conv1 = layer(inputs, width, 3, stride=stride)
             self.conv2 = layer(width, width, 3)
         self.bn1, self.bn2 = norm(width), norm(width)
-        self.downsample = nnx.List()
+        self.downsample = nnx.List[nnx.Conv | nnx.BatchNorm]()
         if stride > 1 or inputs != self.outputs:
             self.downsample.extend(
                 [layer(inputs, self.outputs, 1, stride=stride), norm(self.outputs)]

@@ -68,7 +68,7 @@ class SSD(nnx.Module):
             raise ValueError(f"The priors do not follow the maps {maps}: see PriorSpec.fit.")
         self.backbone = backbone(rngs=rngs, dtype=dtype)
         self.neck = neck([shape[2] for shape in features], rngs=rngs, dtype=dtype)
-        self.box_heads, self.class_heads = nnx.List(), nnx.List()
+        self.box_heads, self.class_heads = nnx.List[nnx.Module](), nnx.List[nnx.Module]()
         for (_, _, channels), level in zip(maps, priors.levels, strict=True):
             per_cell = len(level.shapes)
             self.box_heads.append(head(channels, per_cell * 4, rngs=rngs, dtype=dtype))

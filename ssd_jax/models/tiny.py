@@ -12,7 +12,7 @@ class TinyNet(nnx.Module):
     """Six 3×3 convolutions with batch norm. Gives the maps at strides 8 and 16."""
 
     def __init__(self, *, width: int = 16, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
-        self.convs, self.norms = nnx.List(), nnx.List()
+        self.convs, self.norms = nnx.List[nnx.Conv](), nnx.List[nnx.BatchNorm]()
         inputs = 3
         for factor, stride in ((1, 2), (2, 2), (4, 2), (4, 1), (4, 2), (4, 1)):
             outputs = factor * width

@@ -65,7 +65,7 @@ class Journal:
     def _write_event(self, entry: Entry) -> None:
         from tensorboardX.proto import event_pb2
 
-        event = event_pb2.Event(step=int(entry["step"]), wall_time=entry["time"])  # type: ignore[attr-defined]
+        event = event_pb2.Event(step=int(entry["step"]), wall_time=entry["time"])
         for name in entry.keys() - {"step", "time"}:
             event.summary.value.add(tag=name, simple_value=entry[name])
         self._events.write(event.SerializeToString())

@@ -49,15 +49,13 @@ def describe(value: Any, _within: tuple[int, ...] = ()) -> Any:
     return str(value) if hasattr(value, "__fspath__") else qualified_name(type(value))
 
 
-def _describe_call(part: Callable[..., Any], inner: Callable[[Any], Any]) -> dict[str, Any]:
-    keywords, arguments = keyword_values(part), ()
-    if isinstance(part, functools.partial):
-        part, arguments = part.func, part.args
-    part = inspect.unwrap(part)
+def _describe_call(part: Any, inner: Callable[[Any], Any]) -> dict[str, Any]:
+    given = part if isinstance(part, functools.partial) else functools.partial(part)
+    part, arguments, keywords = inspect.unwrap(given.func), given.args, keyword_values(given)
     if inspect.ismethod(part):
         arguments = (vars(part.__self__), *arguments)
     elif not (inspect.isroutine(part) or inspect.isclass(part)):
-        keywords, part = getattr(part, "__dict__", {}) | keywords, type(part)
+        keywords, part = getattr(part, "__dict__", {}) | given.keywords, type(part)
     description = {"call": qualified_name(part), "keywords": inner(keywords)}
     if arguments:
         description["arguments"] = inner(arguments)
@@ -71,19 +69,16 @@ def _describe_call(part: Callable[..., Any], inner: Callable[[Any], Any]) -> dic
 
 def keyword_values(part: Callable[..., Any]) -> dict[str, Any]:
     """A callable's keywords. Defaults count, so that a later release cannot change a stored run."""
-    given = part.keywords if isinstance(part, functools.partial) else {}
-    function = part.func if isinstance(part, functools.partial) else part
-    try:  # an NNX module's metaclass hides the signature of its class
-        signature = inspect.signature(function.__init__ if inspect.isclass(function) else function)
+    given = part if isinstance(part, functools.partial) else functools.partial(part)
+    # An NNX module's metaclass hides the signature of its class.
+    function = given.func.__init__ if inspect.isclass(given.func) else given.func
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[len(given.args) :]
     except ValueError:  # a builtin
-        return dict(given)
-    taken = list(signature.parameters)[: len(part.args)] if function is not part else []  # type: ignore[attr-defined]
-    defaults = {
-        name: parameter.default
-        for name, parameter in signature.parameters.items()
-        if parameter.default is not parameter.empty and name not in ("dtype", *taken)
-    }
-    return defaults | given
+        parameters = []
+    defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+    defaults.pop("dtype", None)  # the run's precision sets it
+    return defaults | given.keywords
 
 
 def qualified_name(part: Any) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ class Inputs:
     source: str | None
     classes: tuple[str, ...]
     splits: Splits
+    category_ids: Mapping[str, int]
 
     def identity(self) -> dict[str, Any]:
         """What must stay the same for a run to resume. The data may move."""
@@ -43,7 +44,7 @@ def read_inputs(config: Config, data: Source | None) -> Inputs:
     require_usable(dataset)
     splits = choose_splits(dataset, config.train_split, config.test_split)
     require_usable(dataclasses.replace(dataset, problems=splits.problems))
-    return Inputs(_source(data), dataset.classes, splits)
+    return Inputs(_source(data), dataset.classes, splits, dataset.category_ids_for(splits.test))
 
 
 def _source(data: Source) -> str | None:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from ssd_jax.data import printable
 from ssd_jax.data.batches import Batch, Batches
-from ssd_jax.devices import Devices
 from ssd_jax.errors import UserError
 from ssd_jax.training.interruption import stop_requests
 from ssd_jax.training.progress import Progress
@@ -22,10 +22,10 @@ PROFILED_STEPS = 5
 
 log = logging.getLogger(__name__)
 
-CompiledStep = Callable[[State, Batch, jax.Array], tuple[State, dict[str, jax.Array]]]
+CompiledStep = Callable[[State, Batch, ArrayLike], tuple[State, dict[str, jax.Array]]]
 
 
-def compile_step(train_step: TrainStep, devices: Devices) -> CompiledStep:
+def compile_step(train_step: TrainStep) -> CompiledStep:
     """The step on all devices, with its state donated.
 
     It also tells every host whether any wants to stop, so that all stop at the same step.
@@ -35,6 +35,7 @@ def compile_step(train_step: TrainStep, devices: Devices) -> CompiledStep:
         state, scalars = train_step(state, batch)
         return state, scalars | {"stop": stop.any()}
 
+    devices = train_step.devices
     shardings = (devices.replicated, devices.sharded, devices.sharded)
     return jax.jit(step, in_shardings=shardings, out_shardings=devices.replicated, donate_argnums=0)
 
@@ -43,14 +44,13 @@ def run_steps(
     train_step: TrainStep,
     state: State,
     batches: Batches,
-    devices: Devices,
     writer: Writer,
     report: Callable[[int, State], None],
     profile: str | None = None,
 ) -> State:
     """Trains to the end or to a request to stop, and saves. `report` is for held-out AP."""
     config, steps = train_step.config, range(int(state.step), train_step.steps)
-    compiled = compile_step(train_step, devices)
+    compiled, devices = compile_step(train_step), train_step.devices
     slots = devices.slots(config.batch_size, config.accumulate)
     progress = Progress(train_step, writer.log)
     unread: list[tuple[int, dict[str, jax.Array]]] = []
@@ -59,7 +59,7 @@ def run_steps(
         for step, batch in enumerate(batches.load(steps, slots), steps.start + 1):
             trace(step - steps.start)
             stop = np.full(len(slots), requested.is_set() or writer.failure is not None)
-            state, scalars = compiled(state, *devices.shard((batch, stop)))
+            state, scalars = compiled(state, devices.shard(batch), devices.shard(stop))
             unread.append((step, scalars))
 
             # Reading a step's scalars waits for it, so the host stays one step behind, and the

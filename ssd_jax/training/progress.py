@@ -10,7 +10,6 @@ import jax
 from tqdm import tqdm
 
 from ssd_jax.data import printable
-from ssd_jax.devices import Devices
 from ssd_jax.runs.parts import describe
 from ssd_jax.training.inputs import Inputs
 from ssd_jax.training.step import TrainStep
@@ -18,18 +17,18 @@ from ssd_jax.training.step import TrainStep
 log = logging.getLogger(__name__)
 
 
-def introduce(devices: Devices, inputs: Inputs, train_step: TrainStep) -> None:
+def introduce(inputs: Inputs, train_step: TrainStep) -> None:
     """Names the devices, splits, classes, model and augmentation."""
     config, network, splits = train_step.config, train_step.network, inputs.splits
     priors = network.blueprint.priors
     sizes = {name: math.prod(shape) for name, shape in network.shapes.items()}
     augment = describe(config.augment)
     lines = {
-        "Devices": f"{devices}, computing in {config.dtype()}",
+        "Devices": f"{train_step.devices}, computing in {config.dtype()}",
         "Train on": f"{splits.train_name}, {len(splits.train):,} images",
         "Score on": f"{splits.test_name}, {len(splits.test):,} images",
         "Classes": ", ".join(inputs.classes),
-        "Model": f"{type(network.backbone).__name__} at {priors.image_size[0]}×{priors.image_size[1]},"
+        "Model": f"{type(network.backbone).__name__} at {'×'.join(map(str, priors.image_size))},"
         f" {sum(level.count for level in priors.levels):,} priors,"
         f" {sum(sizes[name] for name in network.trainable):,} trained parameters",
         "Augmentation": ", ".join(f"{name}={value}" for name, value in augment["keywords"].items())
@@ -49,21 +48,22 @@ class Progress:
         self._config, self._steps, self._write = train_step.config, train_step.steps, write
         self._bar: tqdm | None = None
         self._window: list[Mapping[str, float]] = []
-        self._since = (0, 0.0)
+        self._first, self._since = 0, (0, 0.0)
 
     def update(self, step: int, scalars: Mapping[str, float]) -> None:
         """Counts `step`, from 1, as done."""
         self._window.append(scalars)
         speed = {}
         if self._bar is None:  # only now, so that compiling counts in neither speed nor time left
-            self._bar, self._since = self._open_bar(step), (step, time.perf_counter())
+            self._bar = self._open_bar(step)
+            self._first, self._since = step, (step, time.perf_counter())
         else:
             images = (step - self._since[0]) * self._config.batch_size
             speed = {"images_per_second": images / (time.perf_counter() - self._since[1])}
             text = f"{speed['images_per_second']:,.1f} images/s, loss {scalars['loss']:.3f}"
             self._bar.set_postfix_str(text, refresh=False)
             self._bar.update()
-            if step == self._bar.initial + 2:
+            if step == self._first + 2:  # the time left shows early, even in a log file
                 self._bar.refresh()
         if step % self._config.log_every == 0 or step == self._steps:
             means = {

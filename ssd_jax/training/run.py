@@ -67,8 +67,10 @@ def train(
         confirm_claim = on_first_host(lambda: stack.enter_context(claim(run)))
         blueprint, checkpoint = begin_or_resume(run, config, inputs, init)
         network = _network(config, blueprint, devices)
-        train_step = TrainStep(config, network, config.total_steps(len(inputs.splits.train)))
-        introduce(devices, inputs, train_step)
+        train_step = TrainStep(
+            config, network, config.total_steps(len(inputs.splits.train)), devices
+        )
+        introduce(inputs, train_step)
 
         height, width = (round(side * config.canvas_scale) for side in blueprint.priors.image_size)
         batches = Batches(inputs.splits.train, config.batch_size, (height, width), config.seed)
@@ -91,9 +93,7 @@ def train(
                 )
                 writer.log(step, figures)
 
-        state = run_steps(
-            train_step, state, batches, devices, writer, report, str(run) if profile else None
-        )
+        state = run_steps(train_step, state, batches, writer, report, str(run) if profile else None)
         on_first_host(writer.raise_failure)
         if (step := int(state.step)) < train_step.steps:
             raise Interrupted(f"Stopped and saved at step {step}. The same command goes on.")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from ssd_jax.data.batches import Batch
+from ssd_jax.devices import Devices
 from ssd_jax.losses import multibox_loss
 from ssd_jax.models.network import Network, Weights
 from ssd_jax.priors import make_priors, prior_levels
@@ -31,6 +32,7 @@ class TrainStep:
     config: Config
     network: Network
     steps: int
+    devices: Devices = dataclasses.field(default_factory=Devices)
 
     @functools.cached_property
     def schedule(self) -> optax.Schedule:
@@ -54,7 +56,7 @@ class TrainStep:
         gradients = jax.tree.map(lambda gradient: gradient / positives, gradients)
         trainable = self._trainable(weights)
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, trainable)
-        weights = weights | optax.apply_updates(trainable, updates)  # type: ignore[operator]
+        weights = weights | optax.apply_updates(trainable, updates)
         return State(state.step + 1, weights, optimizer), {
             "loss": self._total(loss) / positives,
             "localization": loss.localization / positives,
@@ -111,7 +113,7 @@ class TrainStep:
             outputs, statistics = self.network.apply_training(
                 weights | trainable, images, model_key
             )
-            losses = jax.vmap(image_loss)(*outputs, objects)
+            losses = self.devices.vmap(image_loss)(*outputs, objects)
             loss = jax.tree.map(lambda sums: sums.sum(where=batch.real), losses)
             return self._total(loss), (loss, statistics)
 

@@ -64,7 +64,8 @@ def begin_or_resume(
         digests |= record.read_trained_on(init) if init else set()
         record.write_whole(run / record.TRAINED_ON, "\n".join(sorted(digests)))
         steps = config.total_steps(len(inputs.splits.train))
-        history = {"steps": steps, "source": inputs.source, "reading": config.reading, **identity}
+        origin = {"source": inputs.source, "reading": config.reading}
+        history = {"steps": steps, **origin, "category_ids": inputs.category_ids, **identity}
         record.write_json(run / record.RECORD, record.make_record(blueprint, **history))
 
     on_first_host(write)

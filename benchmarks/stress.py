@@ -1,0 +1,95 @@
+"""Kills a run with SIGKILL at random moments, and checks that it ends as an unbroken run does.
+
+    python benchmarks/stress.py --kills=20
+
+Every other kill waits for a save to be under way. Further arguments go to `ssd-jax train`.
+"""
+
+import argparse
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from ssd_jax.runs import checkpoints
+from ssd_jax.runs.journal import read_journal
+
+DEFAULT_RUN = ["--config=shapes", "--config.steps=300", "--config.checkpoint_every=5"]
+
+
+def start(arguments: Sequence[str], run: Path) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-m", "ssd_jax", "train", *arguments, f"--workdir={run}"]
+    with run.with_suffix(".log").open("a") as log:
+        return subprocess.Popen([*command, "--config.log_every=1"], stdout=log, stderr=log)
+
+
+def wait_for(condition: Callable[[], object], process: subprocess.Popen[bytes]) -> None:
+    while not condition():
+        if process.poll() is not None:
+            raise RuntimeError(
+                f"The run ended with {process.returncode} before it could be killed."
+            )
+        time.sleep(0.002)
+
+
+def unfinished_saves(run: Path) -> set[tuple[str, int]]:
+    found = set()
+    for path in run.glob("checkpoints/*-tmp*"):
+        try:
+            found.add((path.name, path.stat().st_mtime_ns))
+        except FileNotFoundError:  # it has just been completed
+            continue
+    return found
+
+
+def kill_once(arguments: Sequence[str], run: Path, rng: random.Random, during_save: bool) -> bool:
+    """Starts the run and kills it. Tells whether a save was cut short."""
+    began, leftovers, process = time.time(), unfinished_saves(run), start(arguments, run)
+    try:
+        if during_save:
+            wait_for(lambda: unfinished_saves(run) - leftovers, process)
+            time.sleep(rng.uniform(0, 0.02))
+        elif rng.random() < 0.2:
+            time.sleep(rng.uniform(0, 8))  # while it starts up
+        else:
+            wait_for(lambda: any(entry["time"] > began for entry in read_journal(run)), process)
+            time.sleep(rng.uniform(0, 1))
+    finally:
+        process.kill()
+        process.wait()
+    return bool(unfinished_saves(run) - leftovers)
+
+
+def identical(run: Path, other: Path) -> bool:
+    """Whether weights, optimizer state and logged losses agree bit for bit."""
+    leaves = [jax.tree.leaves(checkpoints.restore(one)) for one in (run, other)]
+    losses = [[entry.get("loss") for entry in read_journal(one)] for one in (run, other)]
+    same = len(leaves[0]) == len(leaves[1]) > 0 and all(map(np.array_equal, *leaves))
+    return same and losses[0] == losses[1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=20)
+    options, arguments = parser.parse_known_args()
+    arguments, rng = arguments or DEFAULT_RUN, random.Random(0)
+    with tempfile.TemporaryDirectory() as folder:
+        broken, unbroken = Path(folder, "broken"), Path(folder, "unbroken")
+        for kill in range(options.kills):
+            cut = kill_once(arguments, broken, rng, during_save=kill % 2 == 1)
+            saved = max(checkpoints.saved_steps(broken), default=0)
+            print(f"kill {kill + 1}: saved up to step {saved}{', during a save' * cut}", flush=True)
+        codes = [start(arguments, run).wait() for run in (broken, unbroken)]
+        if codes != [0, 0] or not identical(broken, unbroken):
+            sys.exit(f"The runs differ. They exited with {codes}.")
+    print("Bit-identical to an unbroken run.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Labelled pictures as files, which overwrite neither each other nor anyone's photographs."""
+
+import collections
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from ssd_jax.data import read_image
+from ssd_jax.data.prefetch import prefetch
+from ssd_jax.drawing.boxes import draw_prediction
+from ssd_jax.errors import UserError
+from ssd_jax.structs import Prediction
+
+_SIGNATURE = b"drawn by ssd-jax predict"
+
+
+def write_pictures(
+    results: Iterable[tuple[Path, Prediction]], targets: Mapping[Path, Path]
+) -> None:
+    """Draws each image's detections into its target, a JPEG file."""
+    for target in targets.values():
+        if target.exists() and (target in targets or not _drawn_by_us(target)):
+            raise UserError(f"{target} exists and would be lost. Choose another --out.")
+
+    def write(result: tuple[Path, Prediction]) -> None:
+        path, prediction = result
+        targets[path].parent.mkdir(parents=True, exist_ok=True)
+        picture = draw_prediction(read_image(path), prediction)
+        picture.save(targets[path], quality=92, comment=_SIGNATURE)
+
+    for _ in prefetch(write, results, ahead=4):
+        pass
+
+
+def _drawn_by_us(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _SIGNATURE in file.read(1024)
+
+
+def unique_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """Each image's stem or, where stems collide, as much more as tells them apart.
+
+    >>> paths = [Path(path) for path in ("/a/x.jpg", "/a/x.png", "/b/x.jpg", "/b/y.jpg")]
+    >>> list(unique_names(paths).values())
+    ['a/x', 'a/x~2', 'b/x', 'y']
+    """
+    groups = collections.defaultdict(list)
+    for path in paths:
+        groups[path.stem.casefold()].append(path)  # some file systems ignore case
+    names, taken = {}, set()
+    for twins in sorted(groups.values(), key=len):
+        root = os.path.commonpath([path.parent for path in twins])
+        for path in twins:
+            stem = name = path.relative_to(root).with_suffix("").as_posix()
+            copies = 1
+            while name.casefold() in taken:
+                copies += 1
+                name = f"{stem}~{copies}"
+            taken.add(name.casefold())
+            names[path] = name
+    return {path: names[path] for path in paths}

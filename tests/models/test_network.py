@@ -1,0 +1,97 @@
+import dataclasses
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from ssd_jax import UserError, models
+from ssd_jax.models import Blueprint, Network
+from ssd_jax.models.layers import conv, halve
+from ssd_jax.training import load_config
+from ssd_jax.training.start import make_blueprint
+from tests import tiny
+
+TWENTY = tuple("abcdefghijklmnopqrst")
+
+
+def output_shapes(network):
+    weights = {
+        name: jax.ShapeDtypeStruct(shape, jnp.float32) for name, shape in network.shapes.items()
+    }
+    images = jax.ShapeDtypeStruct((2, *network.blueprint.priors.image_size, 3), jnp.uint8)
+    return jax.eval_shape(network.apply, weights, images)
+
+
+def test_ssd300_has_the_references_parameters_and_all_learn():
+    network = Network(make_blueprint(load_config("voc"), TWENTY))
+    assert sum(math.prod(network.shapes[name]) for name in network.trainable) == 26_285_486
+    assert network.blueprint.priors == Blueprint(TWENTY).priors
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "priors"),
+    [
+        ("voc512", {}, 24564),
+        ("coco", {}, 8732),
+        ("finetune", {"backbone": functools.partial(models.ResNet, depth=50)}, 8732),
+        # Maps of 16×40, 8×20, 4×10, 2×5, 1×3 and 1×1 cells.
+        ("finetune", {"image_size": (128, 320)}, 4 * 640 + 6 * (160 + 40 + 10) + 4 * (3 + 1)),
+    ],
+)
+def test_outputs_follow_the_priors_and_are_float32(name, changes, priors):
+    config = dataclasses.replace(load_config(name), **changes)
+    offsets, logits = output_shapes(Network(make_blueprint(config, TWENTY), jnp.bfloat16))
+    assert (offsets.shape, logits.shape) == ((2, priors, 4), (2, priors, 21))
+    assert offsets.dtype == logits.dtype == jnp.float32
+
+
+def test_a_strided_convolution_pads_both_sides():
+    layer = conv(1, 1, 3, stride=2, rngs=nnx.Rngs(0), dtype=jnp.float32)
+    layer.kernel[...] = jnp.ones((3, 3, 1, 1))
+    assert layer(jnp.ones((1, 4, 4, 1))).ravel().tolist() == [4, 6, 6, 9]
+
+
+@pytest.mark.parametrize(("round_up", "padding"), [(False, "VALID"), (True, "SAME")])
+def test_halving_equals_max_pooling(round_up, padding):
+    x = np.random.default_rng(0).normal(size=(2, 7, 10, 3)).astype(np.float32)
+    np.testing.assert_array_equal(
+        halve(x, round_up=round_up), nnx.max_pool(x, (2, 2), (2, 2), padding)
+    )
+
+
+def test_frozen_stages_and_batch_norm_do_not_learn():
+    blueprint = make_blueprint(load_config("finetune"), ("a",))
+    network = Network(blueprint, frozen_stages=3, frozen_batch_norm=True)
+    backbone = [name for name in network.trainable if name.startswith("backbone.")]
+    assert {name.split(".")[1] for name in backbone} == {"layer3", "layer4"}
+    assert all(name.endswith(".kernel") for name in backbone)
+    assert not network.uses_batch_statistics
+    with pytest.raises(UserError, match="lists 5 `stages`"):
+        Network(blueprint, frozen_stages=6)
+
+
+class WithDropout(nnx.Module):
+    def __init__(self, *, rngs, dtype):
+        self.inner, self.dropout = models.TinyNet(width=2, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
+
+    def __call__(self, images):
+        return [self.dropout(x) for x in self.inner(images)]
+
+
+def test_a_backbone_with_dropout_draws_from_the_key_in_training_only():
+    network = Network(make_blueprint(tiny.get_config(backbone=WithDropout), ("a",)))
+    weights, images = (
+        network.init(jax.random.key(0)),
+        np.random.default_rng(0).uniform(0, 255, (2, 32, 32, 3)),
+    )
+    train = jax.jit(
+        lambda seed: network.apply_training(weights, images, jax.random.key(seed))[0][0]
+    )
+    np.testing.assert_array_equal(train(1), train(1))
+    assert not np.allclose(train(1), train(2))
+    offsets, _ = jax.jit(network.apply)(weights, images[[0, 0]])
+    np.testing.assert_allclose(offsets[0], offsets[1], atol=1e-6)

@@ -1,0 +1,52 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from ssd_jax.training import load_config
+
+WEIGHTS = {
+    "conv.kernel": jnp.array(2.0),
+    "conv.bias": jnp.array(3.0),
+    "norms.0.scale": jnp.array(20.0),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "boundary", "before", "after"),
+    [
+        ("voc", 500, 1e-3, 1e-3),
+        ("voc", 80_000, 1e-3, 1e-4),
+        ("voc", 100_000, 1e-4, 1e-5),
+        ("voc", 119_999, 1e-5, 1e-5),
+        ("voc512", 80_000, 1e-3, 1e-4),
+        ("coco", 280_000, 1e-3, 1e-4),
+        ("coco", 360_000, 1e-4, 1e-5),
+    ],
+)
+def test_the_published_optimizer_equals_caffes_across_a_boundary(name, boundary, before, after):
+    config = load_config(name)
+    optimizer = config.optimizer(config.schedule(config.learning_rate, config.steps))
+    state = optax.tree.set(optimizer.init(WEIGHTS), count=jnp.int32(boundary - 1))
+    velocity = dict.fromkeys(WEIGHTS, 0.0)
+    for rate in (before, after):
+        updates, state = optimizer.update(
+            jax.tree.map(lambda _: jnp.array(0.01), WEIGHTS), state, WEIGHTS
+        )
+        for key, weight in WEIGHTS.items():
+            rate_factor, decay = (2, 0) if key == "conv.bias" else (1, 5e-4)
+            velocity[key] = 0.9 * velocity[key] + rate_factor * rate * (0.01 + decay * weight)
+            np.testing.assert_allclose(-updates[key], velocity[key], rtol=1e-5)
+
+
+def test_fewer_steps_scale_the_schedule():
+    schedule = load_config("voc").schedule(1.0, 120)
+    rates = [schedule(step) for step in (0, 23, 79, 80, 99, 100)]
+    np.testing.assert_allclose(rates, [1 / 24, 1, 1, 0.1, 0.1, 0.01], rtol=1e-5)
+
+
+def test_the_length_of_finetune_follows_the_data():
+    config = load_config("finetune")
+    assert config.total_steps(20) == config.min_steps
+    assert config.total_steps(8000) == 2 * config.total_steps(4000)
