@@ -96,7 +96,7 @@ class Devices:
         return range(before * per_device, (before + jax.local_device_count()) * per_device)
 
     def vmap(self, function: Callable[..., T]) -> Callable[..., T]:
-        """`jax.vmap` with each device on its own, so that no loop in `function` waits on another."""
+        """`jax.vmap` with each device on its own, so that no loop inside waits on another."""
         mesh, split = self.sharded.mesh, self.sharded.spec
         batched = jax.vmap(function)
         return jax.shard_map(batched, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)

@@ -103,7 +103,8 @@ class Evaluate:
     def _score_files(self, path: Path) -> Evaluation:
         if self.data is None:
             raise UserError("--detections needs the annotations to score against: --data=DIR.")
-        dataset = open_dataset(self.data, self.reading, images=False)
+        only = [self.split] if self.split else ["test", "val"]
+        dataset = open_dataset(self.data, self.reading, images=False, only=only)
         split, examples = self._examples(dataset, None)
         predictions = pair_classes(read_detections(path, dataset, examples), dataset.classes)
         scores = score(examples, dataset.classes, predictions, max_detections=coco_cap(examples))

@@ -51,7 +51,7 @@ class ExtraLayers(nnx.Module):
         dtype: DTypeLike = jnp.float32,
     ) -> None:
         widths = list(channels)
-        self.extras = nnx.List()
+        self.extras = nnx.List[nnx.Module]()
         for extra in extras:
             self.extras.append(ExtraBlock(widths[-1], extra, rngs, dtype))
             widths.append(extra[1])
