@@ -1,0 +1,95 @@
+"""Comparing an export with JAX.
+
+A made-up picture holds nothing that a trained model would detect, so each of the three stages is
+compared alone, on input that exercises it, before the whole is.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ssd_jax.errors import UserError
+from ssd_jax.inference import Detector
+from ssd_jax.models import Blueprint
+
+Outputs = Mapping[str, np.ndarray]
+Run = Callable[..., Outputs]
+
+TOLERANCE = 2e-4
+FLIPPED_SHARE = 0.02  # rounding can decide between near-equal scores, or at a threshold
+
+
+def resize(run: Run, detector: Detector) -> None:
+    """Shrinks and enlarges. A pixel may round the other way."""
+    height, width = detector.blueprint.priors.image_size
+    for size in (2 * height + 7, 3 * width // 2), (height // 3, width // 2 + 1):
+        image = _picture(*size)
+        _require_close("resized pixels", run(image)["pixels"], detector.resize(image)[None], 1)
+
+
+def network(run: Run, detector: Detector) -> None:
+    """Compares every prior's outputs."""
+    pixels = _picture(*detector.blueprint.priors.image_size)[None].astype(np.float32)
+    expected = jax.device_get(jax.jit(detector.network.apply)(detector.weights, pixels))
+    found = run(pixels)
+    for name, values in zip(("offsets", "logits"), expected, strict=True):
+        if not np.isfinite(values).all():
+            raise UserError(f"The model's {name} are not finite in JAX, so nothing was exported.")
+        _require_close(name, found[name], values, TOLERANCE * max(1, np.abs(values).max()))
+
+
+def detection(run: Run, blueprint: Blueprint) -> None:
+    """Feeds in random predictions, from a crowd of objects down to none."""
+    rng, detect = np.random.default_rng(0), jax.jit(blueprint.detect)
+    count = sum(level.count for level in blueprint.priors.levels)
+    size = np.array([640, 480, 640, 480], np.float32)
+    for doubt in 0, 4, 8, 30:
+        offsets = rng.standard_normal((1, count, 4), np.float32)
+        logits = rng.standard_normal((1, count, len(blueprint.classes) + 1), np.float32)
+        logits[..., 1:] -= doubt
+        _require_same(run(offsets, logits, size), detect(offsets[0], logits[0]), size)
+
+
+def whole(run: Run, run_resize: Run, detector: Detector) -> None:
+    """Starts JAX from the export's own resized pixels, which `resize` has vouched for."""
+    image = _picture(401, 533)
+    outputs = jax.jit(detector.network.apply)(detector.weights, run_resize(image)["pixels"])
+    expected = jax.jit(detector.blueprint.detect)(*(batch[0] for batch in outputs))
+    _require_same(run(image), expected, np.array([533, 401, 533, 401]))
+
+
+def _picture(height: int, width: int) -> np.ndarray:
+    """Coloured tiles under noise: a flat area would give many priors equal scores."""
+    rng = np.random.default_rng(0)
+    tiles = rng.integers(0, 192, (5, 6, 3))
+    tiles = tiles[np.arange(height) * 5 // height][:, np.arange(width) * 6 // width]
+    return (tiles + rng.integers(0, 64, tiles.shape)).astype(np.uint8)
+
+
+def _require_close(name: str, found: np.ndarray, expected: np.ndarray, limit: float) -> None:
+    if found.shape != expected.shape:
+        raise _differs(f"its {name} have the shape {found.shape}, not {expected.shape}")
+    if not (error := np.abs(found - expected).max()) <= limit:
+        raise _differs(f"its {name} are off by up to {error:.3g}")
+
+
+def _require_same(found: Outputs, expected: Any, size: np.ndarray) -> None:
+    """Pairs the detections up in any order, since near-equal scores may swap places."""
+    ours, theirs = _rows(found, size), _rows(jax.device_get(expected)._asdict(), 1)
+    if (np.diff(ours[:, 0]) > 0).any():
+        raise _differs("its detections are not sorted by score")
+    paired = np.abs(ours[:, None] - theirs).max(axis=2) <= TOLERANCE
+    shared = min(paired.any(axis=0).sum(), paired.any(axis=1).sum())
+    if shared < (1 - FLIPPED_SHARE) * max(paired.shape):
+        raise _differs(f"it shares {shared} of its {len(ours)} detections with JAX's {len(theirs)}")
+
+
+def _rows(found: Outputs, size: np.ndarray | int) -> np.ndarray:
+    rows = np.column_stack([found["scores"], found["labels"], found["boxes"] / size])
+    return rows[found.get("valid", ...)]
+
+
+def _differs(how: str) -> UserError:
+    return UserError(f"The export differs from JAX, so nothing was written: {how}.")

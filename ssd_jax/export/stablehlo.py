@@ -1,0 +1,93 @@
+"""Serialized StableHLO, through `jax.export`."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import flatbuffers  # noqa: F401  (JAX would miss it only after the conversion)
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.export import Exported
+
+from ssd_jax.export.check import Run
+from ssd_jax.inference import Detector
+from ssd_jax.models import Blueprint
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+Arrays = dict[str, jax.Array]
+
+
+def resize(blueprint: Blueprint) -> Exported:
+    """From a uint8 image of any size to `pixels`, and the `size` that scales boxes to it."""
+
+    def stage(image: jax.Array) -> Arrays:
+        height, width = blueprint.priors.image_size
+        pixels = image.astype(jnp.float32)
+        for shape in (image.shape[0], width, 3), (height, width, 3):
+            pixels = jax.image.resize(pixels, shape, "bilinear", antialias=blueprint.antialias)
+            if blueprint.antialias:  # Pillow rounds after each axis
+                pixels = jnp.floor(pixels + 0.5)
+        size = jnp.stack([jnp.asarray(side) for side in image.shape[1::-1] * 2])
+        return {"pixels": pixels[None], "size": size.astype(jnp.float32)}
+
+    return _export(stage, _any_image())
+
+
+def network(detector: Detector) -> Exported:
+    """From `pixels` to `offsets` and `logits`."""
+
+    def stage(pixels: jax.Array) -> Arrays:
+        offsets, logits = detector.network.apply(detector.weights, pixels)
+        return {"offsets": offsets, "logits": logits}
+
+    return _export(stage, _floats(1, *detector.blueprint.priors.image_size, 3))
+
+
+def detection(blueprint: Blueprint) -> Exported:
+    """From `offsets`, `logits` and `size` to padded detections in pixels."""
+    # The format has no metadata, so the names are one more output.
+    classes = np.frombuffer(json.dumps(blueprint.classes).encode(), np.uint8)
+
+    def stage(offsets: jax.Array, logits: jax.Array, size: jax.Array) -> Arrays:
+        found = blueprint.detect(offsets[0], logits[0])
+        return found._asdict() | {"boxes": found.boxes * size, "classes": jnp.asarray(classes)}
+
+    count = sum(level.count for level in blueprint.priors.levels)
+    labels = len(blueprint.classes) + 1
+    return _export(stage, _floats(1, count, 4), _floats(1, count, labels), _floats(4))
+
+
+def join(resize: Exported, network: Exported, detection: Exported) -> Exported:
+    """The three stages as one model."""
+
+    def detect(image: jax.Array) -> Arrays:
+        resized = resize.call(image)
+        outputs = network.call(resized["pixels"])
+        return detection.call(outputs["offsets"], outputs["logits"], resized["size"])
+
+    return _export(detect, _any_image())
+
+
+def serialize(model: Exported, blueprint: Blueprint) -> bytes:
+    """A file's content."""
+    return bytes(model.serialize())
+
+
+def load(content: bytes) -> Run:
+    """A file's content as a function."""
+    call = jax.export.deserialize(bytearray(content)).call
+    return lambda *inputs: jax.device_get(call(*inputs))
+
+
+def _export(function: Callable[..., Arrays], *inputs: Any) -> Exported:
+    return jax.export.export(jax.jit(function), platforms=PLATFORMS)(*inputs)
+
+
+def _any_image() -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(jax.export.symbolic_shape("height, width, 3"), jnp.uint8)
+
+
+def _floats(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.float32)

@@ -1,0 +1,28 @@
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from ssd_jax import UserError
+from ssd_jax.export import graphs, onnx
+from ssd_jax.models.layers import halve
+
+
+def test_the_pooling_of_resnet_and_vgg_converts():
+    def pool(x):
+        padded = nnx.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
+        return padded, halve(x, round_up=True)
+
+    x = np.random.default_rng(0).standard_normal((1, 6, 7, 2), np.float32) - 3
+    model = graphs.convert(pool, {"x": x.shape}, ["padded", "halved"])
+    found = onnx.load(model.SerializeToString())(x)
+    for ours, expected in zip(found.values(), jax.jit(pool)(x), strict=True):
+        np.testing.assert_array_equal(ours, expected, strict=True)
+
+
+def test_what_cannot_be_converted_gets_a_message():
+    def on_the_host(x):
+        return jax.pure_callback(np.sin, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+    with pytest.raises(UserError, match=r"cannot convert.*stablehlo"):
+        graphs.convert(on_the_host, {"x": (2,)}, ["y"])
