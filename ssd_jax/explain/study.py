@@ -1,6 +1,7 @@
 """Runs the library on the picture. The chapters only arrange these results."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -104,7 +105,8 @@ def _objects(subject: Subject, method: Method) -> Objects:
         message = f"The run has no class {unknown[0]!r}. Its classes are {', '.join(classes)}."
         raise UserError(printable(message))
     labels = [classes.index(name) + 1 for name in subject.names]
-    return pad_objects(subject.boxes, labels, size=8 * -(-len(labels) // 8))
+    # Few sizes, so that the next picture finds its programs in the compilation cache.
+    return pad_objects(subject.boxes, labels, size=32 * math.ceil(len(labels) / 32))
 
 
 def _predict(subject: Subject, method: Method) -> tuple[Any, Any]:

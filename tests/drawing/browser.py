@@ -1,6 +1,5 @@
 """Opens pages in headless Chromium."""
 
-import os
 import shutil
 
 import pytest
@@ -22,33 +21,38 @@ OVERFLOWING = """() => [...document.querySelectorAll("main *")]
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
     if program is None:
         pytest.skip("needs chromium on PATH")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=os.fspath(program), args=QUIET)
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        yield browser.new_page(offline=True)
 
 
 @pytest.fixture
-def visit(browser):
+def visit(tab):
     """Opens a file. Afterwards, the page must have asked for nothing else and logged no error."""
-    context, files, requests, errors = browser.new_context(offline=True), set(), set(), []
+    files, requests, errors = set(), set(), []
+    listeners = {
+        "request": lambda request: requests.add(request.url),
+        "console": lambda message: errors.append(message.text),
+        "pageerror": lambda error: errors.append(error),
+    }
 
     def open_page(path, width=WIDTHS["laptop"]):
-        page = context.new_page()
-        page.set_viewport_size({"width": width, "height": 800})
-        page.on("request", lambda request: requests.add(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("pageerror", errors.append)
+        tab.set_viewport_size({"width": width, "height": 800})
         files.add(path.as_uri())
-        page.goto(path.as_uri())
-        return page
+        tab.goto(path.as_uri())
+        return tab
 
+    for event, listener in listeners.items():
+        tab.on(event, listener)
     yield open_page
-    context.close()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert {url for url in requests if not url.startswith("data:")} == files
     assert errors == []
 

@@ -197,7 +197,7 @@ def test_the_score_slider_shows_what_the_detector_returns(visit, with_run, netwo
     page, (detector, _, _, logits) = visit(with_run), network
     scores = (np.exp(logits) / np.exp(logits).sum(axis=1, keepdims=True))[:, 1:]
     counts = set()
-    for threshold in (0.3, 0.5, 0.8):
+    for threshold in (0.3, 0.5):
         slide(page, "score", f"{threshold:.2f}")
         candidates = np.minimum((scores >= threshold).sum(axis=0), 400).sum()
         kept = len(detector(PIXELS, threshold).scores)

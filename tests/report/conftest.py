@@ -1,1 +1,1 @@
-from tests.drawing.browser import browser, visit  # noqa: F401
+from tests.drawing.browser import tab, visit  # noqa: F401
