@@ -12,7 +12,7 @@ from ssd_jax.training import Config, optimizers
 
 def get_config() -> Config:
     return Config(
-        data="shapes",
+        data="builtin:shapes",
         backbone=models.TinyNet,
         weights=None,
         neck=functools.partial(models.ExtraLayers, extras=((32, 64, 3, 2, 1),), normalized=0),

@@ -133,13 +133,13 @@ def multibox_loss(
     chex.assert_shape(logits, (len(priors), None))
     boxes = decode(offsets, priors, variances=variances)
     predictions = jax.lax.stop_gradient({"boxes": boxes, "logits": logits})
-    matches = _call(matcher, objects, priors, levels=levels, **predictions)
+    matches = call_part(matcher, objects, priors, levels=levels, **predictions)
     wanted = targets(objects, priors, matches, variances=variances)
     target_boxes = decode(wanted.offsets, priors, variances=variances)
     extras = {"priors": priors, "boxes": boxes, "target_boxes": target_boxes}
     return Loss(
-        localization=_call(box_loss, offsets, wanted.offsets, matches.positive, **extras),
-        confidence=_call(class_loss, logits, wanted.labels, **extras),
+        localization=call_part(box_loss, offsets, wanted.offsets, matches.positive, **extras),
+        confidence=call_part(class_loss, logits, wanted.labels, **extras),
         positives=matches.positive.sum(),
     )
 
@@ -155,7 +155,7 @@ def mean_loss(losses: Loss, *, box_weight: float = 1.0) -> jax.Array:
     return total / jnp.maximum(losses.positives.sum(), 1)
 
 
-def _call(part: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
+def call_part(part: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
     """Calls `part`, adding those offered keywords that it names. `jit` drops the unused ones."""
     named = list(inspect.signature(part).parameters)[len(arguments) :]
     given = {name: offered[name] for name in named if offered.get(name) is not None}

@@ -25,7 +25,7 @@ class Explain:
     ] = dataclasses.field(default_factory=list)
     """An object of IMAGE: two corners in pixels, and its class."""
     data: str | None = None
-    """Instead of IMAGE: labelled images, or shapes. By default, the run's own."""
+    """Instead of IMAGE: labelled images, or builtin:shapes. By default, the run's own."""
     image: str | None = None
     """The name of an image of the data. By default, one with about three objects."""
     folder: Annotated[str | None, tyro.conf.arg(name="run", metavar="RUN")] = None

@@ -1,7 +1,9 @@
-"""Telling the user what is wrong with their files."""
+"""Text about users' files: problems, counts and tables, safe to print."""
 
 import logging
 from collections.abc import Sequence
+
+from rich.cells import cell_len
 
 from ssd_jax.data.example import Dataset, Problem
 from ssd_jax.errors import UserError
@@ -42,3 +44,13 @@ def count(number: int, noun: str) -> str:
 def some(names: Sequence[str]) -> str:
     """Name the first few of many."""
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+
+
+def align(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lay out names to the left and figures to the right, by their width in a terminal."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    first, *widths = (max(map(cell_len, column)) for column in zip(*cells, strict=True))
+    return [
+        "  ".join([name + " " * (first - cell_len(name)), *map(str.rjust, figures, widths)])
+        for name, *figures in cells
+    ]

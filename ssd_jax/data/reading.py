@@ -33,7 +33,7 @@ def open_dataset(
 
     Args:
         source: A folder of VOC, COCO or YOLO annotations; one COCO JSON file or YOLO YAML file in
-            such a folder; `tfds:NAME`; `shapes`; or a `Dataset`.
+            such a folder; `tfds:NAME`; `builtin:shapes`; or a `Dataset`.
         options: The choices that the folder leaves open.
         images: Whether to decode every image. Otherwise an image is needed only where its
             annotation states no size.
@@ -56,7 +56,7 @@ def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> R
         from ssd_jax.data.tfds import read_tfds
 
         return read_dataset(read_tfds(str(source).removeprefix("tfds:")))
-    if str(source) == "shapes" and not Path(source).is_dir():
+    if str(source) == "builtin:shapes":
         from ssd_jax.data.shapes import shapes_dataset
 
         return read_dataset(shapes_dataset())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ssd_jax.data.example import Dataset, Example, Problem
-from ssd_jax.data.problems import count, describe, printable, some
+from ssd_jax.data.problems import align, count, describe, printable, some
 from ssd_jax.data.splits import Splits, choose_splits, in_no_split
 from ssd_jax.errors import UserError
 from ssd_jax.priors import PriorSpec
@@ -71,7 +71,7 @@ class Report:
         if not self.dataset.splits:
             return ["The data declares no splits."] if self.dataset.examples else []
         rows = [(n, f"{len(m):,}", f"{_objects(m):,}") for n, m in self.dataset.splits.items()]
-        lines = _table(("split", "images", "objects"), rows)
+        lines = align([("split", "images", "objects"), *rows])
         if spare := in_no_split(self.dataset):
             lines.append(printable(f"{count(len(spare), 'image')} in no split: {some(spare)}"))
         return lines
@@ -90,7 +90,7 @@ class Report:
             return []
         unreached = sum(figures.unreached for figures in self.classes.values())
         return [
-            *_table(("class", "objects", "smallest", "median", "largest", "reached"), rows),
+            *align([("class", "objects", "smallest", "median", "largest", "reached"), *rows]),
             "A box's size is the side of a square of its area, in the image's pixels.",
             f"No prior reaches {count(unreached, 'object')} at IoU {REACH}."
             + (" Each still trains its best prior, but is harder to learn." if unreached else ""),
@@ -169,11 +169,3 @@ def _class_figures(dataset: Dataset, priors: PriorSpec) -> dict[str, ClassFigure
 
 def _objects(examples: Sequence[Example]) -> int:
     return sum(len(example.labels) for example in examples)
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    first, *widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join([name.ljust(first), *map(str.rjust, figures, widths)]) for name, *figures in cells
-    ]

@@ -15,7 +15,7 @@ from ssd_jax.drawing.panels import Control, Mark
 from ssd_jax.errors import UserError
 from ssd_jax.explain.method import Method
 from ssd_jax.explain.subject import Subject
-from ssd_jax.losses import _call
+from ssd_jax.losses import call_part
 from ssd_jax.matching import targets
 from ssd_jax.priors import make_priors, prior_levels
 from ssd_jax.structs import Objects, pad_objects
@@ -49,7 +49,7 @@ class Study:
             logits = np.zeros((len(priors), len(set(self.subject.names)) + 1), np.float32)
         boxes = decode(offsets, priors, variances=variances)
         offered = {"levels": self.levels, "boxes": boxes, "logits": logits}
-        matches = _call(self.method.matcher.call, objects, priors, **offered)
+        matches = call_part(self.method.matcher.call, objects, priors, **offered)
         wanted = targets(objects, priors, matches, variances=variances)
         return corners, iou(objects.boxes, corners), matches, wanted
 

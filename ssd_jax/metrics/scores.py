@@ -5,10 +5,8 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rich.cells import cell_len
-
 from ssd_jax.data.example import Example
-from ssd_jax.data.problems import printable
+from ssd_jax.data.problems import align
 from ssd_jax.errors import UserError
 from ssd_jax.metrics.coco import SIZES, coco_figures
 from ssd_jax.metrics.pairing import pair_classes
@@ -58,9 +56,9 @@ class Scores:
         counts = {name: curve.objects for name, curve in self.curves.items()}
         rows = [["class", "objects", "VOC 11-point AP", "VOC area AP", "COCO AP"]]
         for name, scores in self.classes.items():
-            rows.append([printable(name), str(counts.get(name, 0)), *map(_figure, scores)])
+            rows.append([name, str(counts.get(name, 0)), *map(_figure, scores)])
         rows.append(["mean", str(sum(counts.values())), *map(_figure, self._means())])
-        lines = _align(rows if self.coco else [row[:-1] for row in rows])
+        lines = align(rows if self.coco else [row[:-1] for row in rows])
         lines.insert(-1, "-" * len(lines[0]))
         return "\n".join(lines + self._breakdown())
 
@@ -79,7 +77,7 @@ class Scores:
         unusual = "" if cap == 100 else ", not COCO's usual 100"
         return [
             "",
-            *_align(rows),
+            *align(rows),
             f"COCO AP is {figures['ap_50']} at IoU 0.50 and {figures['ap_75']} at IoU 0.75.",
             f"It counts up to {cap} detections of a class in an image{unusual}.",
         ]
@@ -134,12 +132,3 @@ def _mean(figures: Iterable[float | None]) -> float | None:
 
 def _figure(value: float | None) -> str:
     return "absent" if value is None else f"{value:.4f}"
-
-
-def _align(rows: list[list[str]]) -> list[str]:
-    """Names to the left and figures to the right, by their width in a terminal."""
-    first, *widths = (max(map(cell_len, column)) for column in zip(*rows, strict=True))
-    return [
-        "  ".join([name + " " * (first - cell_len(name)), *map(str.rjust, figures, widths)])
-        for name, *figures in rows
-    ]

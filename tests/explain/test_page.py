@@ -272,7 +272,9 @@ def test_a_class_that_the_run_lacks_is_named(run, tmp_path):
         explain(Subject("noise", PIXELS, FRACTIONS[:1], ["dog"]), choose_method(run), tmp_path)
 
 
-@pytest.mark.parametrize("given", [[], ["a.png", "--data=shapes"], ["--data=shapes", "--box=1"]])
+@pytest.mark.parametrize(
+    "given", [[], ["a.png", "--data=builtin:shapes"], ["--data=builtin:shapes", "--box=1"]]
+)
 def test_one_source_is_needed(tmp_path, given):
     with pytest.raises(ssd_jax.UserError, match="Give either"):
         run_command(*given, f"--out={tmp_path}")

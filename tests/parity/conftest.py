@@ -49,3 +49,8 @@ def agree(request):
 
     yield check
     print(f"\n{request.node.name}:", ", ".join(f"{k} {v:.1e}" for k, v in largest.items()))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _as_users_compile(optimized):
+    pass

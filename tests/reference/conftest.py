@@ -14,3 +14,8 @@ def voc_truths(real_data, tmp_path_factory):
     examples = select_split(open_dataset(folder, images=False), "trainval")
     assert len(examples) == 16_551
     return [(each.boxes / ((each.width, each.height) * 2)).clip(0, 1) for each in examples]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _as_users_compile(optimized):
+    pass
