@@ -20,8 +20,9 @@ Weights = list[jax.Array]
 
 def model(weights: Weights, image: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Any model will do that gives a row for each prior, ordered by row, column and shape."""
-    patches = jax.lax.conv_general_dilated_patches(image[None, None], (24, 24), (8, 8), "SAME")
-    hidden = jax.nn.relu(patches.reshape(-1, CELLS**2).T @ weights[0])
+    padded, starts = jnp.pad(image, 8), range(0, SIZE, 8)
+    patches = jnp.stack([padded[y : y + 24, x : x + 24].ravel() for y in starts for x in starts])
+    hidden = jax.nn.relu(patches @ weights[0])
     outputs = (hidden @ weights[1]).reshape(len(PRIORS), 4 + LABELS)
     return outputs[:, :4], outputs[:, 4:]
 

@@ -19,7 +19,7 @@ from ssd_jax.priors import make_priors
 def resize(blueprint: Blueprint) -> ModelProto:
     """From a uint8 `image` of any size to `pixels`, and the `size` that scales boxes to it."""
     height, width = blueprint.priors.image_size
-    # Pillow's antialiasing rounds to bytes after each axis, width first, and ignores the outside.
+    # Like Pillow, antialiasing rounds to bytes after each axis and ignores what lies outside.
     smooth, floats = int(blueprint.antialias), onnx.TensorProto.FLOAT
     bilinear = f'Resize<mode = "linear", antialias = {smooth}, exclude_outside = {smooth}>'
     return parse(f"""

@@ -48,7 +48,7 @@ def assert_same(boxes, scores, labels, expected):
         assert apart.min() <= 5e-3 * boxes.max()
 
 
-@pytest.mark.parametrize("size", [(1, 1), (90, 31), (3000, 4000)])
+@pytest.mark.parametrize("size", [(1, 1), (61, 190), (3000, 4000)])
 def test_onnx_finds_what_the_run_finds(onnx_file, model, size):
     session = onnxruntime.InferenceSession(onnx_file)
     assert [output.name for output in session.get_outputs()] == ["boxes", "scores", "labels"]
@@ -81,10 +81,10 @@ def test_stablehlo_takes_any_size_on_any_platform(run, model, tmp_path):
     Export(run, tmp_path / "model.stablehlo").run()
     loaded = jax.export.deserialize(bytearray((tmp_path / "model.stablehlo").read_bytes()))
     assert loaded.platforms == ("cpu", "cuda", "tpu")
-    found = jax.device_get(loaded.call(noise(90, 31)))
+    found = jax.device_get(loaded.call(noise(61, 190)))
     assert json.loads(found["classes"].tobytes()) == list(CLASSES)
     kept = (found[name][found["valid"]] for name in ("boxes", "scores", "labels"))
-    assert_same(*kept, model(noise(90, 31), threshold=0))
+    assert_same(*kept, model(noise(61, 190), threshold=0))
 
 
 def test_raw_is_the_network_alone_and_the_file_beside_it_decodes_it(run, model, tmp_path):

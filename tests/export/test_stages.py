@@ -25,8 +25,11 @@ def test_any_size_is_resized_as_the_run_does(form, antialias):
     for height, width in SIZES if form is onnx else SIZES[::2]:  # XLA compiles for each size
         image = noise(height, width)
         found = run(image)
-        errors = np.abs(found["pixels"][0] - resize(image, (32, 48), antialias=antialias))
-        assert errors.max() <= 1 and errors.mean() < 0.03, (height, width)
+        pixels = found["pixels"][0]
+        assert np.abs(pixels - resize(image, (32, 48), antialias=antialias)).max() <= 1
+        # Pillow rounds after each axis, and its release decides which comes first.
+        narrow = resize(image, (height, 48), antialias=antialias)
+        assert np.abs(pixels - resize(narrow, (32, 48), antialias=antialias)).mean() < 0.03
         assert found["size"].tolist() == [width, height, width, height]
 
 
