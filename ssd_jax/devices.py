@@ -40,6 +40,8 @@ class Cluster:
         ]
         launched = tasks != ["1", "1"] or "JAX_COORDINATOR_ADDRESS" in os.environ
         if asked or launched or _tpu_installed():
+            # JAX's own listener would swallow SIGTERM, which the training loop handles itself.
+            jax.config.update("jax_enable_preemption_service", False)
             try:
                 jax.distributed.initialize(
                     self.coordinator,

@@ -8,6 +8,7 @@ from typing import Any, overload
 
 import jax
 import numpy as np
+from etils import epath
 from PIL import Image
 
 from ssd_jax.data import load_pixels, read_image
@@ -47,10 +48,11 @@ class Detector:
         cls, run: str | os.PathLike[str], own_parts: Mapping[str, Callable[..., Any]] | None = None
     ) -> "Detector":
         """Opens the newest whole checkpoint of a run. See `ssd_jax.load`."""
+        run = epath.Path(run).expanduser()
         blueprint = read_blueprint(run, own_parts)
         checkpoint = checkpoints.restore(run)
         if checkpoint is None:
-            raise UserError(f"{run} has no whole checkpoint. Run its train command again.")
+            raise UserError(f"{run} has no checkpoint yet. Run its train command again.")
         if checkpoint.step < (steps := read_record(run).get("steps", 0)):
             log.warning("Using the weights of step %d, out of %d.", checkpoint.step, steps)
         return cls(blueprint, checkpoint.weights)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ssd_jax.boxes import VARIANCES, decode, widen
 from ssd_jax.detection import softmax_scores
+from ssd_jax.errors import UserError
 from ssd_jax.matching import match, targets
 from ssd_jax.selection import largest
 from ssd_jax.structs import BACKGROUND, Loss, Matches, Objects
@@ -57,6 +58,8 @@ def hard_negatives(losses: jax.Array, labels: jax.Array, *, ratio: float = 3.0) 
     [False, False, True, True]
     """
     chex.assert_equal_shape([losses, labels])
+    if isinstance(ratio, int | float) and ratio < 0:
+        raise UserError(f"The ratio of negatives cannot be below 0, and is {ratio}.")
     negative = labels == BACKGROUND
     wanted = jnp.floor(ratio * jnp.maximum(jnp.sum(labels > BACKGROUND), 1)).astype(int)
     candidates = jnp.where(negative, jax.lax.stop_gradient(widen(losses)), -jnp.inf)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from ssd_jax.boxes import VARIANCES, encode, iou, to_corners
+from ssd_jax.errors import UserError
 from ssd_jax.selection import first_max
 from ssd_jax.structs import BACKGROUND, IGNORED, Matches, Objects, Targets
 
@@ -31,6 +32,8 @@ def match(
     >>> [int(match(speck, make_priors(), force_best=f).positive.sum()) for f in (True, False)]
     [1, 0]
     """
+    if isinstance(threshold, int | float) and not 0 <= threshold <= 1:
+        raise UserError(f"The matching threshold is an IoU from 0 to 1, not {threshold}.")
     objects = _checked(objects)
     chex.assert_shape(priors, (None, 4))
     overlaps = iou(objects.boxes, to_corners(priors))  # [n, P]

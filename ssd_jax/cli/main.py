@@ -3,9 +3,14 @@
 import argparse
 import importlib
 import logging
+import os
+import re
 import sys
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
 
+import jax
 import tyro
 from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -29,16 +34,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("command", choices=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see ssd-jax COMMAND --help")
     chosen = parser.parse_args(arguments)
+    # A shell leaves the ~ of --out=~/x alone.
+    given = [re.sub(r"(?<==)~(?=/|$)", lambda _: str(Path.home()), a) for a in chosen.arguments]
     log = logging.getLogger("ssd_jax")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler()], False
     try:
         with logging_redirect_tqdm([log]):
-            sys.exit(_run(chosen.command, chosen.arguments))
+            sys.exit(_run(chosen.command, given))
     except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
+        _fail(f"error: {error}")
+    except Exception:
+        _fail(traceback.format_exc())
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _fail(message: str) -> None:
+    if jax.distributed.is_initialized():
+        # An orderly exit waits for the other hosts, which may be waiting for this one.
+        print(message, file=sys.stderr, flush=True)
+        os._exit(1)
+    sys.exit(message)
 
 
 def _run(name: str, arguments: list[str]) -> int:

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 import ssd_jax
 from ssd_jax.cli.runtime import start_jax
-from ssd_jax.data import Example, ReadOptions, find_images, open_dataset, printable
+from ssd_jax.data import Example, ReadOptions, find_images, open_dataset, printable, require_usable
 from ssd_jax.drawing.pictures import unique_names, write_pictures
 from ssd_jax.errors import UserError
 from ssd_jax.metrics import CocoWriter, ResultWriter, VocWriter
@@ -102,7 +102,8 @@ class Predict:
         record = read_record(self.folder)
         source, category_ids = record.get("source"), record.get("category_ids", {})
         if self.data:
-            dataset = open_dataset(self.data, images=False)
+            dataset = open_dataset(self.data, ReadOptions(format="coco"), images=False)
+            require_usable(dataset)
         elif category_ids and source and Path(source).exists():
             dataset = open_dataset(source, ReadOptions(**record["reading"]), images=False)
         else:

@@ -26,12 +26,21 @@ _MODEL_SETTINGS = ("backbone", "neck", "head", "image_size", "antialias", "varia
 log = logging.getLogger(__name__)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Machine:
+    """The arguments that must take effect before a config file can use JAX."""
+
+    deterministic: bool = False
+    """Ask a GPU for results that repeat bit for bit, at some cost in speed."""
+    cluster: Cluster = dataclasses.field(default_factory=Cluster)
+
+
 @dataclasses.dataclass(frozen=True)
-class Train:
+class Train(Machine):
     """Train a detector, or go on with the same run, and score it on held-out images."""
 
     file: Annotated[str, tyro.conf.arg(name="config", metavar="FILE|NAME")]
-    """A config file, or a shipped one: finetune (for your own data), shapes, voc, voc512, coco."""
+    """A config file, or finetune (for your own data), mobile, shapes, voc, voc512 or coco."""
     settings: Annotated[Any, tyro.conf.arg(name="config")]
     data: str | None = None
     """A folder of labelled images, or tfds:NAME."""
@@ -41,18 +50,17 @@ class Train:
     """Start from this run. Classes of the same name keep their weights."""
     profile: bool = False
     """Trace a few steps into the run's folder, for XProf or TensorBoard."""
-    deterministic: bool = False
-    """Ask a GPU for results that repeat bit for bit, at some cost in speed."""
-    cluster: Cluster = dataclasses.field(default_factory=Cluster)
 
     @classmethod
     def parse(cls, arguments: list[str]) -> "Train":
-        """Finds the config first, because the other arguments depend on it."""
+        """Starts JAX and loads the config first, because the other arguments depend on it."""
         first = argparse.ArgumentParser("ssd-jax train", add_help=False, allow_abbrev=False)
         first.add_argument(
             "--config", required={"-h", "--help"}.isdisjoint(arguments), default="finetune"
         )
         file = first.parse_known_args(arguments)[0].config
+        machine, _ = tyro.cli(Machine, args=arguments, return_unknown_args=True, add_help=False)
+        start_jax(machine.cluster, deterministic=machine.deterministic)
         config = load_config(file)
         parsed = tyro.cli(
             cls,
@@ -66,10 +74,14 @@ class Train:
         for name in _MODEL_SETTINGS if parsed.init else ():
             if getattr(changed, name) != getattr(config, name):
                 raise UserError(f"--init keeps that run's model, so --config.{name} cannot apply.")
+        if changed.steps and (changed.epochs, changed.min_steps) != (
+            config.epochs,
+            config.min_steps,
+        ):
+            raise UserError("epochs and min_steps apply only with --config.steps=None.")
         return dataclasses.replace(parsed, settings=changed)
 
     def run(self) -> int:
-        start_jax(self.cluster, deterministic=self.deterministic)
         workdir = self.workdir or self._default_workdir(self.settings)
         try:
             result = train(
@@ -78,6 +90,11 @@ class Train:
         except Interrupted as interruption:
             log.info("%s", interruption)
             return 130  # not 0, so that a script or a scheduler does not take the run for finished
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            advice = f"--config.accumulate={2 * self.settings.accumulate} needs about half as much"
+            raise UserError(f"The device ran out of memory. {advice}.") from error
         if jax.process_index() == 0:
             _print_result(result, epath.Path(workdir).expanduser())
         return 0

@@ -13,7 +13,9 @@ def resize(pixels: np.ndarray, size: tuple[int, int], *, antialias: bool = True)
     [0.0, 2.0, 6.0, 8.0]
     """
     if antialias:
-        return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR))
+        # Pillow rounds between the axes, and its releases differ in which it takes first.
+        narrowed = Image.fromarray(pixels).resize((size[1], len(pixels)), Image.Resampling.BILINEAR)
+        return np.asarray(narrowed.resize(size[::-1], Image.Resampling.BILINEAR))
     for axis, count in enumerate(size):
         length = pixels.shape[axis]
         positions = ((np.arange(count) + 0.5) * length / count - 0.5).clip(0, length - 1)

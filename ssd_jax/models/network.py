@@ -1,5 +1,6 @@
 """The model as pure functions of a flat dictionary of weights."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Collection, Mapping
@@ -41,7 +42,7 @@ class Network:
         frozen_stages: int = 0,
         frozen_batch_norm: bool = False,
     ) -> None:
-        self.blueprint, self.dtype = blueprint, dtype
+        self.blueprint, self.dtype = blueprint, jnp.dtype(dtype)
         model = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
         self.backbone = model.backbone
         model.eval()
@@ -78,14 +79,16 @@ class Network:
 
     def apply(self, weights: Weights, images: jax.Array) -> Outputs:
         """The outputs for `[B, height, width, 3]` RGB from 0 to 255."""
-        return self._merge(self._graph, weights, jax.random.key(0))(images)
+        with self._precision():
+            return self._merge(self._graph, weights, jax.random.key(0))(images)
 
     def apply_training(
         self, weights: Weights, images: jax.Array, key: jax.Array
     ) -> tuple[Outputs, Weights]:
         """The outputs in training mode, and the updated statistics of batch norm."""
         model = self._merge(self._training_graph, weights, key)
-        return model(images), _flatten(nnx.state(model, nnx.BatchStat))
+        with self._precision():
+            return model(images), _flatten(nnx.state(model, nnx.BatchStat))
 
     def check(self, weights: Weights) -> None:
         """Refuses weights that are not exactly this network's."""
@@ -102,6 +105,10 @@ class Network:
         """The weights whose last axis runs over a cell's priors and, within each, the classes."""
         more = dataclasses.replace(self.blueprint, classes=(*self.blueprint.classes, ""))
         return [name for name, shape in Network(more).shapes.items() if shape != self.shapes[name]]
+
+    def _precision(self) -> contextlib.AbstractContextManager[None]:
+        """Accelerators round the inputs of a float32 convolution to fewer bits, unless told."""
+        return jax.default_matmul_precision(None if self.dtype == "bfloat16" else "float32")
 
     def _build(self, key: jax.Array) -> SSD:
         return SSD(

@@ -13,6 +13,8 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
+from ssd_jax.errors import UserError
+
 KEPT = 3
 
 log = logging.getLogger(__name__)
@@ -34,22 +36,22 @@ def saved_steps(run: str | os.PathLike[str]) -> list[int]:
 
 
 def save(run: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
-    """Writes a checkpoint, and only then deletes the oldest and what killed saves left."""
+    """Writes a checkpoint, and only then deletes the oldest."""
     folder = _folder(run)
     folder.mkdir(parents=True, exist_ok=True)
+    for unfinished in folder.glob("*.orbax-checkpoint-tmp*"):
+        unfinished.rmtree()
     tree = {"weights": checkpoint.weights, "optimizer": checkpoint.optimizer}
     with _checkpointer() as checkpointer:
         checkpointer.save(folder / str(checkpoint.step), tree | {"checksum": _checksum(tree)})
-    for path in [
-        *folder.glob("*.orbax-checkpoint-tmp*"),
-        *(folder / str(step) for step in saved_steps(run)[:-KEPT]),
-    ]:
-        path.rmtree()
+    for step in saved_steps(run)[:-KEPT]:
+        (folder / str(step)).rmtree()
 
 
 def restore(run: str | os.PathLike[str]) -> Checkpoint | None:
     """The newest checkpoint that is whole. It names those that it passes over."""
-    for step in reversed(saved_steps(run)):
+    steps = saved_steps(run)
+    for step in reversed(steps):
         path = _folder(run) / str(step)
         try:
             with _checkpointer() as checkpointer:
@@ -59,6 +61,8 @@ def restore(run: str | os.PathLike[str]) -> Checkpoint | None:
             return Checkpoint(step, tree["weights"], tree["optimizer"])
         except Exception as error:  # Orbax and TensorStore report damage under many types
             log.warning("The checkpoint %s is damaged, and is passed over: %.200s", path, error)
+    if steps:  # the fault is then more likely the file system's, and may pass
+        raise UserError(f"No checkpoint in {_folder(run)} can be read. Delete it to start again.")
     return None
 
 

@@ -19,10 +19,10 @@ def is_remote(run: str | os.PathLike[str]) -> bool:
 
 @contextlib.contextmanager
 def claim(run: epath.Path) -> Iterator[Callable[[], None]]:
-    """Takes a new folder or a run's. Gives a function that raises if another has taken it since.
+    """Takes a new folder or a run's. Gives a function to call before each write.
 
     On a disk, a lock refuses the second process, and dies with the first. A bucket has no locks,
-    so there the later process wins, and the earlier one stops before its next write.
+    so there the later process wins, and that function raises in the earlier one.
     """
     run.mkdir(parents=True, exist_ok=True)
     names = {path.name for path in run.iterdir() if not path.name.startswith(".")}
@@ -36,12 +36,15 @@ def claim(run: epath.Path) -> Iterator[Callable[[], None]]:
         )
     except filelock.Timeout:
         raise UserError(f"Another process is writing to {run}.") from None
-    token = uuid.uuid4().hex
+    token, marked = uuid.uuid4().hex, False
 
     def confirm() -> None:
-        if (run / ".writer").read_text() != token:
+        nonlocal marked
+        if not marked:  # only now, so that a command that is refused disturbs no running one
+            (run / ".writer").write_text(token)
+            marked = True
+        elif (run / ".writer").read_text() != token:
             raise UserError(f"Another process has taken over {run}.")
 
     with lock:
-        (run / ".writer").write_text(token)
         yield confirm

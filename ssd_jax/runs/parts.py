@@ -44,7 +44,8 @@ def describe(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return np.asarray(value).tolist()
     if callable(value):
         return _describe_call(value, inner)
-    if dataclasses.is_dataclass(value):
+    plain = dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace)
+    if hasattr(value, "__dict__") and (plain or _is_users(type(value))):
         return inner(vars(value))
     return str(value) if hasattr(value, "__fspath__") else qualified_name(type(value))
 
@@ -146,7 +147,7 @@ def tuples(value: Any) -> Any:
 
 
 def differences(stored: Any, current: Any, path: str = "") -> list[str]:
-    """Where two descriptions differ. Keys that the stored one lacks come from a later release.
+    """Where two descriptions differ. A later release may add settings of its own.
 
     >>> differences({"a": {"b": 1}, "c": 2}, {"a": {"b": 3}, "c": 2})
     ['a.b was 1 and is now 3']
@@ -154,6 +155,8 @@ def differences(stored: Any, current: Any, path: str = "") -> list[str]:
     if isinstance(stored, dict) and isinstance(current, dict):
         if stored.get("call") != current.get("call"):
             return differences(stored.get("call"), current.get("call"), path)
+        if not stored.get("call", "ssd_jax.").startswith("ssd_jax."):
+            stored = stored | {"keywords": dict.fromkeys(current["keywords"]) | stored["keywords"]}
         found = []
         for key, value in stored.items():
             inner = path if key == "keywords" else f"{path}.{key}".lstrip(".")

@@ -94,7 +94,8 @@ class Config:
 
     def __post_init__(self) -> None:
         counts = "steps min_steps batch_size accumulate checkpoint_every evaluate_every log_every"
-        for name in (*counts.split(), "learning_rate", "epochs", "canvas_scale", "object_prior"):
+        amounts = "learning_rate epochs canvas_scale object_prior box_weight"
+        for name in (*counts.split(), *amounts.split()):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise ValueError(f"{name} must be above 0, not {value}.")

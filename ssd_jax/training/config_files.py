@@ -28,9 +28,12 @@ def load_config(name: str | os.PathLike[str]) -> Config:
             f"There is no config file {name}. The shipped ones are {', '.join(shipped)}."
         )
     # The module's name goes into runs, so it must not depend on where the file lies.
-    module = types.ModuleType(f"config_{path.stem}")
+    is_shipped = path.resolve().parent == _SHIPPED.resolve()
+    module = types.ModuleType(f"{'shipped' if is_shipped else 'config'}_{path.stem}")
     module.__file__ = str(path.resolve())
     sys.modules[module.__name__] = module
+    if not is_shipped and (folder := str(path.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # like a script, a config may import the files beside it
     try:
         exec(compile(path.read_bytes(), module.__file__, "exec"), vars(module))
         config = module.get_config() if hasattr(module, "get_config") else None

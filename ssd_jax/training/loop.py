@@ -88,7 +88,8 @@ def _read(step: int, on_device: dict[str, jax.Array], progress: Progress, batche
         raise UserError(
             f"Step {step} gave a loss of {scalars['loss']:.4g} and a gradient of length"
             f" {scalars['gradient_norm']:.4g}, on {printable(', '.join(dict.fromkeys(files)))}.\n"
-            "The checkpoints before it are kept. A lower --config.learning_rate usually helps."
+            "The checkpoints before it are kept. Try a lower --config.learning_rate, in a new"
+            " --workdir."
         )
     progress.update(step, scalars)
     return stop

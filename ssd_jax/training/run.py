@@ -74,7 +74,7 @@ def train(
 
         height, width = (round(side * config.canvas_scale) for side in blueprint.priors.image_size)
         batches = Batches(inputs.splits.train, config.batch_size, (height, width), config.seed)
-        test = held_out(inputs.splits.test, read_trained_on(init) if init else ())
+        test = held_out(inputs.splits.test, read_trained_on(run))
         writer = Writer(run, checkpoint.step, confirm_claim)
         stack.callback(writer.close)
         state = devices.replicate(to_state(checkpoint, train_step))

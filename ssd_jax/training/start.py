@@ -41,6 +41,11 @@ def from_backbone(config: Config, classes: tuple[str, ...]) -> tuple[Blueprint, 
     """The config's detector, with fresh weights on top of its pretrained backbone."""
     network = Network(make_blueprint(config, classes))
     if config.weights is None:
+        if config.frozen_stages:
+            raise UserError(
+                "Without pretrained weights, frozen stages would stay random. Set"
+                " --config.frozen_stages=0 --config.frozen_batch_norm=False."
+            )
         log.info("Start: random weights")
         return network.blueprint, _fresh(config, network, {})
     log.info("Start: the backbone from %s", config.weights)

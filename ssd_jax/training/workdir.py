@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from ssd_jax.metrics.caps import most_objects
 from ssd_jax.models import Blueprint
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.checkpoints import Checkpoint
+from ssd_jax.runs.journal import read_journal
 from ssd_jax.runs.parts import describe, differences
 from ssd_jax.training import start
 from ssd_jax.training.config import OPERATIONAL, Config
@@ -28,19 +30,12 @@ def begin_or_resume(
 ) -> tuple[Blueprint, Checkpoint]:
     """The run's detector and its last good state. A folder with another run is refused."""
     settings = {name: value for name, value in vars(config).items() if name not in OPERATIONAL}
-    identity = describe(
-        {
-            "settings": settings,
-            "data": inputs.identity(),
-            "init": init and str(epath.Path(init).resolve()),
-        }
-    )
-    exists = (run / record.RECORD).exists()
-    if exists:
-        stored = record.read_record(run)
-        if changed := differences({key: stored.get(key) for key in identity}, identity):
-            lines = [f"{run} holds a different run:", *changed]
-            raise UserError("\n  ".join(lines) + "\nChoose another --workdir, or delete that one.")
+    parent = epath.Path(init).expanduser().resolve() if init else None
+    identity = {"settings": settings, "data": inputs.identity(), "init": parent and parent.name}
+    origin = {"source": inputs.source, "reading": config.reading}  # the data may move
+    # A run that never made a step holds nothing to lose, and must not block its own correction.
+    if checkpoints.saved_steps(run) or read_journal(run):
+        _refuse_other_run(run, describe(identity))
     checkpoint = checkpoints.restore(run)
     step = checkpoint.step if checkpoint else 0
     if len(set(from_every_host(step))) > 1:
@@ -48,10 +43,12 @@ def begin_or_resume(
     on_first_host(lambda: checkpoints.set_aside_after(run, step))
     if checkpoint:
         log.info("Resuming from step %d", step)
+        updated = record.read_record(run) | describe(origin)
+        on_first_host(lambda: record.write_json(run / record.RECORD, updated))
         return record.read_blueprint(run, config.own_parts()), checkpoint
 
-    if init:
-        blueprint, weights = start.from_run(config, inputs.classes, init)
+    if parent:
+        blueprint, weights = start.from_run(config, inputs.classes, parent)
     else:
         blueprint, weights = start.from_backbone(config, inputs.classes)
     detection = blueprint.detection.fit(most_objects(inputs.splits.train))
@@ -61,15 +58,21 @@ def begin_or_resume(
 
     def write() -> None:
         digests = {example.digest for example in inputs.splits.train}
-        digests |= record.read_trained_on(init) if init else set()
+        digests |= record.read_trained_on(parent) if parent else set()
         record.write_whole(run / record.TRAINED_ON, "\n".join(sorted(digests)))
         steps = config.total_steps(len(inputs.splits.train))
-        origin = {"source": inputs.source, "reading": config.reading}
         history = {"steps": steps, **origin, "category_ids": inputs.category_ids, **identity}
         record.write_json(run / record.RECORD, record.make_record(blueprint, **history))
 
     on_first_host(write)
     return blueprint, Checkpoint(0, weights, {})
+
+
+def _refuse_other_run(run: epath.Path, identity: dict[str, Any]) -> None:
+    stored = record.read_record(run)
+    if changed := differences({key: stored.get(key) for key in identity}, identity):
+        lines = [f"{run} holds a different run:", *changed]
+        raise UserError("\n  ".join(lines) + "\nChoose another --workdir, or delete that one.")
 
 
 def to_state(checkpoint: Checkpoint, train_step: TrainStep) -> State:

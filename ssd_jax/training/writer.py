@@ -23,6 +23,7 @@ class Writer:
     ) -> None:
         self.failure: Exception | None = None
         self._run, self._confirm_claim = run, confirm_claim
+        on_first_host(lambda: confirm_claim and confirm_claim())
         self._journal = on_first_host(lambda: Journal(run, step))
         self._thread = ThreadPoolExecutor(1)
         self._saved = step

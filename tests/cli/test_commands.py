@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,6 +94,9 @@ def test_without_settings_a_config_is_unchanged(name):
             "train --config=shapes --init=run --config.image_size=64",
             "--config.image_size cannot apply",
         ),
+        ("train --config=shapes --config.epochs=50", "only with --config.steps=None"),
+        ("train --config=shapes --config.box_weight=-1", "box_weight must be above 0"),
+        ("evaluate --detections=d --data=~/nowhere-at-all", f"{Path.home()}/nowhere-at-all"),
         ("train --config=finetune", "--data=DIR"),
         ("train --config=finetuned", "finetune, "),
         ("train --config=broken.py", "broken.py, line 2: NameError"),

@@ -1,5 +1,7 @@
 import functools
 import json
+import sys
+import types
 
 import jax
 import optax
@@ -65,3 +67,25 @@ def test_the_packages_parts_come_back_with_their_defaults_fixed():
 )
 def test_nothing_else_resolves(name):
     assert resolve({"call": name, "keywords": {}}) is None
+
+
+def test_a_config_may_share_a_shipped_name_and_import_the_file_beside_it(tmp_path):
+    (tmp_path / "my_matchers.py").write_text("from ssd_jax import match")
+    text = CONFIG.replace("import ssd_jax\n", "import my_matchers as ssd_jax\n")
+    (tmp_path / "voc.py").write_text(
+        text + "from ssd_jax.training import load_config\nload_config('voc')"
+    )
+    matcher = load_config(tmp_path / "voc.py").matcher
+    assert sys.modules[matcher.__module__].__file__ == str(tmp_path / "voc.py")
+
+
+def test_added_keywords_and_settings_objects_count():
+    def loss(**options):
+        return options
+
+    plain, low, high = (
+        loss,
+        *(functools.partial(loss, by=types.SimpleNamespace(t=t)) for t in (1, 2)),
+    )
+    assert differences(describe(plain), describe(low))
+    assert differences(describe(low), describe(high)) == ["by.t was 1 and is now 2"]

@@ -166,6 +166,8 @@ def test_init_keeps_classes_by_name_and_never_scores_what_the_first_run_saw(
         "shapes_0014",
         "shapes_0015",
     ]
+    gone = tmp_path.with_name("gone") / tiny_run.name
+    assert len(train(config, data, workdir=tmp_path, init=gone).held_out) == 3
     old, new = (checkpoints.restore(one).weights for one in (tiny_run, tmp_path))
     old_head, new_head = (w["class_heads.0.conv.kernel"].reshape(-1, 4) for w in (old, new))
     np.testing.assert_allclose(new_head[:, [0, 1, 3]], old_head[:, [0, 3, 1]], atol=1e-8)
@@ -175,6 +177,25 @@ def test_init_keeps_classes_by_name_and_never_scores_what_the_first_run_saw(
     )
 
 
-def test_trained_batch_norm_refuses_filler(tmp_path):
-    with pytest.raises(UserError, match="multiple of 3"):
-        train(tiny.get_config(accumulate=3), workdir=tmp_path)
+def test_a_setting_that_is_refused_does_not_block_its_correction(tiny_run, tmp_path):
+    wrong = {
+        "multiple of 3": {"accumulate": 3},
+        "would stay random": {"frozen_stages": 1},
+        "IoU from 0 to 1": {"matcher": functools.partial(ssd_jax.match, threshold=50)},
+    }
+    for message, changes in wrong.items():
+        with pytest.raises(UserError, match=message):
+            train(tiny.get_config(**changes), workdir=tmp_path)
+    train(tiny.get_config(), workdir=tmp_path)
+    assert_same_run(tmp_path, tiny_run)
+
+
+def test_when_no_checkpoint_can_be_read_nothing_is_touched(run, monkeypatch):
+    def stale():
+        raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
+
+    before = contents(run)
+    monkeypatch.setattr(checkpoints, "_checkpointer", stale)
+    with pytest.raises(UserError, match="No checkpoint"):
+        train(tiny.get_config(), workdir=run)
+    assert contents(run) == before

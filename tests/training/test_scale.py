@@ -109,7 +109,7 @@ def test_two_processes_equal_one_and_only_the_first_speaks(launch, tiny_run, tmp
 
 
 def test_when_one_of_two_processes_dies_the_other_exits_and_the_run_goes_on(launch, tmp_path):
-    run, arguments = tmp_path / "run", ("--config.steps=100000", "--cluster.timeout=20")
+    run, arguments = tmp_path / "run", ("--config.steps=100000", "--cluster.timeout=30")
     first, second = launch_two(launch, run, *arguments)
     stress.wait_for(lambda: checkpoints.saved_steps(run), second)
     second.kill()

@@ -1,0 +1,64 @@
+"""`format_1/` is a run that version 0.1.0 stored after two of its four steps. Never regenerate it.
+
+`format_1.json` holds what that version detected with it, and the loss of its third step.
+"""
+
+import functools
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ssd_jax
+from ssd_jax import models
+from ssd_jax.data import from_arrays
+from ssd_jax.runs.journal import read_journal
+from ssd_jax.training import Config, optimizers, train
+
+STORED = Path(__file__).with_name("format_1")
+CONFIG = Config(
+    backbone=functools.partial(models.TinyNet, width=1),
+    neck=functools.partial(models.ExtraLayers, extras=((2, 2, 3, 2, 1),), scale=1.0),
+    weights=None,
+    priors=ssd_jax.PriorSpec.square(32, (4, 2, 1), (8, 16, 32), (8, 14, 20, 30), (2, 2, 4)),
+    image_size=32,
+    canvas_scale=1.0,
+    optimizer=optimizers.adamw,
+    batch_size=2,
+    steps=4,
+    checkpoint_every=2,
+    log_every=1,
+    precision="float32",
+    test_split="none",
+)
+
+
+def picture(number):
+    return (np.arange(32 * 32 * 3).reshape(32, 32, 3) * number % 251).astype(np.uint8)
+
+
+def data():
+    return from_arrays([(picture(n), [[n, 4, 20 + n, 28]], ["ab"[n % 2]]) for n in (1, 2, 3)])
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return json.loads(STORED.with_suffix(".json").read_text())
+
+
+def test_it_detects_what_it_did(expected):
+    found = ssd_jax.load(STORED)(picture(5), threshold=0)
+    assert found.names[:3] == expected["names"]
+    np.testing.assert_allclose(found.boxes[:3], expected["boxes"], atol=0.05)
+    np.testing.assert_allclose(found.scores[:3], expected["scores"], atol=1e-3)
+
+
+def test_it_resumes(expected, tmp_path):
+    run = shutil.copytree(STORED, tmp_path / "run")
+    train(CONFIG, data(), workdir=run)
+    losses = [entry["loss"] for entry in read_journal(run)]
+    assert len(losses) == 4
+    assert losses[2] == pytest.approx(expected["third_loss"], rel=1e-2)
+    assert not list(run.glob("checkpoints/*damaged*"))
