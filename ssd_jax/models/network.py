@@ -72,7 +72,7 @@ class Network:
             return {name: value for name, value in weights.items() if name not in given}
 
         # It runs once, and optimising its random number generators would take ten times as long.
-        unoptimized = {"xla_backend_optimization_level": 0}
+        unoptimized: dict[str, Any] = {"xla_backend_optimization_level": 0}
         weights = jax.jit(fresh).lower(key).compile(unoptimized)(key) | given
         self.check(weights)
         return weights

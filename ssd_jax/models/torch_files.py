@@ -82,7 +82,8 @@ def open_zip(path: Path) -> TorchFile:
 
 def open_legacy(path: Path) -> TorchFile:
     """The earlier format: five pickles, then each storage after its length."""
-    data, position, loaded, kinds = path.read_bytes(), 0, [], {}
+    data, position, loaded = path.read_bytes(), 0, []
+    kinds: dict[str, str] = {}
     for _ in range(5):  # magic number, version, system, the saved object, the storages' order
         source = _next_pickle(data, position)
         unpickler = _Unpickler(source)
