@@ -31,8 +31,8 @@ def get_config() -> Config:
         learning_rate=1e-3,
         batch_size=8,
         steps=None,
-        epochs=10,
-        min_steps=360,
+        epochs=8,
+        min_steps=300,
         checkpoint_every=100,
         evaluate_every=1000,
     )

@@ -63,10 +63,6 @@ def adjust_hsv(image: jax.Array, saturation: jax.Array, degrees: jax.Array) -> j
     )
     sextant = rise / jnp.where(chroma > 0, chroma, 1) + degrees / 60
     chroma = jnp.minimum(chroma * saturation, value)
-
-    def channel(phase: int) -> jax.Array:
-        position = sextant + phase
-        position -= 6 * jnp.floor(position / 6)
-        return value - chroma * jnp.minimum(position, 4 - position).clip(0, 1)
-
-    return jnp.stack([channel(5), channel(3), channel(1)], axis=-1)
+    position = sextant[..., None] + jnp.array([5, 3, 1])  # of red, green and blue
+    position -= 6 * jnp.floor(position / 6)
+    return value[..., None] - chroma[..., None] * jnp.minimum(position, 4 - position).clip(0, 1)
