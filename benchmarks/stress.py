@@ -20,7 +20,7 @@ import numpy as np
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.journal import read_journal
 
-DEFAULT_RUN = ["--config=shapes", "--config.steps=300", "--config.checkpoint_every=5"]
+DEFAULT_RUN = ["--config=shapes", "--config.steps=400", "--config.checkpoint_every=5"]
 
 
 def start(arguments: Sequence[str], run: Path) -> subprocess.Popen[bytes]:
@@ -50,16 +50,16 @@ def unfinished_saves(run: Path) -> set[tuple[str, int]]:
 
 def kill_once(arguments: Sequence[str], run: Path, rng: random.Random, during_save: bool) -> bool:
     """Starts the run and kills it. Tells whether a save was cut short."""
-    began, leftovers, process = time.time(), unfinished_saves(run), start(arguments, run)
+    saved, leftovers = set(checkpoints.saved_steps(run)), unfinished_saves(run)
+    process = start(arguments, run)
     try:
-        if during_save:
-            wait_for(lambda: unfinished_saves(run) - leftovers, process)
-            time.sleep(rng.uniform(0, 0.02))
-        elif rng.random() < 0.2:
-            time.sleep(rng.uniform(0, 8))  # while it starts up
-        else:
-            wait_for(lambda: any(entry["time"] > began for entry in read_journal(run)), process)
-            time.sleep(rng.uniform(0, 1))
+        if not during_save and rng.random() < 0.25:
+            time.sleep(rng.uniform(0, 10))  # while it starts up or resumes
+        else:  # after one whole save, so that the kills spread over the run
+            wait_for(lambda: set(checkpoints.saved_steps(run)) - saved, process)
+            if during_save:
+                wait_for(lambda: unfinished_saves(run) - leftovers, process)
+            time.sleep(rng.uniform(0, 0.02 if during_save else 0.5))
     finally:
         process.kill()
         process.wait()

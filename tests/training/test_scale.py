@@ -127,11 +127,11 @@ def test_when_one_of_two_processes_dies_the_other_exits_and_the_run_goes_on(laun
 
 
 def test_a_killed_run_ends_bit_identical(tmp_path):
-    arguments, rng = [f"--config={tiny.__file__}", "--config.steps=40"], random.Random(0)
+    arguments, rng = [f"--config={tiny.__file__}", "--config.steps=100"], random.Random(0)
     for during_save in (True, False, True):
         stress.kill_once(arguments, tmp_path / "broken", rng, during_save)
-    assert max(checkpoints.saved_steps(tmp_path / "broken"), default=0) < 40
+    assert max(checkpoints.saved_steps(tmp_path / "broken"), default=0) in range(4, 100)
     for name in ("broken", "unbroken"):
-        train(tiny.get_config(steps=40), workdir=tmp_path / name)
+        train(tiny.get_config(steps=100), workdir=tmp_path / name)
     assert stress.identical(tmp_path / "broken", tmp_path / "unbroken")
     assert not stress.unfinished_saves(tmp_path / "broken")
