@@ -39,6 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log = logging.getLogger("ssd_jax")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler()], False
+    # Orbax logs a traceback for each failure that it also raises, and that we then explain.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
         with logging_redirect_tqdm([log]):
             sys.exit(_run(chosen.command, given))

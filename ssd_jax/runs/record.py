@@ -105,7 +105,7 @@ def _part(
         return part
     if own_parts is None:
         raise UserError(
-            f"The {role} of {run} is {stored['call']}, and a run never brings code of its own."
+            f"{run} has {stored['call']} as its {role}, and a run never brings code of its own."
             " Give the config that defines it: --config=FILE, or load(run, config=...)."
         )
     for difference in differences(stored, tuples(describe(own_parts[role])), role):
