@@ -30,7 +30,10 @@ def start(arguments: Sequence[str], run: Path) -> subprocess.Popen[bytes]:
 
 
 def wait_for(condition: Callable[[], object], process: subprocess.Popen[bytes]) -> None:
+    deadline = time.monotonic() + 300
     while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError("The run has hung.")
         if process.poll() is not None:
             raise RuntimeError(
                 f"The run ended with {process.returncode} before it could be killed."

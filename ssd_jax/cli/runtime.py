@@ -20,5 +20,8 @@ def start_jax(cluster: Cluster | None = None, *, deterministic: bool = False) ->
         jax.config.update("jax_compilation_cache_dir", str(cache / "ssd-jax" / "xla"))
     if cluster:
         cluster.join()
+    if jax.default_backend() == "cpu" and jax.device_count() > 1:
+        # A step that was loaded from the cache can deadlock in the CPU's collectives.
+        jax.config.update("jax_enable_compilation_cache", False)
     if jax.process_index() > 0:
         logging.getLogger("ssd_jax").setLevel(logging.WARNING)
