@@ -121,15 +121,25 @@ def _decode_file(
 ) -> tuple[np.ndarray, ImageFacts]:
     image = Image.open(file, formats=_FORMATS)
     try:
-        return _render(image, at_least, upright)
+        pixels, facts = _render(image, at_least, upright)
     except OSError:
         if image.format not in ("JPEG", "MPO"):
             raise
+    else:  # the decoder does not always miss a JPEG's end marker
+        return pixels, facts._replace(truncated=image.format == "JPEG" and not _has_end(file))
     # Viewers show a JPEG that ends early. Pillow's switch for that is global, so end the file.
     file.seek(0)
     ended = Image.open(io.BytesIO(file.read() + _JPEG_END), formats=_FORMATS)
     pixels, facts = _render(ended, at_least, upright)
     return pixels, facts._replace(truncated=True)
+
+
+def _has_end(file: BinaryIO) -> bool:
+    file.seek(-2, os.SEEK_END)
+    if file.read() == _JPEG_END:
+        return True
+    file.seek(0)  # some cameras write more after it
+    return _JPEG_END in file.read()
 
 
 def _render(

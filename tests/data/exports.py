@@ -22,7 +22,8 @@ def write(path, content):
 
 def picture(path, size=(WIDTH, HEIGHT), orientation=None, **save):
     """Saves noise that differs from path to path."""
-    rng = np.random.default_rng(zlib.crc32("/".join(path.parts[-3:]).encode()))
+    stable = (part for part in path.parts[-3:] if not part.startswith(("pytest-", "popen-")))
+    rng = np.random.default_rng(zlib.crc32("/".join(stable).encode()))
     image = Image.fromarray(rng.integers(0, 256, (size[1], size[0], 3), np.uint8))
     if orientation:
         save["exif"] = Image.Exif()

@@ -92,6 +92,12 @@ def test_a_truncated_jpeg_is_read_and_reported(tmp_path, lost):
     np.testing.assert_array_equal(load_pixels(dataset.examples[0])[:8], whole[:8])
 
 
+def test_a_missing_end_marker_is_reported_whatever_the_picture(tmp_path):
+    files = [picture(tmp_path / f"{number}.jpg").read_bytes() for number in range(100)]
+    assert all(facts.truncated for facts in scan_images([lambda f=f: f[:-2] for f in files]))
+    assert not scan_images([lambda: files[0] + b"a camera's trailer"])[0].truncated
+
+
 def test_every_broken_file_is_listed_at_once(tmp_path):
     for name in "abcd":
         voc(tmp_path, name)
