@@ -33,8 +33,7 @@ def begin_or_resume(
     parent = epath.Path(init).expanduser().resolve() if init else None
     identity = {"settings": settings, "data": inputs.identity(), "init": parent and parent.name}
     origin = {"source": inputs.source, "reading": config.reading}  # the data may move
-    # A run that never made a step holds nothing to lose, and must not block its own correction.
-    if checkpoints.saved_steps(run) or read_journal(run):
+    if (run / record.RECORD).exists():
         _refuse_other_run(run, describe(identity))
     checkpoint = checkpoints.restore(run)
     step = checkpoint.step if checkpoint else 0
@@ -69,7 +68,9 @@ def begin_or_resume(
 
 
 def _refuse_other_run(run: epath.Path, identity: dict[str, Any]) -> None:
-    stored = record.read_record(run)
+    stored = record.read_record(run)  # which refuses another program's file of that name
+    if not (checkpoints.saved_steps(run) or read_journal(run)):
+        return  # a run that logged no step has nothing to lose, and must not block its correction
     if changed := differences({key: stored.get(key) for key in identity}, identity):
         lines = [f"{run} holds a different run:", *changed]
         raise UserError("\n  ".join(lines) + "\nChoose another --workdir, or delete that one.")

@@ -130,6 +130,13 @@ def test_a_folder_of_other_files_is_refused(tmp_path):
     assert os.listdir(tmp_path) == ["thesis.txt"]  # noqa: PTH208
 
 
+def test_another_programs_run_json_is_not_overwritten(tmp_path):
+    (tmp_path / "run.json").write_text('{"experiment": "mine"}')
+    with pytest.raises(UserError, match=r"run\.json"):
+        train(tiny.get_config(), workdir=tmp_path)
+    assert (tmp_path / "run.json").read_text() == '{"experiment": "mine"}'
+
+
 def test_two_runs_cannot_write_one_folder(run):
     with claim(run), pytest.raises(UserError, match="Another process is writing"):
         train(tiny.get_config(), workdir=run)
