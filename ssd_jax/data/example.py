@@ -29,6 +29,14 @@ class Example:
     digest: str = ""  # a hash of the picture, once it has been decoded
 
 
+class Unread(NamedTuple):
+    """An image whose annotation was passed over: enough of an `Example` to recognize it by."""
+
+    name: str
+    image: ImageSource | None
+    image_id: int | str | None
+
+
 class Problem(NamedTuple):
     """Something wrong with one file. A fatal problem stops training; others were worked around."""
 
@@ -47,6 +55,7 @@ class Dataset:
     problems: Sequence[Problem] = ()
     # The user's own COCO category ids by class name, for each split that has them and for "all".
     category_ids: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
+    unread: Sequence[Unread] = ()  # the other splits' images, where only one split was read
 
     def category_ids_for(self, examples: Sequence[Example]) -> Mapping[str, int]:
         """The ids of the split that holds these examples, since each may number its own way."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ssd_jax.data import coco, voc, yolo, yolo_config
 from ssd_jax.data.arrays import read_dataset
-from ssd_jax.data.example import Dataset, Problem
+from ssd_jax.data.example import Dataset, Problem, Unread
 from ssd_jax.data.files import find_images, walk
 from ssd_jax.data.folder import Folder
 from ssd_jax.data.images import scan_images
@@ -39,10 +39,14 @@ def open_dataset(
             annotation states no size.
         scan: Decodes the images; several hosts can each do a share.
         only: For scoring, names of splits. The first that exists and has objects is all that is
-            read; if there is none, everything is.
+            read, and the other images are listed in `.unread`. If there is none, all are read.
     """
-    reading = _complete(_read(source, options, images), only)
+    found = _read(source, options, images)
+    reading = _complete(found, only)
     dataset = apply_rules(reading, options, images=images, scan=scan)
+    read = set(reading.records)
+    unread = [Unread(r.name or r.key, r.image, r.image_id) for r in found.records if r not in read]
+    dataset = dataclasses.replace(dataset, unread=unread)
     if dataset.examples or any(problem.fatal for problem in dataset.problems):
         return dataset
     nothing = Problem(".", "holds no usable annotated image", fatal=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ssd_jax.data.classes import tidy
-from ssd_jax.data.example import Dataset, Example
+from ssd_jax.data.example import Dataset, Example, Unread
 from ssd_jax.data.files import MAX_INDEX_BYTES, FileError, read_text
 from ssd_jax.errors import UserError
 from ssd_jax.metrics.rows import Row
@@ -154,7 +154,8 @@ def _table(file: Path, tables: dict[str, Any], table: str, field: str) -> dict[s
 
 def _image_names(dataset: Dataset, examples: Sequence[Example]) -> dict[str, str]:
     """Examples' names by id, from the whole data set unless its ids start again in each split."""
-    for candidates in (dataset.examples, examples):
+    whole: Sequence[Example | Unread] = [*dataset.examples, *dataset.unread]
+    for candidates in (whole, examples):
         names = {
             _key(each.name if each.image_id is None else each.image_id): each.name
             for each in candidates

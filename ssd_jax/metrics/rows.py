@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ssd_jax.data.example import Dataset, Example
+from ssd_jax.data.example import Dataset, Example, Unread
 from ssd_jax.data.problems import printable
 from ssd_jax.errors import UserError
 
@@ -33,7 +33,7 @@ def pair_images(
     A name is an example's own, or its image's file name with or without folders and extension.
     """
     positions = {example.name: position for position, example in enumerate(examples)}
-    index = _ImageIndex([*dataset.examples, *examples])
+    index = _ImageIndex([*dataset.unread, *dataset.examples, *examples])
     paired, unknown = {}, []
     for name in names:
         matches = index.find(name)
@@ -80,7 +80,7 @@ def _check_pairs(
 class _ImageIndex:
     """Finds examples by their own name, or else by the longest ending that their path shares."""
 
-    def __init__(self, examples: Sequence[Example]) -> None:
+    def __init__(self, examples: Sequence[Example | Unread]) -> None:
         self._exact = {printable(example.name).strip(): example.name for example in examples}
         self._exact |= {example.name: example.name for example in examples}
         self._examples = examples
