@@ -21,6 +21,7 @@ from ssd_jax.data import (
     require_usable,
     select_split,
 )
+from ssd_jax.data.splits import HELD_OUT, split_to_score
 from ssd_jax.devices import Cluster
 from ssd_jax.drawing.saving import require_ours
 from ssd_jax.errors import UserError
@@ -103,7 +104,7 @@ class Evaluate:
     def _score_files(self, path: Path) -> Evaluation:
         if self.data is None:
             raise UserError("--detections needs the annotations to score against: --data=DIR.")
-        only = [self.split] if self.split else ["test", "val"]
+        only = [self.split] if self.split else HELD_OUT
         dataset = open_dataset(self.data, self.reading, images=False, only=only)
         split, examples = self._examples(dataset, None)
         predictions = pair_classes(read_detections(path, dataset, examples), dataset.classes)
@@ -112,10 +113,7 @@ class Evaluate:
 
     def _examples(self, dataset: Dataset, runs_own: str | None) -> tuple[str, Sequence[Example]]:
         require_usable(dataset)
-        labelled = (
-            n for n in ("test", "val") if any(len(e.labels) for e in dataset.splits.get(n, ()))
-        )
-        split = self.split or runs_own or next(labelled, "all")
+        split = self.split or runs_own or split_to_score(dataset)
         examples = select_split(dataset, split)
         log.info("Scoring %s, %s images", printable(split), f"{len(examples):,}")
         return split, examples

@@ -13,7 +13,8 @@ from tqdm import tqdm
 import ssd_jax
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.data import Example, ReadOptions, find_images, open_dataset, printable, require_usable
-from ssd_jax.drawing.pictures import unique_names, write_pictures
+from ssd_jax.data.names import output_names
+from ssd_jax.drawing.pictures import write_pictures
 from ssd_jax.errors import UserError
 from ssd_jax.metrics import CocoWriter, ResultWriter, VocWriter
 from ssd_jax.runs.record import read_record
@@ -50,7 +51,7 @@ class Predict:
             threshold = 0.5 if self.format == "pictures" else 0.01
         if not 0 <= threshold <= 1:
             raise UserError(f"--threshold is a score from 0 to 1, not {threshold}.")
-        names = unique_names(self._find_images())
+        names = output_names(self._find_images())
         start_jax()
         detector = ssd_jax.load(self.folder, self.config)
         unreadable = []

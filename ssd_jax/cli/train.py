@@ -74,10 +74,8 @@ class Train(Machine):
         for name in _MODEL_SETTINGS if parsed.init else ():
             if getattr(changed, name) != getattr(config, name):
                 raise UserError(f"--init keeps that run's model, so --config.{name} cannot apply.")
-        if changed.steps and (changed.epochs, changed.min_steps) != (
-            config.epochs,
-            config.min_steps,
-        ):
+        new_length = changed.epochs != config.epochs or changed.min_steps != config.min_steps
+        if changed.steps and new_length:
             raise UserError("epochs and min_steps apply only with --config.steps=None.")
         return dataclasses.replace(parsed, settings=changed)
 
@@ -110,11 +108,8 @@ class Train(Machine):
 
 def _print_result(result: Result, run: epath.Path) -> None:
     if result.scores:
-        pictures = []
-        for pixels in (
-            load_pixels(example, at_least=(400, 400)) for example in result.held_out[:6]
-        ):
-            pictures.append(draw_prediction(pixels, result.detector(pixels)))
+        images = [load_pixels(example, at_least=(400, 400)) for example in result.held_out[:6]]
+        pictures = [draw_prediction(pixels, result.detector(pixels)) for pixels in images]
         with (run / "detections.png").open("wb") as file:
             contact_sheet(pictures).save(file, "PNG")
         print(

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from ssd_jax.data.example import Problem
 from ssd_jax.data.options import ReadOptions, setting
-from ssd_jax.data.problems import count
 from ssd_jax.data.records import Reading
+from ssd_jax.data.text import count
 
 
 def tidy(name: str) -> str:

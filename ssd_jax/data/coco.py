@@ -13,13 +13,12 @@ from ssd_jax.data.classes import tidy
 from ssd_jax.data.example import Problem
 from ssd_jax.data.files import MAX_INDEX_BYTES, MIB, FileError, peek, read_utf8
 from ssd_jax.data.folder import Folder, fold, path_parts, split_named
-from ssd_jax.data.options import setting
-from ssd_jax.data.problems import count
 from ssd_jax.data.records import Reading, Record, enclose_rotated
+from ssd_jax.data.text import count
 
 # Beside instances_*.json, these describe the same images for other tasks.
 _OTHER_TASKS = ("captions", "image_info", "labels", "panoptic", "person_keypoints", "stuff")
-_PREDICTED_INDEX = "detections_index.json"  # which `predict` writes beside its results
+RESULTS_INDEX = "detections_index.json"  # which `predict` writes beside its results
 
 
 # Fields that are not named here, above all the polygons, are skipped without being built.
@@ -111,7 +110,7 @@ def _looks_like_coco(path: Path) -> bool:
 def _shows_labels(path: Path) -> bool:
     start = peek(path, MIB)
     may_follow = len(start) > MIB // 8 and not start.rstrip().endswith("]}")
-    scored = '"score"' in start or path.name == _PREDICTED_INDEX
+    scored = '"score"' in start or path.name == RESULTS_INDEX
     return ('"annotations"' in start or may_follow) and not scored
 
 
@@ -120,7 +119,7 @@ def _holds_results(document: _Document, path: Path) -> bool:
     if document.annotations:
         scored = all(len(annotation.score) for annotation in document.annotations)
         return scored and split_named(path.stem) != "train"  # which would be pseudo-labels
-    return path.name == _PREDICTED_INDEX
+    return path.name == RESULTS_INDEX
 
 
 def _annotation_files(folder: Folder, problems: list[Problem]) -> dict[Path, str | None]:
@@ -208,7 +207,7 @@ def _record(image: _Image, path: Path, split: str | None, folder: Folder) -> Rec
         record.image = _find_image(image.file_name, path, split, folder)
         record.image_file = folder.show(record.image) if record.image else ""
     except FileError as error:
-        record.image_error = f"{error}; choose with {setting('image_dir=FOLDER')}"
+        record.image_error = str(error)
     return record
 
 
@@ -219,7 +218,7 @@ def _side(value: float | None) -> int:
 def _find_image(file_name: str, path: Path, split: str | None, folder: Folder) -> Path | None:
     for name in dict.fromkeys([file_name, urllib.parse.unquote(file_name)]):  # Label Studio quotes
         # The split only breaks ties: val.json may well name images that lie in train/.
-        image = folder.image_index.find(name, near=path, prefer=split)
+        image = folder.find_image(name, near=path, prefer=split)
         if image and fold(path_parts(name)[-1]) in (fold(image.name), fold(image.stem)):
             return image
     return None

@@ -16,7 +16,7 @@ from ssd_jax.errors import UserError
 if TYPE_CHECKING:
     from tensorflow_datasets.core.download.checksums import UrlInfo
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _ARCHIVES = (
     "VOCtest_06-Nov-2007.tar",
@@ -32,7 +32,7 @@ def download_voc() -> Path:
     if not unpacked.is_dir():
         try:
             unpacked.parent.mkdir(parents=True, exist_ok=True)
-            logger.info("Getting PASCAL VOC into %s, once.", unpacked)
+            log.info("Getting PASCAL VOC into %s, once.", unpacked)
             with filelock.FileLock(unpacked.with_suffix(".lock")):
                 if not unpacked.is_dir():  # another process may have held the lock to make it
                     _unpack(_fetch(voc_archives(), downloads), unpacked)
@@ -59,7 +59,7 @@ def _fetch(archives: Mapping[str, "UrlInfo"], downloads: Path) -> list[Path]:
 
     manual = downloads / "manual"
     manual.mkdir(exist_ok=True)
-    logger.info("Archives in %s are used instead of a download.", manual)
+    log.info("Archives in %s are used instead of a download.", manual)
     manager = download.DownloadManager(
         download_dir=downloads,
         manual_dir=manual,

@@ -28,6 +28,11 @@ class Example:
     unrotated: bool = False  # labelled as the pixels are stored, so EXIF rotation is not applied
     digest: str = ""  # a hash of the picture, once it has been decoded
 
+    @property
+    def counted(self) -> np.ndarray:
+        """Marks the objects that VOC AP expects a detector to find."""
+        return ~(self.difficult | self.crowd)
+
 
 class Unread(NamedTuple):
     """An image whose annotation was passed over: enough of an `Example` to recognize it by."""

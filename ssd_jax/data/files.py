@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ssd_jax.data.problems import printable
+from ssd_jax.data.text import printable
 from ssd_jax.errors import UserError
 
 IMAGE_SUFFIXES = frozenset(

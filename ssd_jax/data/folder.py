@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ssd_jax.data.files import IMAGE_SUFFIXES, FileError, find_images
+from ssd_jax.data.options import setting
 
 SPLIT_WORDS = {
     "train": "train",
@@ -57,6 +58,15 @@ class Folder:
         images.sort(key=str)
         self.images = [path for path in images if not _is_mask(path)]
         self.image_index = Index(self, self.images)
+
+    def find_image(
+        self, name: str, *, near: Path, within: str | None = None, prefer: str | None = None
+    ) -> Path | None:
+        """`Index.find` among the images. Its error also says how to choose between several."""
+        try:
+            return self.image_index.find(name, near=near, within=within, prefer=prefer)
+        except FileError as error:
+            raise FileError(f"{error}; choose with {setting('image_dir=FOLDER')}") from error
 
     def images_below(self, place: Path) -> list[Path]:
         prefix = f"{place}{os.sep}"

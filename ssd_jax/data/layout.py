@@ -8,8 +8,8 @@ from pathlib import Path
 from ssd_jax.data.example import Problem
 from ssd_jax.data.files import MAX_INDEX_BYTES, FileError, peek, read_lines
 from ssd_jax.data.folder import SPLIT_WORDS, Folder, Index, split_named
-from ssd_jax.data.problems import count, some
 from ssd_jax.data.records import Reading, Record
+from ssd_jax.data.text import count, some
 
 
 def drop_backups(

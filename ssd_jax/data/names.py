@@ -1,7 +1,9 @@
-"""Short, unique names for the images of a folder."""
+"""Short, unique names for images."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 
 def short_names(keys: Sequence[str]) -> list[str]:
@@ -34,3 +36,29 @@ def _told_apart(stem: str, keys: Sequence[str]) -> dict[str, str]:
         key: "/".join([*(name for name in folders if name not in useless), stem])
         for key, folders in zip(keys, paths, strict=True)
     }
+
+
+def output_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """A file name for each image's results: its stem, and as much more as tells it apart.
+
+    Unlike `short_names`, these stay distinct on a file system that ignores case.
+
+    >>> paths = [Path(path) for path in ("/a/x.jpg", "/a/x.png", "/b/x.jpg", "/b/y.jpg")]
+    >>> list(output_names(paths).values())
+    ['a/x', 'a/x~2', 'b/x', 'y']
+    """
+    groups = defaultdict(list)
+    for path in paths:
+        groups[path.stem.casefold()].append(path)
+    names, taken = {}, set()
+    for twins in sorted(groups.values(), key=len):
+        root = os.path.commonpath([path.parent for path in twins])
+        for path in twins:
+            stem = name = path.relative_to(root).with_suffix("").as_posix()
+            copies = 1
+            while name.casefold() in taken:
+                copies += 1
+                name = f"{stem}~{copies}"
+            taken.add(name.casefold())
+            names[path] = name
+    return {path: names[path] for path in paths}

@@ -12,9 +12,9 @@ from ssd_jax.data.folder import Folder
 from ssd_jax.data.images import scan_images
 from ssd_jax.data.names import short_names
 from ssd_jax.data.options import ReadOptions, setting
-from ssd_jax.data.problems import printable
 from ssd_jax.data.records import Reading
 from ssd_jax.data.rules import Scan, apply_rules
+from ssd_jax.data.text import printable
 from ssd_jax.errors import UserError
 
 _READERS = {"voc": voc, "coco": coco, "yolo": yolo}

@@ -10,8 +10,8 @@ from ssd_jax.data.example import Dataset, Example, ImageSource, Problem
 from ssd_jax.data.files import FileError
 from ssd_jax.data.images import ImageFacts
 from ssd_jax.data.options import ReadOptions, setting
-from ssd_jax.data.problems import count
 from ssd_jax.data.records import Reading, Record
+from ssd_jax.data.text import count
 
 MAX_OBJECTS = 2000  # in one image
 
@@ -71,7 +71,7 @@ def _scan(records: Sequence[Record], images: bool, scan: Scan) -> dict[Record, I
         if record.image is not None and (images or not _stated_size(record))
     }
     facts = scan(list(sources.values())) if sources else []
-    return {record: ImageFacts(*seen) for record, seen in zip(sources, facts, strict=True)}
+    return dict(zip(sources, facts, strict=True))
 
 
 def _stated_size(record: Record) -> tuple[int, int] | None:

@@ -11,8 +11,10 @@ import numpy as np
 
 from ssd_jax.data.example import Dataset, Example, Problem
 from ssd_jax.data.folder import split_named
-from ssd_jax.data.problems import count, printable, some
+from ssd_jax.data.text import count, printable, some
 from ssd_jax.errors import UserError
+
+HELD_OUT = ("test", "val")  # the splits to score, in order of preference
 
 _FIFTH, _REST = "fifth-of-", "rest-of-"
 
@@ -49,7 +51,7 @@ def choose_splits(dataset: Dataset, train: str | None = None, test: str | None =
     if train in (None, "train", "trainval") and test_name != "test":
         # The export's test images stay unseen even when another split is scored.
         kept = _without(kept, dataset.splits.get("test", ()), "test", problems) or kept
-    if not any((~example.crowd).any() for example in kept):
+    if not _can_train(kept):
         apart = f" that are not also in {test_name!r}" if held_out else ""
         raise UserError(f"The split {train_name!r} has no objects to train on{apart}.")
     if not train and not train_name.endswith("all") and (spare := in_no_split(dataset)):
@@ -78,6 +80,12 @@ def select_split(dataset: Dataset, name: str) -> Sequence[Example]:
     raise UserError(f"The data has no split {name!r}. It has: {known}.")
 
 
+def split_to_score(dataset: Dataset) -> str:
+    """For a detector that was trained elsewhere: the first held-out split with objects, or all."""
+    labelled = (name for name in HELD_OUT if _has_objects(dataset.splits.get(name, ())))
+    return next(labelled, "all")
+
+
 def in_no_split(dataset: Dataset) -> list[str]:
     """Name the examples that none of the data set's own splits holds."""
     placed = {example.name for members in dataset.splits.values() for example in members}
@@ -95,13 +103,21 @@ def fingerprint(examples: Sequence[Example]) -> str:
     return digest.hexdigest()
 
 
+def _has_objects(examples: Sequence[Example]) -> bool:
+    return any(len(example.labels) for example in examples)
+
+
+def _can_train(examples: Sequence[Example]) -> bool:
+    return any((~example.crowd).any() for example in examples)
+
+
 def _default_test(
     dataset: Dataset, train_name: str, pool: Sequence[Example], problems: list[Problem]
 ) -> str:
-    for name in ("test", "val"):
+    for name in HELD_OUT:
         if name not in dataset.splits:
             continue
-        if not any(len(example.labels) for example in dataset.splits[name]):
+        if not _has_objects(dataset.splits[name]):
             problems.append(Problem(name, "this split has no objects, so it is not scored"))
         elif not _without(pool, dataset.splits[name], name, []):
             problems.append(
@@ -110,7 +126,7 @@ def _default_test(
         else:
             return name
     fifth = _fifth(pool)
-    if fifth and any((~example.crowd).any() for example in _without(pool, fifth, "", [])):
+    if fifth and _can_train(_without(pool, fifth, "", [])):
         return _FIFTH + train_name
     problems.append(Problem(train_name, "too few different pictures to hold any out for a score"))
     return "none"

@@ -10,7 +10,6 @@ from ssd_jax.data import layout
 from ssd_jax.data.example import Problem
 from ssd_jax.data.files import FileError, peek, read_bytes
 from ssd_jax.data.folder import Folder, Index
-from ssd_jax.data.options import setting
 from ssd_jax.data.records import Box, Reading, Record, enclose_rotated
 
 _YEAR = r"VOC(20\d\d)"
@@ -59,10 +58,10 @@ def _pair(path: Path, folder: Folder) -> Record:
     file = folder.show(path)
     record = Record(key=folder.key(path), file=file)
     try:
-        record.image = folder.image_index.find(path.stem, near=path, within=folder.split_of(path))
+        record.image = folder.find_image(path.stem, near=path, within=folder.split_of(path))
         record.image_file = folder.show(record.image) if record.image else file
     except FileError as error:
-        record.image_error = f"{error}; choose with {setting('image_dir=FOLDER')}"
+        record.image_error = str(error)
     return record
 
 

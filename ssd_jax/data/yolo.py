@@ -9,9 +9,8 @@ from ssd_jax.data import layout, yolo_config
 from ssd_jax.data.example import Problem
 from ssd_jax.data.files import FileError, peek, read_text
 from ssd_jax.data.folder import Folder
-from ssd_jax.data.options import setting
-from ssd_jax.data.problems import count, some
 from ssd_jax.data.records import Box, Reading, Record
+from ssd_jax.data.text import count, some
 from ssd_jax.data.yolo_config import ClassNames, Declaration
 
 _ROW = re.compile(r"^\s*\S+([ \t,;]+[-+]?\.?\d[-+.\deE]*){4}", re.MULTILINE)
@@ -83,12 +82,12 @@ def _read_record(
 ) -> Record | None:
     record = Record(folder.key(path), folder.show(path), fractions=True)
     try:
-        image = folder.image_index.find(path.stem, near=path, within=folder.split_of(path))
+        image = folder.find_image(path.stem, near=path, within=folder.split_of(path))
         if image is None:
             return None
         record.image, record.image_file, record.key = image, folder.show(image), folder.key(image)
     except FileError as error:
-        record.image_error = f"{error}; choose with {setting('image_dir=FOLDER')}"
+        record.image_error = str(error)
     try:
         rows = [
             _parse_row(line, number, names, keypoints)

@@ -11,7 +11,7 @@ from ssd_jax.data.classes import tidy
 from ssd_jax.data.example import Problem
 from ssd_jax.data.files import MIB, FileError, peek, read_lines, read_text
 from ssd_jax.data.folder import Folder, fold, path_parts, split_named
-from ssd_jax.data.problems import printable
+from ssd_jax.data.text import printable
 from ssd_jax.errors import UserError
 
 YAML_SUFFIXES = (".yaml", ".yml")

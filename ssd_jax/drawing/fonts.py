@@ -6,9 +6,9 @@ import sys
 
 from PIL import ImageFont
 
-from ssd_jax.data.problems import printable
+from ssd_jax.data.text import printable
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
@@ -36,5 +36,5 @@ def _installed_face(text: str) -> tuple[str, int] | None:
         best = fontconfig.match(pattern, select=("file", "index", "charset"))
         if best and all(letter in best["charset"] for letter in needed):
             return best["file"], best["index"]
-    logger.warning("No font here can write %r, so pictures show its codes. Try Noto Sans.", text)
+    log.warning("No font here can write %r, so pictures show its codes. Try Noto Sans.", text)
     return None

@@ -10,7 +10,7 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from ssd_jax.data.problems import printable
+from ssd_jax.data.text import printable
 from ssd_jax.drawing.panels import WHOLE, Control, Mark, Panel, When, shows
 
 _UNITS = 2000  # of a panel's width, so that whole numbers place a box well enough

@@ -1,8 +1,6 @@
 """Labelled pictures as files, which overwrite neither each other nor anyone's photographs."""
 
-import collections
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ssd_jax.data import read_image
@@ -35,27 +33,3 @@ def write_pictures(
 def _drawn_by_us(path: Path) -> bool:
     with path.open("rb") as file:
         return _SIGNATURE in file.read(1024)
-
-
-def unique_names(paths: Sequence[Path]) -> dict[Path, str]:
-    """Each image's stem or, where stems collide, as much more as tells them apart.
-
-    >>> paths = [Path(path) for path in ("/a/x.jpg", "/a/x.png", "/b/x.jpg", "/b/y.jpg")]
-    >>> list(unique_names(paths).values())
-    ['a/x', 'a/x~2', 'b/x', 'y']
-    """
-    groups = collections.defaultdict(list)
-    for path in paths:
-        groups[path.stem.casefold()].append(path)  # some file systems ignore case
-    names, taken = {}, set()
-    for twins in sorted(groups.values(), key=len):
-        root = os.path.commonpath([path.parent for path in twins])
-        for path in twins:
-            stem = name = path.relative_to(root).with_suffix("").as_posix()
-            copies = 1
-            while name.casefold() in taken:
-                copies += 1
-                name = f"{stem}~{copies}"
-            taken.add(name.casefold())
-            names[path] = name
-    return {path: names[path] for path in paths}

@@ -9,7 +9,7 @@ import numpy as np
 from ssd_jax.data.example import Example
 from ssd_jax.structs import Prediction
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 SIZES = ("small", "medium", "large")
 
@@ -26,7 +26,7 @@ class _Boxes(NamedTuple):
 
 
 def coco_figures(
-    examples: Sequence[Example], predictions: Sequence[Prediction], max_detections: int = 100
+    examples: Sequence[Example], predictions: Sequence[Prediction], max_detections: int
 ) -> dict[int, dict[str, float | None]]:
     """COCO's figures for each label that has an object; None for a size that has none.
 
@@ -84,7 +84,7 @@ def _evaluate(
     images = [{"id": number} for number in {each["image_id"] for each in truths + found}]
     common = {"images": images, "categories": [{"id": 1}]}
     sets = (COCO({**common, "annotations": annotations}) for annotations in (truths, found))
-    evaluator = COCOeval_faster(*sets, iouType="bbox", print_function=logger.debug)
+    evaluator = COCOeval_faster(*sets, iouType="bbox", print_function=log.debug)
     caps = [cap for cap in (1, 10) if cap < max_detections] + [max_detections]
     evaluator.params.maxDets = caps
     evaluator.run()

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ssd_jax.data.classes import tidy
+from ssd_jax.data.coco import RESULTS_INDEX
 from ssd_jax.data.example import Dataset, Example, Unread
 from ssd_jax.data.files import MAX_INDEX_BYTES, FileError, read_text
 from ssd_jax.errors import UserError
@@ -18,7 +19,6 @@ from ssd_jax.metrics.writer import ResultWriter
 from ssd_jax.structs import Prediction
 
 RESULTS = "detections.json"
-INDEX = "detections_index.json"
 
 
 class CocoWriter(ResultWriter):
@@ -44,7 +44,7 @@ class CocoWriter(ResultWriter):
     def __enter__(self) -> Self:
         super().__enter__()
         self._append(RESULTS, "[")
-        self._append(INDEX, '{"images": [')
+        self._append(RESULTS_INDEX, '{"images": [')
         return self
 
     def add(self, name: str, prediction: Prediction, image_id: int | str | None = None) -> None:
@@ -65,7 +65,7 @@ class CocoWriter(ResultWriter):
             )
         ]
         self._extend(RESULTS, records)
-        self._extend(INDEX, [{"id": image_id, "file_name": name}])
+        self._extend(RESULTS_INDEX, [{"id": image_id, "file_name": name}])
 
     def _extend(self, file_name: str, records: Sequence[Mapping[str, Any]]) -> None:
         """Continues the list that a file has open."""
@@ -78,7 +78,7 @@ class CocoWriter(ResultWriter):
         categories = [{"id": number, "name": name} for name, number in self._category_ids.items()]
         rest = f'"categories": {json.dumps(categories)}, "annotations": [], "info": {{}}'
         self._append(RESULTS, "\n]\n")
-        self._append(INDEX, f"\n], {rest}}}\n")
+        self._append(RESULTS_INDEX, f"\n], {rest}}}\n")
 
 
 def _id_from_name(name: str) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ssd_jax.structs import BACKGROUND, Prediction
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def pair_classes(predictions: Sequence[Prediction], classes: Sequence[str]) -> list[Prediction]:
@@ -25,9 +25,9 @@ def pair_classes(predictions: Sequence[Prediction], classes: Sequence[str]) -> l
     }
     predicted = {name for names in new_labels for name in names}
     if extra := sorted(predicted - labels.keys()):
-        logger.warning("Not classes of the data, so their detections are left out: %s", extra)
+        log.warning("Not classes of the data, so their detections are left out: %s", extra)
     if missing := sorted(labels.keys() - predicted):
-        logger.warning("Classes of the data that the detector does not name: %s", missing)
+        log.warning("Classes of the data that the detector does not name: %s", missing)
     return [_relabel(each, new_labels[each.classes], classes) for each in predictions]
 
 

@@ -11,10 +11,10 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ssd_jax.data.example import Dataset, Example, Unread
-from ssd_jax.data.problems import printable
+from ssd_jax.data.text import printable
 from ssd_jax.errors import UserError
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
@@ -52,7 +52,7 @@ def pair_images(
         )
     if len(paired) < len(names):
         left_out = len(names) - len(paired)
-        logger.info("Left out the detections on %d images outside the scored split.", left_out)
+        log.info("Left out the detections on %d images outside the scored split.", left_out)
     return paired
 
 
@@ -74,7 +74,7 @@ def _check_pairs(
             "Check that the names and the data are the right ones."
         )
     if bare:
-        logger.warning("%d of the %d images to score have no detection.", len(bare), len(examples))
+        log.warning("%d of the %d images to score have no detection.", len(bare), len(examples))
 
 
 class _ImageIndex:

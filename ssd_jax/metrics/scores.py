@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ssd_jax.data.example import Example
-from ssd_jax.data.problems import align
+from ssd_jax.data.text import align
 from ssd_jax.errors import UserError
+from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS
 from ssd_jax.metrics.coco import SIZES, coco_figures
 from ssd_jax.metrics.pairing import pair_classes
 from ssd_jax.metrics.voc import Curve, precision_recall
@@ -74,7 +75,7 @@ class Scores:
             ["AP", figures["ap"], *(figures[f"ap_{size}"] for size in SIZES)],
             ["recall", figures[f"ar_{cap}"], *(figures[f"ar_{size}"] for size in SIZES)],
         ]
-        unusual = "" if cap == 100 else ", not COCO's usual 100"
+        unusual = "" if cap == COCO_MAX_DETECTIONS else f", not COCO's usual {COCO_MAX_DETECTIONS}"
         return [
             "",
             *align(rows),
@@ -88,7 +89,7 @@ def score(
     classes: Sequence[str],
     predictions: Sequence[Prediction],
     *,
-    max_detections: int = 100,
+    max_detections: int = COCO_MAX_DETECTIONS,
     coco: bool = True,
 ) -> Scores:
     """Scores `predictions[i]` against `examples[i]`.

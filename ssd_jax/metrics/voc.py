@@ -90,7 +90,7 @@ def judge(example: Example, prediction: Prediction, threshold: float = 0.5) -> V
     outcomes[hits[first]] = Outcome.RIGHT
     outcomes[hits[example.difficult[objects[hits]]]] = Outcome.IGNORED
 
-    missed = _counted(example)
+    missed = example.counted
     missed[taken] = False
     return Verdicts(outcomes, objects, overlaps, missed)
 
@@ -103,17 +103,13 @@ def precision_recall(
     outcomes = np.concatenate([judge(*pair, threshold).outcomes for pair in pairs])
     labels = np.concatenate([prediction.labels for prediction in predictions])
     scores = np.concatenate([prediction.scores for prediction in predictions])
-    truths = np.concatenate([example.labels[_counted(example)] for example in examples])
+    truths = np.concatenate([example.labels[example.counted] for example in examples])
     curves = {}
     for label, count in zip(*np.unique(truths, return_counts=True), strict=True):
         rows = np.flatnonzero((labels == label) & (outcomes != Outcome.IGNORED))
         rows = rows[np.argsort(-scores[rows], kind="stable")]
         curves[int(label)] = Curve(scores[rows], outcomes[rows] == Outcome.RIGHT, int(count))
     return curves
-
-
-def _counted(example: Example) -> np.ndarray:
-    return ~(example.difficult | example.crowd)
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:

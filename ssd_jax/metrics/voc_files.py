@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ssd_jax.data.classes import tidy
 from ssd_jax.data.files import MAX_INDEX_BYTES, FileError, read_text
-from ssd_jax.data.problems import printable
+from ssd_jax.data.text import printable
 from ssd_jax.errors import UserError
 from ssd_jax.metrics.names import file_stems
 from ssd_jax.metrics.rows import Row

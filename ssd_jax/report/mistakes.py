@@ -38,7 +38,7 @@ def pairs(image: Judged, threshold: float) -> Iterator[Pair]:
     been right but for its label, and no other detection has that object.
     """
     outcomes, kept = image.verdicts.outcomes, image.prediction.scores >= threshold
-    missed = image.counted
+    missed = image.example.counted
     for row in np.flatnonzero(kept & (outcomes == Outcome.RIGHT)).tolist():
         missed[image.verdicts.objects[row]] = False
         yield Pair(image, int(image.verdicts.objects[row]), row)
@@ -110,7 +110,7 @@ def cause(pair: Pair) -> tuple[str, int]:
         return "duplicate", BACKGROUND
     if verdicts.overlaps[row] >= LOOSE:
         return "loose box", BACKGROUND
-    (index,) = _but_for_label(pair.image, np.array([row]), pair.image.counted)
+    (index,) = _but_for_label(pair.image, np.array([row]), pair.image.example.counted)
     if index is not None:  # another detection has this object
         return "wrong class", int(example.labels[index])
     return "background", BACKGROUND

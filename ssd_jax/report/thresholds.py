@@ -18,11 +18,6 @@ class Judged(NamedTuple):
     prediction: Prediction
     verdicts: Verdicts
 
-    @property
-    def counted(self) -> np.ndarray:
-        """Marks the objects that a detector is expected to find."""
-        return ~(self.example.difficult | self.example.crowd)
-
 
 class Tally(NamedTuple):
     """What keeping the scores of `threshold` or more comes to."""
@@ -51,7 +46,7 @@ def pool(images: Sequence[Judged]) -> Curve:
     outcomes = np.concatenate([image.verdicts.outcomes for image in images])
     order = np.argsort(-scores, kind="stable")
     order = order[outcomes[order] != Outcome.IGNORED]
-    objects = sum(int(image.counted.sum()) for image in images)
+    objects = sum(int(image.example.counted.sum()) for image in images)
     return Curve(scores[order], outcomes[order] == Outcome.RIGHT, objects)
 
 

@@ -36,7 +36,9 @@ def test_the_matrix_counts_everything_once_and_agrees_with_voc(images, threshold
     assert len(mistakes.false_alarms(paired)) == expected.wrong
     assert len(mistakes.misses(paired)) == expected.missed
     for label in (1, 2, 3):
-        objects = sum((image.example.labels[image.counted] == label).sum() for image in images)
+        objects = sum(
+            (image.example.labels[image.example.counted] == label).sum() for image in images
+        )
         assert sum(n for (truth, _), n in matrix.items() if truth == label) == objects
 
 
