@@ -11,6 +11,7 @@ import jax
 import tyro
 
 import ssd_jax
+from ssd_jax.cli.run_data import is_own_data, reading_for
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.data import (
     Dataset,
@@ -78,6 +79,7 @@ class Evaluate:
         log.info("The report is in %s", path)
 
     def _score_run(self, run: str) -> Evaluation:
+        # Flax and Orbax are slow to import, and result files need neither.
         from ssd_jax.evaluation import held_out, open_on_all_hosts, predict_and_score
         from ssd_jax.runs.record import read_record, read_trained_on
 
@@ -86,13 +88,9 @@ class Evaluate:
         if source is None:
             raise UserError(f"{run} was not trained from a folder. Give one with --data=DIR.")
         detector = ssd_jax.load(run, self.config)
-        own_data = "source" in record and record["source"] in (source, str(Path(source).resolve()))
-        inherited = own_data and self.reading == ReadOptions()
-        dataset = open_on_all_hosts(
-            source, ReadOptions(**record["reading"]) if inherited else self.reading
-        )
-        runs_own = record["data"]["test"]["split"] if own_data else None
-        split, examples = self._examples(dataset, runs_own)
+        dataset = open_on_all_hosts(source, reading_for(record, source, self.reading))
+        own_split = record["data"]["test"]["split"] if is_own_data(record, source) else None
+        split, examples = self._examples(dataset, own_split)
         trained_on, seen = read_trained_on(run), 0
         if self.split is None:
             examples = held_out(examples, trained_on)
@@ -111,9 +109,9 @@ class Evaluate:
         scores = score(examples, dataset.classes, predictions, max_detections=coco_cap(examples))
         return Evaluation(split, examples, predictions, scores)
 
-    def _examples(self, dataset: Dataset, runs_own: str | None) -> tuple[str, Sequence[Example]]:
+    def _examples(self, dataset: Dataset, own_split: str | None) -> tuple[str, Sequence[Example]]:
         require_usable(dataset)
-        split = self.split or runs_own or split_to_score(dataset)
+        split = self.split or own_split or split_to_score(dataset)
         examples = select_split(dataset, split)
         log.info("Scoring %s, %s images", printable(split), f"{len(examples):,}")
         return split, examples

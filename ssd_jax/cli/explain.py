@@ -6,6 +6,7 @@ from typing import Annotated
 
 import tyro
 
+from ssd_jax.cli.run_data import reading_for
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.data import ReadOptions
 from ssd_jax.errors import UserError
@@ -53,7 +54,4 @@ class Explain:
             raise UserError(
                 "Give either --data=DIR [--image=NAME], or an IMAGE with --box=x0,y0,x1,y1,NAME."
             )
-        own_data = record.get("source") in (source, str(Path(source).resolve()))
-        inherited = own_data and self.reading == ReadOptions()
-        reading = ReadOptions(**record["reading"]) if inherited else self.reading
-        return from_dataset(source, self.image, reading)
+        return from_dataset(source, self.image, reading_for(record, source, self.reading))

@@ -11,6 +11,7 @@ import tyro
 from tqdm import tqdm
 
 import ssd_jax
+from ssd_jax.cli.run_data import reading_for
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.data import Example, ReadOptions, find_images, open_dataset, printable, require_usable
 from ssd_jax.data.names import output_names
@@ -103,7 +104,8 @@ class Predict:
         record = read_record(self.folder)
         source, category_ids = record.get("source"), record.get("category_ids", {})
         if self.data:
-            dataset = open_dataset(self.data, ReadOptions(format="coco"), images=False)
+            reading = reading_for(record, self.data, ReadOptions(format="coco"))
+            dataset = open_dataset(self.data, reading, images=False)
             require_usable(dataset)
         elif category_ids and source and Path(source).exists():
             dataset = open_dataset(source, ReadOptions(**record["reading"]), images=False)
@@ -114,4 +116,10 @@ class Predict:
         by_name = {example.name: example for example in dataset.examples} if self.data else {}
         pairs = ((p, by_path.get(p.resolve()) or by_name.get(name)) for p, name in names.items())
         known = {path: example for path, example in pairs if example}
+        ids = {e.name: e.image_id for e in known.values() if e.image_id is not None}
+        if len(set(ids.values())) < len(ids):
+            log.warning(
+                "Images of different splits share ids, so pycocotools would mix their detections. "
+                "For it, predict one split at a time."
+            )
         return known, dataset.category_ids_for(list(known.values()))

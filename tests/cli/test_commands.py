@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 
 import ssd_jax
 from ssd_jax.cli.main import main
+from ssd_jax.cli.predict import Predict
 from ssd_jax.cli.train import Train
 from ssd_jax.data.shapes import CLASSES, shapes_dataset
 from ssd_jax.runs.journal import read_journal
@@ -140,6 +141,13 @@ def test_evaluate_pairs_classes_by_name_and_skips_images_that_were_trained_on(
     expected = json.loads((tiny_run / "scores.json").read_text())
     assert list(scores["classes"]) != list(expected["classes"])
     assert scores["classes"] == expected["classes"]
+
+
+@pytest.mark.parametrize(("images", "warned"), [("data", True), ("data/test", False)])
+def test_predict_warns_of_ids_that_two_splits_share(images, warned, tiny_run, tmp_path, caplog):
+    data = write_coco(tmp_path / "data", **shapes_dataset(1, 1).splits)
+    Predict(str(tiny_run), [tmp_path / images], tmp_path, format="coco", data=str(data)).run()
+    assert ("share ids" in caplog.text) == warned
 
 
 def test_predict_loses_no_picture_to_a_bad_image_or_a_shared_name(command, tiny_run, tmp_path):

@@ -1,0 +1,28 @@
+"""A run's own data, which other commands fall back on and read as training did."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ssd_jax.data import ReadOptions
+
+
+def is_own_data(record: Mapping[str, Any], source: str) -> bool:
+    """Whether the run of this record was trained on `source`."""
+    return record.get("source") in (source, str(Path(source).resolve()))
+
+
+def reading_for(record: Mapping[str, Any], source: str, given: ReadOptions) -> ReadOptions:
+    """The given options, on top of those that the run read this same data with.
+
+    >>> record = {"source": "/pets", "reading": {"class_case": "merge"}}
+    >>> reading_for(record, "/pets", ReadOptions(skip_broken=True))
+    ReadOptions(format='auto', class_case='merge', ..., skip_broken=True)
+    >>> reading_for(record, "/other", ReadOptions()).class_case
+    'refuse'
+    """
+    if not is_own_data(record, source):
+        return given
+    defaults = vars(ReadOptions())
+    changed = {name: value for name, value in vars(given).items() if value != defaults[name]}
+    return ReadOptions(**{**record["reading"], **changed})
