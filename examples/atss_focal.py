@@ -15,7 +15,9 @@ import ssd_jax
 from ssd_jax.training import Config, load_config
 
 
-def atss(objects: ssd_jax.Objects, priors: jax.Array, levels: np.ndarray) -> ssd_jax.Matches:
+def atss(
+    objects: ssd_jax.Objects, priors: jax.Array, levels: np.ndarray, nearest: int = 36
+) -> ssd_jax.Matches:
     """Zhang et al., 2020: each object sets its own threshold. Naming `levels` asks for them."""
     overlaps = ssd_jax.iou(objects.boxes, ssd_jax.to_corners(priors))  # [n, P]
     centers = ssd_jax.to_centers(objects.boxes)[:, None]
@@ -24,8 +26,8 @@ def atss(objects: ssd_jax.Objects, priors: jax.Array, levels: np.ndarray) -> ssd
     near = jnp.zeros_like(overlaps, bool)
     for level in np.unique(levels):
         own = np.flatnonzero(levels == level)
-        _, nearest = jax.lax.top_k(-distances[:, own], min(36, len(own)))  # nine cells of four
-        near = near.at[rows, own[0] + nearest].set(True)
+        _, chosen = jax.lax.top_k(-distances[:, own], min(nearest, len(own)))  # of nine cells
+        near = near.at[rows, own[0] + chosen].set(True)
     threshold = overlaps.mean(axis=1, where=near) + overlaps.std(axis=1, where=near)
     inside = (away < centers[..., 2:] / 2).all(axis=2)
     claims = near & inside & (overlaps >= threshold[:, None]) & objects.valid[:, None]

@@ -3,10 +3,13 @@
 import os
 from typing import TYPE_CHECKING
 
+from ssd_jax.aligned import match_aligned
 from ssd_jax.augment import Augmentation
 from ssd_jax.boxes import decode, encode, iou, to_centers, to_corners
-from ssd_jax.detection import detect, nms, softmax_scores
+from ssd_jax.detection import detect, nms, sigmoid_scores, softmax_scores
 from ssd_jax.errors import UserError
+from ssd_jax.focal import varifocal_loss
+from ssd_jax.giou import giou_loss
 from ssd_jax.losses import (
     ClassLoss,
     confidence_loss,
@@ -42,22 +45,26 @@ __all__ = [
     "decode",
     "detect",
     "encode",
+    "giou_loss",
     "hard_negatives",
     "iou",
     "load",
     "localization_loss",
     "make_priors",
     "match",
+    "match_aligned",
     "mean_loss",
     "multibox_loss",
     "nms",
     "pad_objects",
     "prior_levels",
+    "sigmoid_scores",
     "smooth_l1",
     "softmax_scores",
     "targets",
     "to_centers",
     "to_corners",
+    "varifocal_loss",
 ]
 
 
@@ -71,8 +78,9 @@ def load(
         config: The run's config or its file, needed only if the model has parts of your own.
     """
     from ssd_jax.inference import Detector
-    from ssd_jax.training import load_config
 
     if isinstance(config, str | os.PathLike):
+        from ssd_jax.training import load_config
+
         config = load_config(config)
     return Detector.open(run, own_parts=config.own_parts() if config else None)

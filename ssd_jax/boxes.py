@@ -58,14 +58,28 @@ def iou(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """
     a, b = widen(a), widen(b)
     chex.assert_shape([a, b], (None, 4))
-    # One array a coordinate keeps the long axis last, where it vectorises.
-    ax0, ay0, ax1, ay1 = a.T[:, :, None]
-    bx0, by0, bx1, by1 = b.T[:, None, :]
+    return _iou_and_union(a.T[:, :, None], b.T[:, None, :])[0]
+
+
+def paired_iou(a: ArrayLike, b: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """The IoU of each of `[n, 4]` corner boxes with its partner, and the area of their union.
+
+    >>> [part.tolist() for part in paired_iou(jnp.array([[0, 0, 2, 2]]), jnp.array([[0, 0, 2, 1]]))]
+    [[0.5], [4.0]]
+    """
+    a, b = widen(a), widen(b)
+    chex.assert_shape([a, b], (len(a), 4))
+    return _iou_and_union(a.T, b.T)
+
+
+def _iou_and_union(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """One array a coordinate keeps the long axis last, where it vectorises."""
+    (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = a, b
     width = jnp.maximum(jnp.minimum(ax1, bx1) - jnp.maximum(ax0, bx0), 0)
     height = jnp.maximum(jnp.minimum(ay1, by1) - jnp.maximum(ay0, by0), 0)
     intersection = width * height
     union = (ax1 - ax0) * (ay1 - ay0) + (bx1 - bx0) * (by1 - by0) - intersection
-    return intersection / jnp.where(union > 0, union, 1)
+    return intersection / jnp.where(union > 0, union, 1), union
 
 
 def encode(

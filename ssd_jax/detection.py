@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from ssd_jax.boxes import MAX_LOG_SCALE, VARIANCES, decode, iou, widen
-from ssd_jax.selection import first_max
+from ssd_jax.cpu import one_by_one_on_cpu, sparse_candidates
+from ssd_jax.selection import Best, first_max
 from ssd_jax.structs import Detections
 
 
@@ -19,6 +20,22 @@ def softmax_scores(logits: jax.Array) -> jax.Array:
     """
     chex.assert_rank(logits, 2)
     return jax.nn.softmax(widen(logits))[:, 1:]
+
+
+def sigmoid_scores(logits: jax.Array) -> jax.Array:
+    """Scores each class against the background alone, so that classes do not compete.
+
+    >>> sigmoid_scores(jnp.zeros((1, 4))).tolist()
+    [[0.5, 0.5, 0.5]]
+    """
+    return jax.nn.sigmoid(log_odds(logits))
+
+
+def log_odds(logits: jax.Array) -> jax.Array:
+    """Each class's logit less the background's, `[P, C]`."""
+    chex.assert_rank(logits, 2)
+    logits = widen(logits)
+    return logits[:, 1:] - logits[:, :1]
 
 
 def nms(
@@ -118,11 +135,19 @@ def detect(
     boxes = decode(offsets, priors, variances=variances, max_log_scale=max_log_scale)
     if clip_first:
         boxes = boxes.clip(0, 1)
-    usable = jnp.isfinite(boxes).all(axis=1)
-    class_scores = widen(scores(logits)).T
-    class_scores = jnp.where(usable & (class_scores > score_threshold), class_scores, -jnp.inf)
     per_class = min(max_per_class, len(priors))
-    best, prior = jax.lax.top_k(class_scores, per_class)  # each [C, per_class]
+
+    @one_by_one_on_cpu
+    def candidates(logits: jax.Array, least: jax.Array) -> Best:
+        class_scores = widen(scores(logits))
+        return jax.lax.platform_dependent(
+            jnp.where(class_scores > least[:, None], class_scores, -jnp.inf),
+            cpu=lambda kept: sparse_candidates(kept, per_class),
+            default=lambda kept: tuple(jax.lax.top_k(kept.T, per_class)),
+        )
+
+    least = jnp.where(jnp.isfinite(boxes).all(axis=1), score_threshold, jnp.inf)
+    best, prior = candidates(logits, least)  # each [C, per_class]
     if across_classes:
         best, prior = best.reshape(1, -1), prior.reshape(1, -1)
     group, index, valid = _suppress(boxes[prior], best, nms_threshold, max_detections)

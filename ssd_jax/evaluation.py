@@ -1,6 +1,5 @@
 """Scoring a detector on labelled images, with every device of every host."""
 
-import dataclasses
 import logging
 from collections.abc import Collection, Sequence
 
@@ -58,12 +57,9 @@ def predict_and_score(
     detector: Detector, examples: Sequence[Example], classes: Sequence[str], *, coco: bool = True
 ) -> tuple[list[Prediction], Scores]:
     """`evaluate`, with each example's detections as they were scored."""
-    settings = detector.blueprint.detection
-    if (raised := settings.fit(most_objects(examples))) != settings:
-        log.info("Crowded images raise the cap to %d detections.", raised.max_detections)
-        detector = Detector(
-            dataclasses.replace(detector.blueprint, detection=raised), detector.weights
-        )
+    blueprint = detector.blueprint.with_room_for(most_objects(examples))
+    if blueprint is not detector.blueprint:
+        detector = Detector(blueprint, detector.weights)
     quiet = True if jax.process_index() else None
     progress = tqdm(
         detector.predict_examples(examples),
@@ -73,6 +69,6 @@ def predict_and_score(
         unit="image",
         disable=quiet,
     )
-    cap = COCO_MAX_DETECTIONS if settings.fixed_caps else coco_cap(examples)
+    cap = COCO_MAX_DETECTIONS if blueprint.detection.fixed_caps else coco_cap(examples)
     predictions = pair_classes(list(progress), classes)
     return predictions, score(examples, classes, predictions, max_detections=cap, coco=coco)

@@ -1,5 +1,6 @@
 """Images in, boxes out."""
 
+import functools
 import itertools
 import logging
 import os
@@ -123,7 +124,11 @@ class Detector:
             lambda example: self.resize(load_pixels(example)), share, 2 * len(slots) + 2
         )
         weights = devices.replicate(jax.device_get(self.weights))
-        detect = jax.jit(self.detect, out_shardings=devices.replicated)
+
+        @functools.partial(jax.jit, out_shardings=devices.replicated)
+        def detect(weights: Weights, images: jax.Array) -> Detections:
+            return devices.vmap(self.blueprint.detect)(*self.network.apply(weights, images))
+
         for start in starts:
             images = devices.shard(np.stack(list(itertools.islice(loaded, len(slots)))))
             found = jax.device_get(detect(weights, images))

@@ -4,9 +4,10 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from ssd_jax.boxes import VARIANCES, encode, iou, to_corners
+from ssd_jax.boxes import VARIANCES, encode, iou, to_corners, widen
+from ssd_jax.cpu import visit_objects
 from ssd_jax.errors import UserError
-from ssd_jax.selection import first_max
+from ssd_jax.selection import Best, first_max
 from ssd_jax.structs import BACKGROUND, IGNORED, Matches, Objects, Targets
 
 
@@ -34,16 +35,16 @@ def match(
     """
     if isinstance(threshold, int | float) and not 0 <= threshold <= 1:
         raise UserError(f"The matching threshold is an IoU from 0 to 1, not {threshold}.")
-    objects = _checked(objects)
+    objects = cleaned(objects)
     chex.assert_shape(priors, (None, 4))
-    overlaps = iou(objects.boxes, to_corners(priors))  # [n, P]
-    overlaps = jax.lax.stop_gradient(jnp.where(objects.valid[:, None], overlaps, -1))
-    overlap, index = first_max(overlaps, axis=0)
+    inputs = jax.lax.stop_gradient((widen(objects.boxes), objects.valid, to_corners(priors)))
+    (overlap, index), (own_overlap, own_prior) = jax.lax.platform_dependent(
+        *inputs, cpu=visit_objects, default=best_pairs
+    )
     matches = Matches(index, jnp.maximum(overlap, 0), overlap >= threshold)
     if not force_best:
         return matches
-    own_prior, own_overlap = _own_priors(overlaps)
-    rows = jnp.arange(len(overlaps), dtype=index.dtype)
+    rows = jnp.arange(len(own_prior), dtype=index.dtype)
     return Matches(
         index=matches.index.at[own_prior].set(rows, mode="drop"),
         overlap=matches.overlap.at[own_prior].set(own_overlap, mode="drop"),
@@ -51,18 +52,24 @@ def match(
     )
 
 
-def _own_priors(overlaps: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each object's own prior (or P, for none) and its overlap, from the `[n, P]` overlaps.
+def best_pairs(boxes: jax.Array, valid: jax.Array, corners: jax.Array) -> tuple[Best, Best]:
+    """Each prior's best object, and each object's own prior, both as (overlap, index)."""
+    overlaps = jnp.where(valid[:, None], iou(boxes, corners), -1)  # [n, P]
+    return first_max(overlaps, axis=0), _own_priors(overlaps)
+
+
+def _own_priors(overlaps: jax.Array) -> Best:
+    """Each object's overlap with its own prior, and that prior (or P, for none).
 
     The reference takes the highest remaining pair, one at a time. A pair that is the highest in
     both its row and its column is sure to be taken, so each round here takes all such pairs, and
     most images need one round.
     """
-    rows, count = jnp.arange(len(overlaps)), overlaps.shape[1]
+    rows, count = jnp.arange(len(overlaps), dtype=jnp.int32), overlaps.shape[1]
     State = tuple[jax.Array, jax.Array, jax.Array]
 
     def take_mutual_best(state: State) -> State:
-        waiting, own_prior, own_overlap = state
+        waiting, own_overlap, own_prior = state
         free = jnp.ones(count, bool).at[own_prior].set(False, mode="drop")
         overlap, wanted = first_max(jnp.where(free, overlaps, -1), axis=1)
         waiting &= overlap > 0
@@ -70,11 +77,11 @@ def _own_priors(overlaps: jax.Array) -> tuple[jax.Array, jax.Array]:
         wins = waiting & (favourite == rows)
         return (
             waiting & ~wins,
-            jnp.where(wins, wanted, own_prior),
             jnp.where(wins, overlap, own_overlap),
+            jnp.where(wins, wanted, own_prior),
         )
 
-    start = jnp.ones_like(rows, bool), jnp.full_like(rows, count), jnp.zeros_like(overlaps[:, 0])
+    start = jnp.ones_like(rows, bool), jnp.zeros_like(overlaps[:, 0]), jnp.full_like(rows, count)
     return jax.lax.while_loop(lambda state: state[0].any(), take_mutual_best, start)[1:]
 
 
@@ -97,7 +104,7 @@ def targets(
     >>> targets(objects, priors, match(objects, priors)).labels.tolist()
     [0, 7]
     """
-    objects = _checked(objects)
+    objects = cleaned(objects)
     chex.assert_shape([matches.index, matches.positive], (len(priors),))
     rest = (
         BACKGROUND if matches.ignored is None else jnp.where(matches.ignored, IGNORED, BACKGROUND)
@@ -108,7 +115,7 @@ def targets(
     )
 
 
-def _checked(objects: Objects) -> Objects:
+def cleaned(objects: Objects) -> Objects:
     """The objects with at least one row, and with whatever the padding held set to zero."""
     chex.assert_shape(objects.boxes, (None, 4))
     chex.assert_shape([objects.labels, objects.valid], (len(objects.boxes),))

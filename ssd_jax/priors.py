@@ -19,14 +19,17 @@ class Level:
     cells: Size
     step: tuple[float, float]  # between the centres of cells, as (down, across)
     min_size: float
-    max_size: float
+    max_size: float | None  # None leaves out the second, larger square
     ratios: tuple[float, ...]  # each a gives an a:1 and a 1:a box
 
     @property
     def shapes(self) -> list[tuple[float, float]]:
         """The (width, height) of one cell's priors, in the reference's order."""
-        small, large = self.min_size, math.sqrt(self.min_size * self.max_size)
-        shapes = [(small, small), (large, large)]
+        small = self.min_size
+        shapes = [(small, small)]
+        if self.max_size is not None:
+            large = math.sqrt(small * self.max_size)
+            shapes.append((large, large))
         for root in map(math.sqrt, self.ratios):
             shapes += [(small * root, small / root), (small / root, small * root)]
         return shapes
@@ -69,6 +72,19 @@ class PriorSpec:
         )
         return cls((image_size, image_size), levels)
 
+    @classmethod
+    def points(cls, image_size: int, steps: Sequence[int], cells_wide: float = 3.0) -> "PriorSpec":
+        """One square for each cell, which is all that a matcher that follows predictions needs.
+
+        >>> [level.count for level in PriorSpec.points(320, steps=(8, 16, 32, 64)).levels]
+        [1600, 400, 100, 25]
+        """
+        levels = tuple(
+            Level((math.ceil(image_size / step),) * 2, (step, step), cells_wide * step, None, ())
+            for step in steps
+        )
+        return cls((image_size, image_size), levels)
+
     def fit(self, image_size: Size, maps: Sequence[Size]) -> "PriorSpec":
         """The same priors for another input size or other maps, whose cells tile the image evenly.
 
@@ -88,7 +104,7 @@ class PriorSpec:
                 cells=cells,
                 step=(image_size[0] / cells[0], image_size[1] / cells[1]),
                 min_size=level.min_size * scale,
-                max_size=level.max_size * scale,
+                max_size=level.max_size and level.max_size * scale,
                 ratios=level.ratios,
             )
             for level, cells in zip(self.levels, maps, strict=True)

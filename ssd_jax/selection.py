@@ -4,8 +4,10 @@ import chex
 import jax
 import jax.numpy as jnp
 
+Best = tuple[jax.Array, jax.Array]  # maxima, and their positions
 
-def first_max(values: jax.Array, axis: int = -1) -> tuple[jax.Array, jax.Array]:
+
+def first_max(values: jax.Array, axis: int = -1) -> Best:
     """The maximum along an axis and its first position.
 
     Two plain reductions vectorise, where the paired reduction inside `argmax` does not.

@@ -68,16 +68,16 @@ def _pixels(case: Case) -> Iterator[table.Growth]:
 
 def _crowding(case: Case) -> Iterator[table.Growth]:
     """All of a step but the network, whose cost would hide that of the objects."""
-    config = ours.make_config(case)
+    train_step = ours.make_train_step(case)
     outputs = jax.device_put(make_outputs(case.photos, case.batch))
 
     @jax.jit
     def step(key: jax.Array, batch: Batch, offsets: jax.Array, logits: jax.Array) -> Any:
-        _, images, objects = ours.augment_batch(config, key, batch)
-        return images, ours.loss_and_gradient(config.priors, offsets, logits, objects)
+        _, images, objects = ours.augment_batch(train_step, key, batch)
+        return images, ours.loss_and_gradient(ssd_jax.VOC300, offsets, logits, objects)
 
     def seconds(photos: Sequence[Photo]) -> float:
-        batches = ours.load_batches(dataclasses.replace(case, photos=photos), config)
+        batches = ours.load_batches(dataclasses.replace(case, photos=photos), train_step)
         key = jax.random.key(0)
         return median_seconds(
             lambda: step(key, next(batches), outputs.offsets, outputs.logits),

@@ -25,8 +25,8 @@ from benchmarks.speed.timing import Budget, elapsed, median_seconds, product_sid
 from ssd_jax import Objects, PriorSpec, models
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.data import Example, read_image
-from ssd_jax.data.batches import BATCHES_AHEAD, Batch, Batches
-from ssd_jax.devices import Cluster, Devices
+from ssd_jax.data.batches import BATCHES_AHEAD, Batch
+from ssd_jax.devices import Cluster
 from ssd_jax.inference import Detector
 from ssd_jax.training import Config, load_config, optimizers
 from ssd_jax.training.loop import compile_step
@@ -66,9 +66,9 @@ def detection(case: Case) -> Measurement:
 
 
 def loading(case: Case) -> Measurement:
-    config, devices = make_config(case), Devices()
-    batches = map(devices.shard, load_batches(case, config))
-    augment, key = jax.jit(functools.partial(augment_batch, config)), jax.random.key(0)
+    train_step = make_train_step(case)
+    batches = map(train_step.devices.shard, load_batches(case, train_step))
+    augment, key = jax.jit(functools.partial(augment_batch, train_step)), jax.random.key(0)
     program = Bound(augment, key, next(batches))
 
     def call() -> jax.Array:
@@ -80,17 +80,11 @@ def loading(case: Case) -> Measurement:
 
 
 def training(case: Case) -> Measurement:
-    config = make_config(case)
-    network = models.Network(
-        make_blueprint(config, _class_names()),
-        config.dtype(),
-        frozen_stages=config.frozen_stages,
-        frozen_batch_norm=config.frozen_batch_norm,
-    )
-    train_step = TrainStep(config, network, config.steps)
+    train_step = make_train_step(case)
+    config, network = train_step.config, train_step.network
     devices, compiled = train_step.devices, compile_step(train_step)
     state = devices.replicate(jax.jit(train_step.init)(network.init(jax.random.key(0))))
-    batches = map(devices.shard, load_batches(case, config))
+    batches = map(devices.shard, load_batches(case, train_step))
     resident, stop = next(batches), devices.shard(np.zeros(case.batch, bool))
     unread: dict[str, jax.Array] = {}
 
@@ -148,12 +142,11 @@ def detection_call(outputs: Outputs, spec: PriorSpec = ssd_jax.VOC300) -> Bound:
 
 
 def augment_batch(
-    config: Config, key: jax.Array, batch: Batch
+    train_step: TrainStep, key: jax.Array, batch: Batch
 ) -> tuple[jax.Array, jax.Array, Objects]:
     """The next key, and the batch's augmented images and objects."""
     keys = jax.random.split(key, len(batch.images) + 1)
-    augment = jax.vmap(lambda *one: config.augment(*one, config.size))
-    return keys[0], *augment(keys[1:], batch.images, batch.objects)
+    return keys[0], *train_step.augment(keys[1:], batch)
 
 
 def make_config(case: Case) -> Config:
@@ -172,10 +165,20 @@ def make_config(case: Case) -> Config:
     )
 
 
-def load_batches(case: Case, config: Config) -> Iterator[Batch]:
-    height, width = (round(side * config.canvas_scale) for side in config.size)
-    batches = Batches(list(map(_as_example, case.photos)), case.batch, (height, width), seed=0)
-    return batches.load(range(config.steps), range(case.batch))
+def make_train_step(case: Case) -> TrainStep:
+    config = make_config(case)
+    network = models.Network(
+        make_blueprint(config, _class_names()),
+        config.dtype(),
+        frozen_stages=config.frozen_stages,
+        frozen_batch_norm=config.frozen_batch_norm,
+    )
+    return TrainStep(config, network, config.steps)
+
+
+def load_batches(case: Case, train_step: TrainStep) -> Iterator[Batch]:
+    batches = train_step.batches(list(map(_as_example, case.photos)))
+    return batches.load(range(train_step.steps), range(case.batch))
 
 
 def make_detector(case: Case) -> Detector:

@@ -48,13 +48,21 @@ class Augmentation:
             raise ValueError("Need max_zoom >= 1, max_aspect >= 1 and 0 < min_scale <= 1.")
 
     def __call__(
-        self, key: jax.Array, image: jax.Array, objects: Objects, size: tuple[int, int] = (300, 300)
+        self,
+        key: jax.Array,
+        image: jax.Array,
+        objects: Objects,
+        size: tuple[int, int] = (300, 300),
+        extent: jax.Array | None = None,
     ) -> tuple[jax.Array, Objects]:
-        """Augments `[h, w, 3]` RGB from 0 to 255; gives `[*size, 3]` floats and their objects."""
+        """Augments `[h, w, 3]` RGB from 0 to 255; gives `[*size, 3]` floats and their objects.
+
+        `extent` is the picture's (height, width), if it fills only the top left of `image`.
+        """
         window_key, color_key = jax.random.split(key)
         objects = objects._replace(boxes=objects.boxes.clip(0, 1))
         window = self.window(window_key, objects)
-        image, inside = resample(image, window, size)
+        image, inside = resample(image, window, size, extent)
         image = distort_colors(
             color_key,
             image,

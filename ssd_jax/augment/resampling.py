@@ -6,18 +6,19 @@ import jax.numpy as jnp
 
 
 def resample(
-    image: jax.Array, window: jax.Array, size: tuple[int, int]
+    image: jax.Array, window: jax.Array, size: tuple[int, int], extent: jax.Array | None = None
 ) -> tuple[jax.Array, jax.Array]:
     """Samples a window bilinearly, with half-pixel centres and no antialiasing.
 
     Args:
         image: `[h, w, channels]`.
-        window: `[4]` corners in fractions of the image, mirrored if xmin exceeds xmax.
+        window: `[4]` corners in fractions of the picture, mirrored if xmin exceeds xmax.
         size: The result's (height, width).
+        extent: The picture's (height, width), if it fills only the top left of `image`.
 
     Returns:
         Float32 pixels `[height, width, channels]`, and `[height, width]` that is true where they
-        lie inside the image.
+        lie inside the picture.
 
     >>> pixels, inside = resample(jnp.array([[[0], [8]]]), jnp.array([1.0, 0, 0, 1]), (1, 4))
     >>> pixels.ravel().tolist()
@@ -25,16 +26,22 @@ def resample(
     """
     chex.assert_rank(image, 3)
     chex.assert_shape(window, (4,))
-    image, rows_inside = _resample_axis(image, window[1], window[3], size[0], axis=0)
-    image, columns_inside = _resample_axis(image, window[0], window[2], size[1], axis=1)
+    height, width = image.shape[:2] if extent is None else extent
+    image, rows_inside = _resample_axis(image, height, window[1], window[3], size[0], axis=0)
+    image, columns_inside = _resample_axis(image, width, window[0], window[2], size[1], axis=1)
     return image, rows_inside[:, None] & columns_inside
 
 
 def _resample_axis(
-    image: jax.Array, start: jax.Array, stop: jax.Array, count: int, axis: int
+    image: jax.Array,
+    length: jax.Array | int,
+    start: jax.Array,
+    stop: jax.Array,
+    count: int,
+    axis: int,
 ) -> tuple[jax.Array, jax.Array]:
     fractions = start + (jnp.arange(count) + 0.5) / count * (stop - start)
-    positions = (fractions * image.shape[axis] - 0.5).clip(0, image.shape[axis] - 1)
+    positions = (fractions * length - 0.5).clip(0, length - 1)
     index = positions.astype(jnp.int32)
     # Two gathers are some twenty times cheaper than the matrix products of `jax.image`.
     before = jnp.take(image, index, axis, mode="clip").astype(jnp.float32)

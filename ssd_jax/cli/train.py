@@ -40,7 +40,7 @@ class Train(Machine):
     """Train a detector, or go on with the same run, and score it on held-out images."""
 
     file: Annotated[str, tyro.conf.arg(name="config", metavar="FILE|NAME")]
-    """A config file, or finetune (for your own data), mobile, shapes, voc, voc512 or coco."""
+    """A file, or finetune (for your own data), mobile, classic, shapes, voc, voc512 or coco."""
     settings: Annotated[Any, tyro.conf.arg(name="config")]
     data: str | None = None
     """A folder of labelled images, or tfds:NAME."""

@@ -23,15 +23,27 @@ class Batch(NamedTuple):
     images: jax.Array  # [B, height, width, 3] uint8
     objects: Objects  # [B, n, ...]
     real: jax.Array  # [B]: false for the filler that makes B divide among devices
+    extents: jax.Array | None = None  # [B, 2]: each picture's (height, width) on its canvas
 
 
 class Batches:
-    """Shuffles each epoch anew, and runs the epochs together so that every batch is full."""
+    """Shuffles each epoch anew, and runs the epochs together so that every batch is full.
+
+    Pictures are resized to the canvas. Unless `stretch`, a side that fits is left as it is, which
+    halves the host's work and spares the picture one interpolation.
+    """
 
     def __init__(
-        self, examples: Sequence[Example], batch_size: int, canvas: tuple[int, int], seed: int
+        self,
+        examples: Sequence[Example],
+        batch_size: int,
+        canvas: tuple[int, int],
+        seed: int,
+        *,
+        stretch: bool = True,
     ) -> None:
         self.examples, self.batch_size, self.canvas = examples, batch_size, canvas
+        self.stretch = stretch
         self._counts = np.array([np.sum(~example.crowd) for example in examples])
         self._order = functools.lru_cache(maxsize=4)(
             lambda epoch: np.random.default_rng([seed, epoch]).permutation(len(examples))
@@ -71,12 +83,13 @@ class Batches:
 
     def _load_one(self, example: Example | None, rows: int) -> Batch:
         boxes, labels = np.zeros((rows, 4), np.float32), np.zeros(rows, np.int32)
-        if example is None:
-            image = np.zeros((*self.canvas, 3), np.uint8)
-        else:
-            image = resize(load_pixels(example, at_least=self.canvas), self.canvas)
-            trained = ~example.crowd
-            size = (example.width, example.height) * 2
-            boxes[: trained.sum()] = (example.boxes[trained] / size).clip(0, 1)
-            labels[: trained.sum()] = example.labels[trained]
-        return Batch(image, Objects(boxes, labels, labels > 0), example is not None)  # type: ignore[arg-type]
+        image, extent = np.zeros((*self.canvas, 3), np.uint8), np.array(self.canvas, np.int32)
+        if example is not None:
+            pixels = load_pixels(example, at_least=self.canvas)
+            if not self.stretch:
+                extent = np.minimum(extent, pixels.shape[:2], dtype=np.int32)
+            height, width = extent.tolist()
+            image[:height, :width] = resize(pixels, (height, width))
+            count = np.sum(~example.crowd)
+            boxes[:count], labels[:count] = example.trained_objects()
+        return Batch(image, Objects(boxes, labels, labels > 0), example is not None, extent)  # type: ignore[arg-type]

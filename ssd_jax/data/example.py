@@ -28,6 +28,11 @@ class Example:
     unrotated: bool = False  # labelled as the pixels are stored, so EXIF rotation is not applied
     digest: str = ""  # a hash of the picture, once it has been decoded
 
+    def trained_objects(self) -> tuple[np.ndarray, np.ndarray]:
+        """The boxes, in fractions of the image, and the labels that training sees."""
+        boxes = self.boxes[~self.crowd] / ((self.width, self.height) * 2)
+        return boxes.clip(0, 1), self.labels[~self.crowd]
+
     @property
     def counted(self) -> np.ndarray:
         """Marks the objects that VOC AP expects a detector to find."""

@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from tqdm import tqdm
 
 from ssd_jax.data.example import Example, ImageSource
-from ssd_jax.data.problems import printable
+from ssd_jax.data.text import printable
 from ssd_jax.errors import UserError
 
 MAX_PIXELS = 89_000_000  # just under the size at which Pillow suspects a decompression bomb

@@ -12,6 +12,8 @@ def resize(pixels: np.ndarray, size: tuple[int, int], *, antialias: bool = True)
     >>> resize(np.array([[[0] * 3, [8] * 3]], np.uint8), (1, 4), antialias=False)[0, :, 0].tolist()
     [0.0, 2.0, 6.0, 8.0]
     """
+    if antialias and pixels.shape[:2] == size:
+        return pixels
     if antialias:
         # Pillow rounds between the axes, and its releases differ in which it takes first.
         narrowed = Image.fromarray(pixels).resize((size[1], len(pixels)), Image.Resampling.BILINEAR)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ssd_jax.data.problems import count
+from ssd_jax.data.text import count
 from ssd_jax.drawing.panels import WHITE, Figure, Key, Mark, Note, Panel, at, window_around
 from ssd_jax.explain.study import Chapter, Study
 

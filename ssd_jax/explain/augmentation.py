@@ -24,7 +24,9 @@ def augmentation(study: Study) -> Chapter:
     def sample(image: jax.Array, objects: Objects) -> tuple[jax.Array, Objects]:
         keys = jax.random.split(jax.random.key(0), _SAMPLES)
         augment = study.method.augment.call
-        return jax.vmap(lambda key: augment(key, image, objects, (height, width)))(keys)
+        return jax.vmap(
+            lambda key: augment(key, image, objects, (height, width)), axis_name="batch"
+        )(keys)
 
     images, objects = jax.device_get(jax.jit(sample)(canvas, study.objects))
     panels = []

@@ -24,7 +24,8 @@ def grids(study: Study) -> Chapter:
     """On every map, the cell that is nearest to the first object's centre."""
     levels = study.method.priors.levels
     key: Key = [(WHITE, "wash", "one cell"), (YELLOW, "bold", "its square priors")]
-    key += [(BLUE, "bold", "its wide ones"), (GREEN, "bold", "its tall ones")]
+    if any(level.ratios for level in levels):
+        key += [(BLUE, "bold", "its wide ones"), (GREEN, "bold", "its tall ones")]
     panels = [_panel(study, number) for number in range(len(levels))]
     # Windows of one size keep the picture at one scale, so that the priors can be compared.
     reach = max(panel.window[2] - panel.window[0] for panel in panels) / 2
@@ -43,14 +44,15 @@ def _panel(study: Study, number: int) -> Panel:
     centre = study.subject.boxes[0].reshape(2, 2).mean(axis=0)
     column, row = cell = np.minimum(centre // step, (columns - 1, rows - 1)).astype(int)
     priors = study.corners[on_map].reshape(rows, columns, count, 4)[row, column]
+    squares = count - 2 * len(level.ratios)
     lines = [(x, 0, x, rows) for x in range(columns + 1)]
     lines += [(0, y, columns, y) for y in range(rows + 1)]
     marks = [
         Mark(np.array(lines) * np.tile(step, 2), WHITE, "faint"),
         Mark(np.hstack([cell, cell + 1]) * np.tile(step, 2), WHITE, "wash"),
-        Mark(priors[2::2], BLUE),
-        Mark(priors[3::2], GREEN),
-        Mark(priors[:2], YELLOW),
+        Mark(priors[squares::2], BLUE),
+        Mark(priors[squares + 1 :: 2], GREEN),
+        Mark(priors[:squares], YELLOW),
     ]
     note = Note(f"{level.count:,} priors, {count} a cell")
     window = window_around([WHOLE, *priors], margin=0)

@@ -6,8 +6,11 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from ssd_jax.aligned import match_aligned
 from ssd_jax.augment import Augmentation
 from ssd_jax.boxes import VARIANCES
+from ssd_jax.focal import varifocal_loss
+from ssd_jax.giou import giou_loss
 from ssd_jax.inference import Detector
 from ssd_jax.losses import confidence_loss, localization_loss
 from ssd_jax.matching import match
@@ -18,6 +21,13 @@ from ssd_jax.training import Config
 from ssd_jax.training.start import make_blueprint
 
 _DEFAULT = "the default"
+# The package's parts for each role, the paper's first.
+_KNOWN: dict[str, tuple[Any, ...]] = {
+    "matcher": (match, match_aligned),
+    "augment": (Augmentation,),
+    "box_loss": (localization_loss, giou_loss),
+    "class_loss": (confidence_loss, varifocal_loss),
+}
 
 
 class Part(NamedTuple):
@@ -25,8 +35,8 @@ class Part(NamedTuple):
 
     call: Callable[..., Any]
     name: str
-    own: bool  # whether it is the package's, and so does what the page's prose says
-    keywords: Mapping[str, Any]  # of the package's own
+    is_papers: bool  # and so does what the page's prose says
+    keywords: Mapping[str, Any]  # if it is the paper's
     origin: str
     replaces: str = ""  # the run's part, where this one stands in for it
 
@@ -50,19 +60,13 @@ def choose_method(run: str | None = None, config: Config | None = None) -> Metho
 
     A run only names the parts that its user wrote, so without the config a default stands in.
     """
-    own: dict[str, Any] = {
-        "matcher": match,
-        "augment": Augmentation,
-        "box_loss": localization_loss,
-        "class_loss": confidence_loss,
-    }
     if config:
         given = vars(config) | {"class_loss": config.class_loss.loss}
-        parts = {role: _part(given[role], part, "the config's") for role, part in own.items()}
+        parts = {role: _part(role, given[role], "the config's") for role in _KNOWN}
     else:
         stored = dict(read_record(run).get("settings", {})) if run else {}
         stored["class_loss"] = stored.get("class_loss", {}).get("loss")
-        parts = {role: _recorded(stored.get(role), part) for role, part in own.items()}
+        parts = {role: _recorded(role, stored.get(role)) for role in _KNOWN}
     if run:
         detector = Detector.open(run, config.own_parts() if config else None)
         model = detector.blueprint
@@ -73,22 +77,23 @@ def choose_method(run: str | None = None, config: Config | None = None) -> Metho
     return Method(VOC300, VARIANCES, _DEFAULT, detector=None, **parts)
 
 
-def _part(call: Callable[..., Any], own: Any, origin: str, replaces: str = "") -> Part:
-    description = describe(call)
-    is_own = description["call"] == qualified_name(own)
-    keywords = _keywords(description, own) if is_own else {}
-    return Part(call, description["call"].rpartition(".")[2], is_own, keywords, origin, replaces)
+def _part(role: str, call: Callable[..., Any], origin: str, replaces: str = "") -> Part:
+    description, papers = describe(call), _KNOWN[role][0]
+    is_papers = description["call"] == qualified_name(papers)
+    keywords = _keywords(description, papers) if is_papers else {}
+    return Part(call, description["call"].rpartition(".")[2], is_papers, keywords, origin, replaces)
 
 
-def _recorded(description: Mapping[str, Any] | None, own: Any) -> Part:
-    def bind(**keywords: Any) -> Any:
-        return own(**keywords) if inspect.isclass(own) else functools.partial(own, **keywords)
+def _recorded(role: str, description: Mapping[str, Any] | None) -> Part:
+    def bind(part: Any, **keywords: Any) -> Any:
+        return part(**keywords) if inspect.isclass(part) else functools.partial(part, **keywords)
 
-    if description and description["call"] == qualified_name(own):
-        return _part(bind(**_keywords(description, own)), own, "the run's")
-    return _part(bind(), own, _DEFAULT, description["call"] if description else "")
+    for part in _KNOWN[role]:
+        if description and description["call"] == qualified_name(part):
+            return _part(role, bind(part, **_keywords(description, part)), "the run's")
+    return _part(role, bind(_KNOWN[role][0]), _DEFAULT, description["call"] if description else "")
 
 
-def _keywords(description: Mapping[str, Any], own: Any) -> dict[str, Any]:
-    accepted = inspect.signature(own).parameters
+def _keywords(description: Mapping[str, Any], part: Any) -> dict[str, Any]:
+    accepted = inspect.signature(part).parameters
     return {key: tuples(value) for key, value in description["keywords"].items() if key in accepted}

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssd_jax.data.problems import count
+from ssd_jax.data.text import count
 from ssd_jax.drawing.panels import GREEN, RED, WHITE, Figure, Key, Mark, Note, Panel, window_around
 from ssd_jax.explain.study import Chapter, Study
 from ssd_jax.losses import confidence_loss, hard_negatives, multibox_loss

@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 
-from ssd_jax.data.problems import count
+from ssd_jax.data.text import count
 from ssd_jax.drawing.panels import (
     BLUE,
     GREEN,

@@ -18,6 +18,7 @@ from ssd_jax.data import (
     read_image,
     require_usable,
 )
+from ssd_jax.data.splits import HELD_OUT
 from ssd_jax.errors import UserError
 
 
@@ -69,9 +70,9 @@ def from_dataset(source: str | Dataset, name: str | None, options: ReadOptions) 
     if not any(_count(example) for example in checked.examples):
         raise UserError(f"{printable(chosen.name)} has no objects. Name another with --image.")
     example = checked.examples[0]
-    boxes = example.boxes[~example.crowd] / ((example.width, example.height) * 2)
-    names = [checked.classes[label - 1] for label in example.labels[~example.crowd]]
-    return Subject(example.name, load_pixels(example), boxes.clip(0, 1), names)
+    boxes, labels = example.trained_objects()
+    names = [checked.classes[label - 1] for label in labels]
+    return Subject(example.name, load_pixels(example), boxes, names)
 
 
 def _count(example: Example) -> int:
@@ -79,7 +80,7 @@ def _count(example: Example) -> int:
 
 
 def _choose(dataset: Dataset) -> Example:
-    for pool in (dataset.splits.get("test", ()), dataset.splits.get("val", ()), dataset.examples):
+    for pool in (*(dataset.splits.get(name, ()) for name in HELD_OUT), dataset.examples):
         if labelled := [example for example in pool if _count(example)]:
             return min(labelled, key=lambda example: abs(_count(example) - 3))
     raise UserError("No image of the data has an object.")

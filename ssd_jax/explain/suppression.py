@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 
-from ssd_jax.data.problems import count
+from ssd_jax.data.text import count
 from ssd_jax.drawing.boxes import class_colour
 from ssd_jax.drawing.panels import Control, Figure, Key, Mark, Note, Panel, at
 from ssd_jax.explain.study import FEW, Chapter, Study

@@ -1,6 +1,7 @@
 """Everything about a detector but its weights."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 
 import jax
@@ -13,6 +14,8 @@ from ssd_jax.models.ssd import IMAGENET, MakeModule, Normalization
 from ssd_jax.models.vgg import VGG16
 from ssd_jax.priors import VOC300, PriorSpec, make_priors
 from ssd_jax.structs import Detections
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +70,14 @@ class Blueprint:
     normalization: Normalization = IMAGENET
     antialias: bool = True
     detection: DetectionSettings = dataclasses.field(default_factory=DetectionSettings)
+
+    def with_room_for(self, most_objects: int) -> "Blueprint":
+        """This detector, with caps on its detections that suit images of this many objects."""
+        detection = self.detection.fit(most_objects)
+        if detection == self.detection:
+            return self
+        log.info("Crowded images raise the cap to %d detections.", detection.max_detections)
+        return dataclasses.replace(self, detection=detection)
 
     def detect(self, offsets: jax.Array, logits: jax.Array) -> Detections:
         """`ssd_jax.detect` for one image, with this detector's priors and settings."""

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
+from ssd_jax.models.taps import taps
+
 Pair = tuple[jax.Array, jax.Array]
 
 
@@ -50,15 +52,9 @@ def shift_and_add(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
 def _taps(x: jax.Array, stride: int) -> list[jax.Array]:
     """What each of the kernel's nine weights sees."""
-    batch, rows, columns, channels = x.shape
     # Without the barrier, XLA repeats the padding and the layer before it for every tap.
     x = jax.lax.optimization_barrier(jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))))
-    steps = 1, stride, stride, 1
-    return [
-        jax.lax.slice(x, (0, i, j, 0), (batch, i + rows, j + columns, channels), steps)
-        for i in range(3)
-        for j in range(3)
-    ]
+    return taps(x, 3, stride)
 
 
 def _forward(x: jax.Array, kernel: jax.Array, stride: int) -> tuple[jax.Array, Pair]:
@@ -72,8 +68,8 @@ def _backward(stride: int, saved: Pair, gradient: jax.Array) -> Pair:
     spread = jax.lax.pad(gradient, jnp.zeros((), x.dtype), [(0, 0, 0), *gaps, (0, 0, 0)])
 
     def add_image(sums: list[jax.Array], pair: Pair) -> tuple[list[jax.Array], None]:
-        taps = _taps(pair[0][None], stride)
-        return [total + tap[0] * pair[1] for total, tap in zip(sums, taps, strict=True)], None
+        seen = _taps(pair[0][None], stride)
+        return [total + tap[0] * pair[1] for total, tap in zip(sums, seen, strict=True)], None
 
     sums, _ = jax.lax.scan(add_image, [jnp.zeros_like(gradient[0])] * 9, (x, gradient))
     by_weight = jnp.stack([total.sum(axis=(0, 1)) for total in sums])

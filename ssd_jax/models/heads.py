@@ -6,7 +6,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from ssd_jax.models.depthwise import DepthwiseConv
-from ssd_jax.models.layers import conv
+from ssd_jax.models.layers import NormedConv, conv
 
 
 class ConvHead(nnx.Module):
@@ -18,6 +18,31 @@ class ConvHead(nnx.Module):
         self.conv = conv(channels, outputs, 3, rngs=rngs, dtype=dtype)
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        return self.conv(x)
+
+
+class SharedHead(nnx.Module):
+    """One head for all levels, so that what is learned at one size holds at the others."""
+
+    shared = True
+
+    def __init__(
+        self,
+        channels: int,
+        outputs: int,
+        *,
+        depth: int = 1,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike = jnp.float32,
+    ) -> None:
+        self.hidden = nnx.List(
+            [NormedConv(channels, channels, 3, rngs=rngs, dtype=dtype) for _ in range(depth)]
+        )
+        self.conv = conv(channels, outputs, 3, rngs=rngs, dtype=dtype)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for layer in self.hidden:
+            x = nnx.relu(layer(x))
         return self.conv(x)
 
 

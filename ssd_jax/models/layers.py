@@ -6,6 +6,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from ssd_jax.boxes import widen
+from ssd_jax.models.convolution import convolve
 
 
 def conv(
@@ -30,6 +31,7 @@ def conv(
         kernel_dilation=dilation,
         use_bias=bias,
         kernel_init=nnx.initializers.lecun_uniform(),  # Caffe's "xavier"
+        conv_general_dilated=convolve,
         dtype=dtype,
         rngs=rngs,
     )
@@ -40,14 +42,24 @@ def batch_norm(channels: int, *, rngs: nnx.Rngs, dtype: DTypeLike) -> nnx.BatchN
     return nnx.BatchNorm(channels, momentum=0.9, dtype=dtype, rngs=rngs)
 
 
-def halve(x: jax.Array, *, round_up: bool = False) -> jax.Array:
-    """2×2 max pooling as a reshape, whose gradient is far cheaper than `reduce_window`'s."""
-    if round_up:
-        padding = (0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)
-        x = jnp.pad(x, padding, constant_values=-jnp.inf)
-    rows, columns = x.shape[1] // 2, x.shape[2] // 2
-    x = x[:, : 2 * rows, : 2 * columns]
-    return x.reshape(len(x), rows, 2, columns, 2, x.shape[3]).max(axis=(2, 4))
+class NormedConv(nnx.Module):
+    """A convolution and group norm, which unlike batch norm suits any batch, and sharing."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        *,
+        stride: int = 1,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike,
+    ) -> None:
+        self.conv = conv(inputs, outputs, kernel, stride=stride, bias=False, rngs=rngs, dtype=dtype)
+        self.norm = nnx.GroupNorm(outputs, num_groups=8, epsilon=1e-5, dtype=dtype, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.norm(self.conv(x))
 
 
 class L2Norm(nnx.Module):

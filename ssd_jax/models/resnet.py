@@ -8,6 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from ssd_jax.models.layers import batch_norm, conv
+from ssd_jax.models.pooling import max_pool
 
 _BLOCKS_BY_DEPTH = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
 
@@ -74,8 +75,7 @@ class ResNet(nnx.Module):
         self.layer1, self.layer2, self.layer3, self.layer4 = layers
 
     def __call__(self, images: jax.Array) -> list[jax.Array]:
-        x = nnx.relu(self.bn1(self.conv1(images)))
-        x = nnx.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
+        x = nnx.relu(max_pool(self.bn1(self.conv1(images)), stride=2))
         maps = []
         for layer in (self.layer1, self.layer2, self.layer3, self.layer4):
             for block in layer:

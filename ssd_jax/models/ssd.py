@@ -1,6 +1,7 @@
 """The single shot detector: pixels in, offsets and logits for every prior out."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,7 +39,8 @@ class SSD(nnx.Module):
         priors: They give the input's size, and the priors of a cell at each level.
         backbone: `(rngs=, dtype=)` makes a module from images to a list of maps.
         neck: `(channels, rngs=, dtype=)` makes a module from those to a map for each level.
-        head: `(channels, outputs, rngs=, dtype=)` makes a module for one map.
+        head: `(channels, outputs, rngs=, dtype=)` makes a module for one map. One whose
+            `shared` is true reads every map.
         normalization: What the backbone expects.
         rngs: For the initial weights.
         dtype: What the layers compute in. Weights stay float32.
@@ -69,12 +71,20 @@ class SSD(nnx.Module):
         self.backbone = backbone(rngs=rngs, dtype=dtype)
         self.neck = neck([shape[2] for shape in features], rngs=rngs, dtype=dtype)
         self.box_heads, self.class_heads = nnx.List[nnx.Module](), nnx.List[nnx.Module]()
-        for (_, _, channels), level in zip(maps, priors.levels, strict=True):
-            per_cell = len(level.shapes)
+        forms = [
+            (shape[2], len(level.shapes)) for shape, level in zip(maps, priors.levels, strict=True)
+        ]
+        for channels, per_cell in forms:
             self.box_heads.append(head(channels, per_cell * 4, rngs=rngs, dtype=dtype))
             self.class_heads.append(
                 head(channels, per_cell * (num_classes + 1), rngs=rngs, dtype=dtype)
             )
+            if getattr(self.box_heads[0], "shared", False):
+                if len(set(forms)) > 1:
+                    raise ValueError(
+                        f"A shared head needs levels alike in (channels, priors): {forms}."
+                    )
+                break
 
     def __call__(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
         """From `[B, height, width, 3]` RGB, 0 to 255, to `[B, P, 4]` and `[B, P, C + 1]`."""
@@ -84,7 +94,7 @@ class SSD(nnx.Module):
 
         def by_prior(heads: nnx.List, width: int) -> jax.Array:
             levels = [
-                head(x).reshape(len(x), -1, width) for head, x in zip(heads, maps, strict=True)
+                head(x).reshape(len(x), -1, width) for head, x in zip(itertools.cycle(heads), maps)
             ]
             return widen(jnp.concatenate(levels, axis=1))
 

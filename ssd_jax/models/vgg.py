@@ -9,7 +9,8 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.models.layers import conv, halve
+from ssd_jax.models.layers import conv
+from ssd_jax.models.pooling import halve, max_pool
 
 _BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
 # Where each block's convolutions stand in the `features` list of a classifier's checkpoint.
@@ -38,18 +39,20 @@ class VGG16(nnx.Module):
         self.fc7 = conv(1024, 1024, 1, rngs=rngs, dtype=dtype)
 
     def __call__(self, images: jax.Array) -> list[jax.Array]:
-        x = halve(self._block(0, images))
-        x = halve(self._block(1, x))
-        x = halve(self._block(2, x), round_up=True)  # 75 cells become 38
-        conv4_3 = self._block(3, x)
-        x = self._block(4, halve(conv4_3))
-        x = nnx.max_pool(x, window_shape=(3, 3), strides=(1, 1), padding=((1, 1), (1, 1)))
+        # Pooling before the ReLU gives the same result, with a quarter of the values to rectify.
+        x = nnx.relu(halve(self._block(0, images)))
+        x = nnx.relu(halve(self._block(1, x)))
+        x = nnx.relu(halve(self._block(2, x), round_up=True))  # 75 cells become 38
+        conv4_3 = nnx.relu(self._block(3, x))
+        x = nnx.relu(max_pool(self._block(4, halve(conv4_3)), stride=1))
         return [conv4_3, nnx.relu(self.fc7(nnx.relu(self.fc6(x))))]
 
     def _block(self, index: int, x: jax.Array) -> jax.Array:
-        for layer in self.blocks[index]:
+        """A block's convolutions, without the last one's ReLU."""
+        *inner, last = self.blocks[index]
+        for layer in inner:
             x = nnx.relu(layer(x))
-        return x
+        return last(x)
 
     @staticmethod
     def adapt(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from flax import nnx
 
 from ssd_jax import detection, models
 
@@ -127,7 +128,8 @@ def resolve(description: Mapping[str, Any]) -> Callable[..., Any] | None:
     Nothing is imported by a stored name, so loading a run cannot run code.
     """
     exported = (getattr(models, name) for name in models.__all__)
-    parts = [detection.softmax_scores, *(part for part in exported if hasattr(part, "train"))]
+    modules = [part for part in exported if inspect.isclass(part) and issubclass(part, nnx.Module)]
+    parts = [detection.softmax_scores, detection.sigmoid_scores, *modules]
     part = {qualified_name(part): part for part in parts}.get(description["call"])
     keywords = description["keywords"]
     if (

@@ -15,7 +15,8 @@ from ssd_jax.data.batches import Batch, Batches
 from ssd_jax.errors import UserError
 from ssd_jax.training.interruption import stop_requests
 from ssd_jax.training.progress import Progress
-from ssd_jax.training.step import State, TrainStep
+from ssd_jax.training.state import State
+from ssd_jax.training.step import TrainStep
 from ssd_jax.training.writer import Writer
 
 PROFILED_STEPS = 5

@@ -10,7 +10,6 @@ import jax
 from etils import epath
 
 from ssd_jax.data import Example
-from ssd_jax.data.batches import Batches
 from ssd_jax.devices import Devices, on_first_host
 from ssd_jax.errors import UserError
 from ssd_jax.evaluation import evaluate, held_out
@@ -24,8 +23,9 @@ from ssd_jax.training.inputs import Source, read_inputs
 from ssd_jax.training.interruption import Interrupted
 from ssd_jax.training.loop import run_steps
 from ssd_jax.training.progress import introduce
-from ssd_jax.training.step import State, TrainStep
-from ssd_jax.training.workdir import begin_or_resume, to_state
+from ssd_jax.training.state import State, to_state
+from ssd_jax.training.step import TrainStep
+from ssd_jax.training.workdir import begin_or_resume
 from ssd_jax.training.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -70,14 +70,14 @@ def train(
         train_step = TrainStep(
             config, network, config.total_steps(len(inputs.splits.train)), devices
         )
+        network.check(checkpoint.weights)
         introduce(inputs, train_step)
 
-        height, width = (round(side * config.canvas_scale) for side in blueprint.priors.image_size)
-        batches = Batches(inputs.splits.train, config.batch_size, (height, width), config.seed)
+        batches = train_step.batches(inputs.splits.train)
         test = held_out(inputs.splits.test, read_trained_on(run))
         writer = Writer(run, checkpoint.step, confirm_claim)
         stack.callback(writer.close)
-        state = devices.replicate(to_state(checkpoint, train_step))
+        state = devices.replicate(to_state(checkpoint, train_step.init))
         del checkpoint
 
         def report(step: int, state: State) -> None:

@@ -2,27 +2,23 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+import inspect
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from ssd_jax.data.batches import Batch
+from ssd_jax.data import Example
+from ssd_jax.data.batches import Batch, Batches
 from ssd_jax.devices import Devices
-from ssd_jax.losses import multibox_loss
+from ssd_jax.losses import call_part, multibox_loss
 from ssd_jax.models.network import Network, Weights
 from ssd_jax.priors import make_priors, prior_levels
-from ssd_jax.structs import Loss
+from ssd_jax.structs import Loss, Objects
 from ssd_jax.training.config import Config
-
-
-class State(NamedTuple):
-    """All that changes in training."""
-
-    step: jax.Array
-    weights: Weights
-    optimizer: optax.OptState
+from ssd_jax.training.state import State
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,6 +37,13 @@ class TrainStep:
     @functools.cached_property
     def optimizer(self) -> optax.GradientTransformation:
         return self.config.optimizer(self.schedule)
+
+    def batches(self, examples: Sequence[Example]) -> Batches:
+        """What to feed this step. An augmentation that names no `extent` gets full canvases."""
+        config, size = self.config, self.network.blueprint.priors.image_size
+        height, width = (round(side * config.canvas_scale) for side in size)
+        stretch = "extent" not in inspect.signature(config.augment).parameters
+        return Batches(examples, config.batch_size, (height, width), config.seed, stretch=stretch)
 
     def init(self, weights: Weights) -> State:
         """The state before the first step."""
@@ -65,6 +68,15 @@ class TrainStep:
             "gradient_norm": optax.tree.norm(gradients),
             "learning_rate": jnp.asarray(self.schedule(state.step)),
         }
+
+    def augment(self, keys: jax.Array, batch: Batch) -> tuple[jax.Array, Objects]:
+        """The network's inputs, and their objects. An augmentation may gather along "batch"."""
+        size = self.network.blueprint.priors.image_size
+
+        def one(key: jax.Array, image: jax.Array, objects: Objects, extent: jax.Array) -> Any:
+            return call_part(self.config.augment, key, image, objects, size, extent=extent)
+
+        return jax.vmap(one, axis_name="batch")(keys, batch.images, batch.objects, batch.extents)
 
     def _accumulate(
         self, weights: Weights, batch: Batch, keys: jax.Array
@@ -94,10 +106,7 @@ class TrainStep:
     ) -> tuple[Weights, Loss, Weights]:
         """The gradient of the undivided loss, that loss, and the weights with new statistics."""
         config, blueprint = self.config, self.network.blueprint
-        size = blueprint.priors.image_size
-        images, objects = jax.vmap(lambda *one: config.augment(*one, size))(
-            keys, batch.images, batch.objects
-        )
+        images, objects = self.augment(keys, batch)
         image_loss = functools.partial(
             multibox_loss,
             priors=make_priors(blueprint.priors),
@@ -107,7 +116,7 @@ class TrainStep:
             box_loss=config.box_loss,
             class_loss=config.class_loss.loss,
         )
-        model_key = jax.random.fold_in(keys[0], 2**31)
+        model_key = jax.random.fold_in(keys[0], 2**31)  # a number that no image has
 
         def batch_loss(trainable: Weights) -> tuple[jax.Array, tuple[Loss, Weights]]:
             outputs, statistics = self.network.apply_training(

@@ -1,12 +1,9 @@
 """Beginning a run in its folder, or picking it up where it stopped."""
 
-import dataclasses
 import logging
 import os
 from typing import Any
 
-import jax
-import numpy as np
 from etils import epath
 
 from ssd_jax.devices import from_every_host, on_first_host
@@ -20,7 +17,6 @@ from ssd_jax.runs.parts import describe, differences
 from ssd_jax.training import start
 from ssd_jax.training.config import OPERATIONAL, Config
 from ssd_jax.training.inputs import Inputs
-from ssd_jax.training.step import State, TrainStep
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +46,7 @@ def begin_or_resume(
         blueprint, weights = start.from_run(config, inputs.classes, parent)
     else:
         blueprint, weights = start.from_backbone(config, inputs.classes)
-    detection = blueprint.detection.fit(most_objects(inputs.splits.train))
-    if detection != blueprint.detection:
-        log.info("Crowded images raise the cap to %d detections.", detection.max_detections)
-        blueprint = dataclasses.replace(blueprint, detection=detection)
+    blueprint = blueprint.with_room_for(most_objects(inputs.splits.train))
 
     def write() -> None:
         digests = {example.digest for example in inputs.splits.train}
@@ -74,24 +67,3 @@ def _refuse_other_run(run: epath.Path, identity: dict[str, Any]) -> None:
     if changed := differences({key: stored.get(key) for key in identity}, identity):
         lines = [f"{run} holds a different run:", *changed]
         raise UserError("\n  ".join(lines) + "\nChoose another --workdir, or delete that one.")
-
-
-def to_state(checkpoint: Checkpoint, train_step: TrainStep) -> State:
-    """The training state that a checkpoint holds."""
-    train_step.network.check(checkpoint.weights)
-    if checkpoint.step == 0:
-        return jax.device_get(jax.jit(train_step.init)(checkpoint.weights))
-    template = jax.eval_shape(train_step.init, checkpoint.weights).optimizer
-    optimizer = jax.tree.map_with_path(lambda path, _: checkpoint.optimizer[_name(path)], template)
-    return State(np.asarray(checkpoint.step, np.int32), checkpoint.weights, optimizer)  # type: ignore[arg-type]
-
-
-def to_checkpoint(state: State) -> Checkpoint:
-    """A copy of the state on the host, which the next step's donation cannot touch."""
-    step, weights, optimizer = jax.tree.map(np.array, jax.device_get(state))
-    leaves = jax.tree.leaves_with_path(optimizer)
-    return Checkpoint(int(step), weights, {_name(path): leaf for path, leaf in leaves})
-
-
-def _name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")

@@ -11,8 +11,7 @@ from ssd_jax.devices import on_first_host
 from ssd_jax.errors import UserError
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.journal import Journal
-from ssd_jax.training.step import State
-from ssd_jax.training.workdir import to_checkpoint
+from ssd_jax.training.state import State, to_checkpoint
 
 
 class Writer:

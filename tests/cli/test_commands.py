@@ -76,7 +76,9 @@ def test_settings_reach_values_dataclasses_and_the_keywords_of_callables():
     assert config.backbone.keywords == {"depth": 50}
 
 
-@pytest.mark.parametrize("name", ["voc", "voc512", "coco", "finetune", "mobile", "shapes"])
+@pytest.mark.parametrize(
+    "name", ["voc", "voc512", "coco", "finetune", "classic", "mobile", "shapes"]
+)
 def test_without_settings_a_config_is_unchanged(name):
     describe = ssd_jax.runs.parts.describe
     assert describe(Train.parse([f"--config={name}"]).settings) == describe(load_config(name))

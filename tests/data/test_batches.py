@@ -4,6 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+from ssd_jax import Augmentation
+from ssd_jax.data import load_pixels
 from ssd_jax.data.batches import Batches
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.resize import resize
@@ -67,3 +69,18 @@ def test_resize_equals_jaxs(size, antialias, tolerance):
         pixels.astype(np.float32), (*size, 3), "bilinear", antialias=antialias
     )
     np.testing.assert_allclose(resize(pixels, size, antialias=antialias), expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("canvas", [(300, 400), (100, 400)])
+def test_a_picture_that_fits_is_left_as_it_is_and_augmented_alike(canvas):
+    batch = next(Batches(EXAMPLES[:1], 1, canvas, 0, stretch=False).load(range(1), range(1)))
+    image, objects, _, extent = jax.tree.map(lambda x: x[0], batch)
+    alone = resize(load_pixels(EXAMPLES[0]), (min(canvas[0], 256), 256))
+    assert extent.tolist() == list(alone.shape[:2])
+    augment = jax.jit(Augmentation(), static_argnums=3)
+    for key in jax.random.split(jax.random.key(0), 6):
+        found, expected = (
+            augment(key, image, objects, (40, 50), extent),
+            augment(key, alone, objects, (40, 50)),
+        )
+        np.testing.assert_allclose(found[0], expected[0], atol=0.05)

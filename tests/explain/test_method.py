@@ -19,7 +19,7 @@ def test_a_users_matcher_is_never_passed_off_as_shown(tmp_path):
 
     method = choose_method(run, Config(matcher=strict))
     assert (method.matcher.call, method.matcher.origin) == (strict, "the config's")
-    assert not method.matcher.own
+    assert not method.matcher.is_papers
     # Weights only work with their own priors, whatever the config says.
     assert (method.priors.image_size, method.variances) == ((64, 96), VARIANCES)
 
@@ -29,3 +29,17 @@ def test_a_config_alone_gives_its_priors():
     method = choose_method(config=Config(**SETTINGS | {"matcher": matcher}))
     assert [level.cells for level in method.priors.levels] == [(8, 12), (4, 6), (2, 3)]
     assert method.matcher.keywords == {"threshold": 0.5, "force_best": False}
+
+
+def test_a_run_with_the_packages_other_parts_is_shown_with_those(tmp_path):
+    run = make_run(
+        tmp_path,
+        matcher=functools.partial(ssd_jax.match_aligned, count=3),
+        box_loss=ssd_jax.giou_loss,
+        class_loss=ssd_jax.ClassLoss(ssd_jax.varifocal_loss, ssd_jax.sigmoid_scores),
+    )
+    method = choose_method(run)
+    parts = method.matcher, method.box_loss, method.class_loss
+    assert [part.name for part in parts] == ["match_aligned", "giou_loss", "varifocal_loss"]
+    assert {(part.origin, part.is_papers) for part in parts} == {("the run's", False)}
+    assert method.matcher.call.keywords["count"] == 3

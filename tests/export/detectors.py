@@ -19,8 +19,9 @@ def blueprint(**changes):
         "backbone": functools.partial(models.TinyNet, width=4),
         "neck": functools.partial(models.ExtraLayers, extras=()),
         "head": models.DepthwiseHead,
+        "priors": PRIORS,
     }
-    return models.Blueprint(CLASSES, priors=PRIORS, **parts | changes)
+    return models.Blueprint(CLASSES, **parts | changes)
 
 
 def detector(**changes):

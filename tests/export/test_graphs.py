@@ -5,7 +5,7 @@ from flax import nnx
 
 from ssd_jax import UserError
 from ssd_jax.export import graphs, onnx
-from ssd_jax.models.layers import halve
+from ssd_jax.models.pooling import halve
 
 
 def test_the_pooling_of_resnet_and_vgg_converts():

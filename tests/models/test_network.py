@@ -10,7 +10,7 @@ from flax import nnx
 
 from ssd_jax import UserError, models
 from ssd_jax.models import Blueprint, Network
-from ssd_jax.models.layers import conv, halve
+from ssd_jax.models.layers import conv
 from ssd_jax.training import load_config
 from ssd_jax.training.start import make_blueprint
 from tests import tiny
@@ -37,9 +37,10 @@ def test_ssd300_has_the_references_parameters_and_all_learn():
     [
         ("voc512", {}, 24564),
         ("coco", {}, 8732),
-        ("finetune", {"backbone": functools.partial(models.ResNet, depth=50)}, 8732),
+        ("classic", {"backbone": functools.partial(models.ResNet, depth=50)}, 8732),
         # Maps of 16×40, 8×20, 4×10, 2×5, 1×3 and 1×1 cells.
-        ("finetune", {"image_size": (128, 320)}, 4 * 640 + 6 * (160 + 40 + 10) + 4 * (3 + 1)),
+        ("classic", {"image_size": (128, 320)}, 4 * 640 + 6 * (160 + 40 + 10) + 4 * (3 + 1)),
+        ("finetune", {"image_size": (100, 330)}, 13 * 42 + 7 * 21 + 4 * 11 + 2 * 6),
     ],
 )
 def test_outputs_follow_the_priors_and_are_float32(name, changes, priors):
@@ -53,14 +54,6 @@ def test_a_strided_convolution_pads_both_sides():
     layer = conv(1, 1, 3, stride=2, rngs=nnx.Rngs(0), dtype=jnp.float32)
     layer.kernel[...] = jnp.ones((3, 3, 1, 1))
     assert layer(jnp.ones((1, 4, 4, 1))).ravel().tolist() == [4, 6, 6, 9]
-
-
-@pytest.mark.parametrize(("round_up", "padding"), [(False, "VALID"), (True, "SAME")])
-def test_halving_equals_max_pooling(round_up, padding):
-    x = np.random.default_rng(0).normal(size=(2, 7, 10, 3)).astype(np.float32)
-    np.testing.assert_array_equal(
-        halve(x, round_up=round_up), nnx.max_pool(x, (2, 2), (2, 2), padding)
-    )
 
 
 def test_frozen_stages_and_batch_norm_do_not_learn():

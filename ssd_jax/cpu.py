@@ -1,0 +1,101 @@
+"""The forms that the method takes on a CPU. Each equals the plain form that accelerators run.
+
+A loop or a branch that depends on the data is cheap on a CPU, and would stall an accelerator.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from ssd_jax.boxes import iou
+from ssd_jax.selection import Best, first_max
+
+FEW_PRIORS = 1024  # a trained detector seldom has more with a score above 0.01
+
+Result = TypeVar("Result")
+
+
+def one_by_one_on_cpu(function: Callable[..., Result]) -> Callable[..., Result]:
+    """The same function of arrays, except that on a CPU `vmap` runs it an image at a time.
+
+    One image's intermediate arrays stay in the cache. A whole batch's are mapped afresh by the
+    operating system at every call, which takes longer than the arithmetic.
+
+    >>> jax.vmap(one_by_one_on_cpu(jax.numpy.sum))(jax.numpy.ones((2, 3))).tolist()
+    [3.0, 3.0]
+    """
+
+    @jax.custom_jvp  # `sequential_vmap` has no gradient
+    def wrapped(*arrays: Any) -> Result:
+        on_cpu = jax.custom_batching.sequential_vmap(function)
+        return jax.lax.platform_dependent(*arrays, cpu=on_cpu, default=function)
+
+    wrapped.defjvp(functools.partial(jax.jvp, function))
+    return wrapped
+
+
+@jax.custom_batching.sequential_vmap  # or every image would loop as long as the most crowded
+def visit_objects(boxes: jax.Array, valid: jax.Array, corners: jax.Array) -> tuple[Best, Best]:
+    """Each prior's best object, and each object's own prior. Equal to `matching.best_pairs`."""
+    count, columns = len(corners), corners.T
+    rows = jnp.argsort(~valid, stable=True).astype(jnp.int32)  # the real ones first
+
+    def overlaps_of(row: jax.Array) -> jax.Array:
+        return iou(boxes[row][None], columns.T)[0]
+
+    def visit(turn: jax.Array, state: tuple[Best, Best]) -> tuple[Best, Best]:
+        (overlap, index), (wanted_overlap, wanted) = state
+        row = rows[turn]
+        overlaps = overlaps_of(row)
+        best, prior = first_max(overlaps)
+        by_prior = jnp.maximum(overlaps, overlap), jnp.where(overlaps > overlap, row, index)
+        return by_prior, (wanted_overlap.at[row].set(best), wanted.at[row].set(prior))
+
+    def serve_best(state: tuple[Best, Best]) -> tuple[Best, Best]:
+        """The waiting object with the highest overlap takes its prior, or looks for a free one."""
+        (wanted_overlap, wanted), (own_overlap, own) = state
+        overlap, row = first_max(wanted_overlap)
+
+        def take() -> tuple[Best, Best]:
+            served = own_overlap.at[row].set(overlap), own.at[row].set(wanted[row])
+            return (wanted_overlap.at[row].set(0), wanted), served
+
+        def look_again() -> tuple[Best, Best]:
+            best, prior = first_max(overlaps_of(row).at[own].set(-1, mode="drop"))
+            return (wanted_overlap.at[row].set(best), wanted.at[row].set(prior)), (own_overlap, own)
+
+        return jax.lax.cond((own == wanted[row]).any(), look_again, take)
+
+    dtype = jnp.result_type(boxes, corners)
+    by_prior = jnp.full(count, -1, dtype), jnp.zeros(count, jnp.int32)
+    nothing = jnp.zeros(len(boxes), dtype), jnp.full(len(boxes), count, jnp.int32)
+    by_prior, wishes = jax.lax.fori_loop(0, valid.sum(), visit, (by_prior, nothing))
+    _, own = jax.lax.while_loop(lambda state: state[0][0].max() > 0, serve_best, (wishes, nothing))
+    return by_prior, own
+
+
+def sparse_candidates(scores: jax.Array, count: int) -> Best:
+    """The values and rows that `top_k` finds in each column of `[P, C]` scores, in any order.
+
+    Nearly all scores are minus infinity. If the rest fit, they are copied and nothing is sorted.
+    """
+    (size, classes), columns = scores.shape, jnp.arange(scores.shape[1])
+    live, few = scores.max(axis=1) > -jnp.inf, min(FEW_PRIORS, size)
+    rows = jnp.nonzero(live, size=few)[0].astype(jnp.int32)
+    found = (scores[rows] > -jnp.inf) & (jnp.arange(few)[:, None] < live.sum())
+    ranks = jnp.cumsum(found, axis=0, dtype=jnp.int32)
+
+    def copy() -> jax.Array:
+        slots, empty = (
+            jnp.where(found, ranks - 1, count),
+            jnp.full((classes, count), size, jnp.int32),
+        )
+        return empty.at[columns, slots].set(rows[:, None], mode="drop")
+
+    fixed = jax.lax.stop_gradient(scores)
+    fits = (live.sum() <= few) & (ranks[-1].max() <= count)
+    places = jax.lax.cond(fits, copy, lambda: jax.lax.top_k(fixed.T, count)[1])
+    return scores.at[places, columns[:, None]].get(mode="fill", fill_value=-jnp.inf), places % size

@@ -1,0 +1,103 @@
+"""The convolution behind `layers.conv`. Large ones take other forms on a CPU.
+
+Accelerators and exported models get XLA's own. docs/performance.md has the reasons.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ssd_jax.models import winograd
+from ssd_jax.models.taps import taps_along
+
+LEAST_WORK = 2**25  # input values × output channels: a smaller layer never repays the compiling
+
+Pair = tuple[jax.Array, jax.Array]
+
+
+class Geometry(NamedTuple):
+    """How a square kernel slides."""
+
+    strides: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+    dilation: tuple[int, ...]
+
+
+_KEEPS_SIZE = Geometry((1, 1), ((1, 1), (1, 1)), (1, 1))
+
+
+def convolve(
+    x: jax.Array,
+    kernel: jax.Array,
+    strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    *,
+    rhs_dilation: Sequence[int],
+    **_: Any,
+) -> jax.Array:
+    """`lax.conv_general_dilated`, as `nnx.Conv` calls it for `layers.conv`."""
+    geometry = Geometry(tuple(strides), tuple(padding), tuple(rhs_dilation))
+    small = math.prod(x.shape) * kernel.shape[3] < LEAST_WORK
+    # Half precision has too few bits for Winograd's transforms.
+    if small or x.dtype.itemsize < 4:
+        return direct(x, kernel, geometry)
+    return _large(x, kernel, geometry)
+
+
+def direct(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
+    """XLA's own convolution."""
+    strides, padding, dilation = geometry
+    layout = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(x, kernel, strides, padding, None, dilation, layout)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+@functools.partial(jax.jit, static_argnums=2)  # layers of one shape are then traced once
+def _large(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
+    plain = functools.partial(direct, geometry=geometry)
+    # With few channels, the transforms cost more than the products that they save.
+    if _has_tiles(kernel, geometry) and min(kernel.shape[2:]) >= 128:
+        return jax.lax.platform_dependent(x, kernel, cpu=winograd.convolve, default=plain)
+    return plain(x, kernel)
+
+
+def _forward(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> tuple[jax.Array, Pair]:
+    return _large(x, kernel, geometry), (x, kernel)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _backward(geometry: Geometry, saved: Pair, gradient: jax.Array) -> Pair:
+    def derived(form: Any, x: jax.Array, kernel: jax.Array, gradient: jax.Array) -> Pair:
+        return jax.vjp(functools.partial(form, geometry=geometry), x, kernel)[1](gradient)
+
+    def on_cpu(*arrays: jax.Array) -> Pair:
+        # Without the barrier, XLA keeps every transformed input from the forward pass.
+        x, kernel, gradient = jax.lax.optimization_barrier(arrays)
+        if not _has_tiles(kernel, geometry):
+            return derived(_as_product, x, kernel, gradient)
+        turned = kernel[::-1, ::-1].swapaxes(2, 3)
+        return _large(gradient, turned, geometry), winograd.kernel_gradient(x, gradient)
+
+    plain = functools.partial(derived, direct)
+    return jax.lax.platform_dependent(*saved, gradient, cpu=on_cpu, default=plain)
+
+
+_large.defvjp(_forward, _backward)
+
+
+def _has_tiles(kernel: jax.Array, geometry: Geometry) -> bool:
+    """Whether Winograd's form applies. It gains nothing on an image's three channels."""
+    return geometry == _KEEPS_SIZE and kernel.shape[0] == 3 and kernel.shape[2] > 3
+
+
+def _as_product(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
+    """One matrix product over all taps, whose gradients are matrix products too."""
+    x = jnp.pad(x, ((0, 0), *geometry.padding, (0, 0)))
+    for axis in (2, 1):  # a row of the kernel first, so that the second copy moves long runs
+        steps = geometry.strides[axis - 1], geometry.dilation[axis - 1]
+        x = jnp.concatenate(taps_along(x, axis, kernel.shape[axis - 1], *steps), axis=3)
+    return x @ kernel.reshape(-1, kernel.shape[3])
