@@ -8,19 +8,28 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ssd_jax import Objects
+from ssd_jax import Objects, models
 from ssd_jax.data import Example
 from ssd_jax.training import Config
+
+
+class SeparateLevels(models.FeaturePyramid):
+    """The pyramid's layers without its top-down sums."""
+
+    def __call__(self, maps: Sequence[jax.Array]) -> list[jax.Array]:
+        layers = zip(self.laterals, self.blends, maps, strict=True)
+        levels = [blend(lateral(x)) for lateral, blend, x in layers]
+        return [jax.nn.relu(x) for x in (*levels, self.extras[0](levels[-1]))]
 
 
 def with_fitted_priors(config: Config, examples: Sequence[Example]) -> Config:
     """Spreads the priors' sizes evenly, in ratio, from the smallest objects to the largest."""
     sides = [(e.boxes[:, 2:] - e.boxes[:, :2]) / (e.width, e.height) for e in examples]
     scales = np.sqrt(np.concatenate(sides).prod(axis=1)) * config.priors.image_size[0]
-    sizes = np.geomspace(*np.quantile(scales, [0.02, 0.98]), len(config.priors.levels) + 1).tolist()
+    sizes = np.geomspace(*np.quantile(scales, [0.02, 0.98]), len(config.priors.levels)).tolist()
     levels = tuple(
-        dataclasses.replace(level, min_size=low, max_size=high)
-        for level, low, high in zip(config.priors.levels, sizes, sizes[1:], strict=False)
+        dataclasses.replace(level, min_size=size)
+        for level, size in zip(config.priors.levels, sizes, strict=True)
     )
     return dataclasses.replace(config, priors=dataclasses.replace(config.priors, levels=levels))
 

@@ -1,9 +1,7 @@
-"""SSD on ResNet-18 for your own photographs: about five minutes on two cores for a few hundred.
+"""For your own photographs: about five minutes on two cores for a few hundred.
 
-docs/performance.md has its measured accuracy.
+docs/recipes.md has the reason for each part, and its measured accuracy.
 """
-
-import functools
 
 import ssd_jax
 from ssd_jax import models
@@ -12,27 +10,33 @@ from ssd_jax.training import Config, optimizers
 
 def get_config() -> Config:
     return Config(
-        backbone=functools.partial(models.ResNet, depth=18),
-        weights="timm/resnet18.a1_in1k",
-        frozen_stages=3,
+        backbone=models.MobileNetV2,
+        weights="timm/mobilenetv2_100.ra_in1k",
+        frozen_stages=5,
         frozen_batch_norm=True,
-        neck=functools.partial(
-            models.ExtraLayers, extras=models.RESNET_EXTRAS, normalized=6, scale=10.0
-        ),
-        priors=ssd_jax.COCO300,
+        neck=models.FeaturePyramid,
+        head=models.SharedHead,
+        image_size=320,
+        priors=ssd_jax.PriorSpec.points(320, steps=(8, 16, 32, 64)),
+        variances=(0.5, 0.5),
         object_prior=0.01,
+        detection=models.DetectionSettings(nms_threshold=0.55),
         # Hue stays, because colour may be what tells two classes apart.
         augment=ssd_jax.Augmentation(
             hue=0.0, saturation=0.2, contrast=0.3, max_zoom=1.6, min_scale=0.55, max_aspect=1.4
         ),
         canvas_scale=1.4,
-        optimizer=functools.partial(optimizers.adamw, backbone_rate=0.2),
-        schedule=optimizers.cosine_decay,
-        learning_rate=1e-3,
-        batch_size=8,
+        matcher=ssd_jax.match_adaptive,
+        box_loss=ssd_jax.giou_loss,
+        box_weight=2.0,
+        class_loss=ssd_jax.ClassLoss(ssd_jax.quality_focal_loss, ssd_jax.sigmoid_scores),
+        optimizer=optimizers.muon,
+        schedule=optimizers.linear_decay,
+        learning_rate=1.5e-2,
+        batch_size=4,
         steps=None,
-        epochs=8,
-        min_steps=300,
-        checkpoint_every=100,
-        evaluate_every=1000,
+        epochs=12,
+        min_steps=1100,
+        checkpoint_every=300,
+        evaluate_every=3000,
     )

@@ -3,12 +3,12 @@
 import os
 from typing import TYPE_CHECKING
 
-from ssd_jax.aligned import match_aligned
+from ssd_jax.adaptive import match_adaptive
 from ssd_jax.augment import Augmentation
 from ssd_jax.boxes import decode, encode, iou, to_centers, to_corners
 from ssd_jax.detection import detect, nms, sigmoid_scores, softmax_scores
 from ssd_jax.errors import UserError
-from ssd_jax.focal import varifocal_loss
+from ssd_jax.focal import quality_focal_loss
 from ssd_jax.giou import giou_loss
 from ssd_jax.losses import (
     ClassLoss,
@@ -52,19 +52,19 @@ __all__ = [
     "localization_loss",
     "make_priors",
     "match",
-    "match_aligned",
+    "match_adaptive",
     "mean_loss",
     "multibox_loss",
     "nms",
     "pad_objects",
     "prior_levels",
+    "quality_focal_loss",
     "sigmoid_scores",
     "smooth_l1",
     "softmax_scores",
     "targets",
     "to_centers",
     "to_corners",
-    "varifocal_loss",
 ]
 
 

@@ -74,7 +74,7 @@ class PriorSpec:
 
     @classmethod
     def points(cls, image_size: int, steps: Sequence[int], cells_wide: float = 3.0) -> "PriorSpec":
-        """One square for each cell, which is all that a matcher that follows predictions needs.
+        """One square for each cell, which is all that `match_adaptive` needs.
 
         >>> [level.count for level in PriorSpec.points(320, steps=(8, 16, 32, 64)).levels]
         [1600, 400, 100, 25]

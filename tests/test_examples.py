@@ -21,7 +21,7 @@ def test_a_model_of_ones_own_learns(capsys):
 
 def test_the_swapped_matcher_and_losses_teach_the_objects():
     """Descends on the predictions themselves, which is all that a matcher and a loss can move."""
-    config = load_config(EXAMPLES / "atss_focal.py")
+    config = load_config(EXAMPLES / "swap_parts.py")
     priors = ssd_jax.make_priors(config.priors)
     boxes = [[0.1, 0.15, 0.4, 0.4], [0.5, 0.45, 0.95, 0.9]]
     loss = functools.partial(

@@ -5,26 +5,26 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ssd_jax import sigmoid_scores, softmax_scores, varifocal_loss
+from ssd_jax import quality_focal_loss, sigmoid_scores, softmax_scores
 
 BOX, HALF = jnp.array([[0.0, 0, 1, 1]]), jnp.array([[0.0, 0, 1, 0.5]])
 LOGITS = jnp.log(jnp.array([[1, 4, 0.25]]))  # scores of 0.8 and 0.2
 
 
-def test_the_papers_equation_2():
-    own = -0.5 * (0.5 * math.log(0.8) + 0.5 * math.log(0.2))
-    other = -0.75 * 0.2**2 * math.log(0.8)
-    assert varifocal_loss(LOGITS, jnp.array([1]), HALF, BOX) == pytest.approx(own + other)
+def test_the_papers_definition():
+    own = -(0.3**2) * (0.5 * math.log(0.8) + 0.5 * math.log(0.2))
+    other = -(0.2**2) * math.log(0.8)
+    assert quality_focal_loss(LOGITS, jnp.array([1]), HALF, BOX) == pytest.approx(own + other)
 
 
 def test_an_ignored_prior_costs_nothing_and_a_label_past_the_classes_is_loud():
-    assert varifocal_loss(LOGITS, jnp.array([-1]), HALF, BOX) == 0
-    assert jnp.isnan(varifocal_loss(LOGITS, jnp.array([3]), HALF, BOX))
+    assert quality_focal_loss(LOGITS, jnp.array([-1]), HALF, BOX) == 0
+    assert jnp.isnan(quality_focal_loss(LOGITS, jnp.array([3]), HALF, BOX))
 
 
 def test_it_does_not_move_boxes_and_extreme_logits_stay_finite():
     extreme = jnp.array([[0.0, -200, 200]])
-    by_logits, by_boxes = jax.grad(varifocal_loss, (0, 2))(extreme, jnp.array([1]), HALF, BOX)
+    by_logits, by_boxes = jax.grad(quality_focal_loss, (0, 2))(extreme, jnp.array([1]), HALF, BOX)
     assert np.isfinite(by_logits).all() and not by_boxes.any()
 
 

@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ssd_jax.aligned import match_aligned
+from ssd_jax.adaptive import match_adaptive
 from ssd_jax.augment import Augmentation
 from ssd_jax.boxes import VARIANCES
-from ssd_jax.focal import varifocal_loss
+from ssd_jax.focal import quality_focal_loss
 from ssd_jax.giou import giou_loss
 from ssd_jax.inference import Detector
 from ssd_jax.losses import confidence_loss, localization_loss
@@ -23,10 +23,10 @@ from ssd_jax.training.start import make_blueprint
 _DEFAULT = "the default"
 # The package's parts for each role, the paper's first.
 _KNOWN: dict[str, tuple[Any, ...]] = {
-    "matcher": (match, match_aligned),
+    "matcher": (match, match_adaptive),
     "augment": (Augmentation,),
     "box_loss": (localization_loss, giou_loss),
-    "class_loss": (confidence_loss, varifocal_loss),
+    "class_loss": (confidence_loss, quality_focal_loss),
 }
 
 

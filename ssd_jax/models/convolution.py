@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from ssd_jax.models import winograd
 from ssd_jax.models.taps import taps_along
 
-LEAST_WORK = 2**25  # input values × output channels: a smaller layer never repays the compiling
+LEAST_WORK = 2**22  # input values × output channels: a smaller layer never repays the compiling
 
 Pair = tuple[jax.Array, jax.Array]
 

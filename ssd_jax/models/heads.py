@@ -38,7 +38,8 @@ class SharedHead(nnx.Module):
         self.hidden = nnx.List(
             [NormedConv(channels, channels, 3, rngs=rngs, dtype=dtype) for _ in range(depth)]
         )
-        self.conv = conv(channels, outputs, 3, rngs=rngs, dtype=dtype)
+        self.conv = conv(channels, outputs, 1, rngs=rngs, dtype=dtype)
+        self.conv.kernel[...] *= 0.05  # so that boxes start at their priors, and scores at the bias
 
     def __call__(self, x: jax.Array) -> jax.Array:
         for layer in self.hidden:

@@ -1,5 +1,6 @@
 """Schedules, `(rate, steps) -> optax.Schedule`, and optimizers, `(schedule) -> optax's`."""
 
+import math
 from collections.abc import Sequence
 
 import optax
@@ -26,6 +27,11 @@ def step_decay(
 def cosine_decay(rate: float, steps: int, *, warmup: float = 0.1) -> optax.Schedule:
     """Falls to zero along a cosine, after a warm-up over this share of the run."""
     return _warmed_up(optax.cosine_decay_schedule(rate, steps), round(warmup * steps))
+
+
+def linear_decay(rate: float, steps: int, *, warmup: float = 0.05) -> optax.Schedule:
+    """Falls to zero along a line, after a warm-up over this share of the run."""
+    return _warmed_up(optax.linear_schedule(rate, 0, steps), round(warmup * steps))
 
 
 def _warmed_up(schedule: optax.Schedule, steps: int) -> optax.Schedule:
@@ -63,3 +69,39 @@ def adamw(
         optax.adamw(schedule, weight_decay=weight_decay, mask=kernels),
         optax.masked(optax.scale(backbone_rate), backbone),
     )
+
+
+def muon(
+    schedule: optax.Schedule, *, weight_decay: float = 0.01, backbone_rate: float = 0.015
+) -> optax.GradientTransformation:
+    """Muon (Jordan et al., 2024) for the kernel of each `NormedConv`, and Adam for the rest.
+
+    Muon's orthogonal steps teach fresh layers several times faster, at a rate that is only safe
+    before a norm. So the backbone learns at `backbone_rate` times the rate, and any other kernel
+    of more than 64 inputs at a rate that falls with their number.
+    """
+
+    def normed(weights: Weights) -> dict[str, optax.contrib.MuonDimensionNumbers | None]:
+        matrix = optax.contrib.MuonDimensionNumbers((0, 1, 2), 3)
+        return {name: matrix if _is_normed(name, weights) else None for name in weights}
+
+    def share(name: str, updates: Weights) -> float:
+        if name.startswith("backbone."):
+            return backbone_rate
+        return 1 if _is_normed(name, updates) else min(1, 64 / math.prod(updates[name].shape[:-1]))
+
+    return optax.chain(
+        optax.contrib.muon(
+            schedule,
+            beta=0.9,
+            adam_b2=0.99,
+            weight_decay=weight_decay,
+            muon_weight_dimension_numbers=normed,
+            consistent_rms=0.2,  # steps as large as Adam's
+        ),
+        optax.stateless(lambda updates, _: {n: u * share(n, updates) for n, u in updates.items()}),
+    )
+
+
+def _is_normed(name: str, weights: Weights) -> bool:
+    return f"{name.removesuffix('.conv.kernel')}.norm.scale" in weights

@@ -34,12 +34,12 @@ def test_a_config_alone_gives_its_priors():
 def test_a_run_with_the_packages_other_parts_is_shown_with_those(tmp_path):
     run = make_run(
         tmp_path,
-        matcher=functools.partial(ssd_jax.match_aligned, count=3),
+        matcher=functools.partial(ssd_jax.match_adaptive, nearest=3),
         box_loss=ssd_jax.giou_loss,
-        class_loss=ssd_jax.ClassLoss(ssd_jax.varifocal_loss, ssd_jax.sigmoid_scores),
+        class_loss=ssd_jax.ClassLoss(ssd_jax.quality_focal_loss, ssd_jax.sigmoid_scores),
     )
     method = choose_method(run)
     parts = method.matcher, method.box_loss, method.class_loss
-    assert [part.name for part in parts] == ["match_aligned", "giou_loss", "varifocal_loss"]
+    assert [part.name for part in parts] == ["match_adaptive", "giou_loss", "quality_focal_loss"]
     assert {(part.origin, part.is_papers) for part in parts} == {("the run's", False)}
-    assert method.matcher.call.keywords["count"] == 3
+    assert method.matcher.call.keywords["nearest"] == 3

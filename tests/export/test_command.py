@@ -102,7 +102,7 @@ def test_raw_is_the_network_alone_and_the_file_beside_it_decodes_it(run, model, 
 
 
 def test_a_run_with_scores_of_its_own_needs_its_config(tmp_path):
-    config = str(EXAMPLES / "atss_focal.py")
+    config = str(EXAMPLES / "swap_parts.py")
     model = detector(scores=load_config(config).class_loss.scores)
     run, out = str(save_run(model, tmp_path / "run")), tmp_path / "model.onnx"
     with pytest.raises(ssd_jax.UserError, match="--config=FILE"):

@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 from hypothesis import given
 
-from ssd_jax import giou_loss, models, varifocal_loss
+from ssd_jax import giou_loss, models, quality_focal_loss
 from tests.strategies import random_boxes, rngs
 
 torch = pytest.importorskip("torch")
@@ -28,11 +28,13 @@ def test_giou_loss_and_its_gradient(rng):
     np.testing.assert_allclose(gradient, theirs.grad, rtol=1e-3, atol=1e-4)
 
 
-def test_on_background_the_varifocal_loss_is_the_focal_loss():
+def test_on_background_the_quality_focal_loss_is_the_focal_loss():
     logits, boxes = np.random.default_rng(0).standard_normal((2, 50, 4), np.float32) * 3
     odds = torch.tensor(logits[:, 1:] - logits[:, :1])
-    expected = ops.sigmoid_focal_loss(odds, 0 * odds, alpha=0.25, reduction="sum")
-    assert varifocal_loss(logits, np.zeros(50, int), boxes, boxes) == pytest.approx(expected, 1e-5)
+    expected = ops.sigmoid_focal_loss(odds, 0 * odds, alpha=-1, reduction="sum")
+    assert quality_focal_loss(logits, np.zeros(50, int), boxes, boxes) == pytest.approx(
+        expected, 1e-5
+    )
 
 
 def test_the_pyramid(agree):

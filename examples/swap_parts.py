@@ -1,38 +1,25 @@
-"""A config that swaps the matcher for ATSS, and the losses for focal loss and IoU loss.
+"""A config that swaps the matcher, the class loss and the box loss for functions of its own.
 
-ssd-jax train --config=examples/atss_focal.py --workdir=runs/atss
-ssd-jax evaluate runs/atss --config=examples/atss_focal.py
+ssd-jax train --config=examples/swap_parts.py --workdir=runs/swapped
+ssd-jax evaluate runs/swapped --config=examples/swap_parts.py
 """
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 
 import ssd_jax
 from ssd_jax.training import Config, load_config
 
 
-def atss(
-    objects: ssd_jax.Objects, priors: jax.Array, levels: np.ndarray, nearest: int = 36
-) -> ssd_jax.Matches:
-    """Zhang et al., 2020: each object sets its own threshold. Naming `levels` asks for them."""
+def match_best(objects: ssd_jax.Objects, priors: jax.Array, count: int = 6) -> ssd_jax.Matches:
+    """Every object, large or small, claims the `count` priors that it overlaps most."""
     overlaps = ssd_jax.iou(objects.boxes, ssd_jax.to_corners(priors))  # [n, P]
-    centers = ssd_jax.to_centers(objects.boxes)[:, None]
-    away = jnp.abs(priors[:, :2] - centers[..., :2])
-    distances, rows = (away**2).sum(axis=2), jnp.arange(len(overlaps))[:, None]
-    near = jnp.zeros_like(overlaps, bool)
-    for level in np.unique(levels):
-        own = np.flatnonzero(levels == level)
-        _, chosen = jax.lax.top_k(-distances[:, own], min(nearest, len(own)))  # of nine cells
-        near = near.at[rows, own[0] + chosen].set(True)
-    threshold = overlaps.mean(axis=1, where=near) + overlaps.std(axis=1, where=near)
-    inside = (away < centers[..., 2:] / 2).all(axis=2)
-    claims = near & inside & (overlaps >= threshold[:, None]) & objects.valid[:, None]
-    claimed = jnp.where(claims, overlaps, 0)
-    return ssd_jax.Matches(claimed.argmax(axis=0), claimed.max(axis=0), claims.any(axis=0))
+    least = jax.lax.top_k(overlaps, count)[0][:, -1:]
+    claims = jnp.where((overlaps >= least) & objects.valid[:, None], overlaps, 0)
+    return ssd_jax.Matches(claims.argmax(axis=0), claims.max(axis=0), claims.any(axis=0))
 
 
 def focal_loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
@@ -62,7 +49,7 @@ def iou_loss(
 def get_config() -> Config:
     return dataclasses.replace(
         load_config("shapes"),
-        matcher=atss,
+        matcher=match_best,
         class_loss=ssd_jax.ClassLoss(focal_loss, sigmoid_scores),
         box_loss=iou_loss,
     )

@@ -1,0 +1,58 @@
+import functools
+
+import jax
+import numpy as np
+from hypothesis import given
+
+from ssd_jax import PriorSpec, make_priors, match_adaptive, pad_objects, prior_levels, to_corners
+from tests.strategies import plain_iou, random_boxes, rngs
+
+SPEC = PriorSpec.points(128, steps=(8, 16, 32, 64))
+PRIORS, LEVELS = np.asarray(make_priors(SPEC)), prior_levels(SPEC)
+CORNERS = np.asarray(to_corners(PRIORS))
+jit_match = jax.jit(functools.partial(match_adaptive, priors=PRIORS, levels=LEVELS))
+
+
+def papers_claims(truth):
+    """Algorithm 1 of the paper, for one object."""
+    distances = np.linalg.norm(PRIORS[:, :2] - (truth[:2] + truth[2:]) / 2, axis=1)
+    candidates = []
+    for level in range(4):
+        candidates += sorted(np.flatnonzero(level == LEVELS), key=distances.__getitem__)[:9]
+    overlaps = [plain_iou(truth, CORNERS[prior]) for prior in candidates]
+    return {
+        prior: overlap
+        for prior, overlap in zip(candidates, overlaps, strict=True)
+        if overlap >= np.mean(overlaps) + np.std(overlaps)
+        and (truth[:2] < PRIORS[prior, :2]).all()
+        and (PRIORS[prior, :2] < truth[2:]).all()
+    }
+
+
+@given(rngs)
+def test_it_equals_the_papers_algorithm_where_that_serves_every_object(rng):
+    truths = [box for box in random_boxes(rng, 6, 0.15, 0.8) if papers_claims(box)]
+    claims = {}
+    for row, truth in enumerate(truths):
+        for prior, overlap in papers_claims(truth).items():
+            claims.setdefault(prior, []).append((overlap, -row))
+    matches = jit_match(pad_objects(truths, [1] * len(truths), 8))
+    found = {prior: matches.index[prior] for prior in np.flatnonzero(matches.positive)}
+    assert found == {prior: -max(rivals)[1] for prior, rivals in claims.items()}
+
+
+@given(rngs)
+def test_a_lone_object_of_any_shape_gets_a_prior(rng):
+    sides = 10 ** rng.uniform(-3, 0, 2)
+    corner = rng.random(2) * (1 - sides)
+    assert jit_match(pad_objects([[*corner, *(corner + sides)]], [1], 8)).positive.any()
+
+
+def test_a_speck_between_the_centres_gets_the_nearest():
+    speck = pad_objects([[0.51, 0.51, 0.512, 0.512]], [1], 8)
+    assert np.flatnonzero(jit_match(speck).positive).tolist() == [8 * 16 + 8]
+
+
+def test_an_image_without_objects_has_no_positives():
+    for size in (0, 8):
+        assert not jit_match(pad_objects([], [], size)).positive.any()
