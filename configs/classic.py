@@ -1,6 +1,6 @@
-"""SSD on ResNet-18 for your own photographs: about five minutes on two cores for a few hundred.
+"""The paper's priors, matching and loss on ResNet-18, sized for your own photographs.
 
-docs/performance.md has its measured accuracy.
+It is the baseline of docs/recipes.md, where `finetune` does better in the same time.
 """
 
 import functools

@@ -63,7 +63,7 @@ def test_settings_reach_values_dataclasses_and_the_keywords_of_callables():
     typed = "steps=7 image_size=(200,400) augment.flip=False matcher.threshold=0.4 weights=None"
     typed += " class_loss.loss.ratio=2 backbone.depth=50 reading.class_case=merge"
     config = Train.parse(
-        ["--config=finetune", *(f"--config.{one}" for one in typed.split())]
+        ["--config=classic", *(f"--config.{one}" for one in typed.split())]
     ).settings
     assert (config.steps, config.size, config.weights) == (7, (200, 400), None)
     assert (config.augment.flip, config.augment.hue, config.reading.class_case) == (

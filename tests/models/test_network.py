@@ -57,7 +57,7 @@ def test_a_strided_convolution_pads_both_sides():
 
 
 def test_frozen_stages_and_batch_norm_do_not_learn():
-    blueprint = make_blueprint(load_config("finetune"), ("a",))
+    blueprint = make_blueprint(load_config("classic"), ("a",))
     network = Network(blueprint, frozen_stages=3, frozen_batch_norm=True)
     backbone = [name for name in network.trainable if name.startswith("backbone.")]
     assert {name.split(".")[1] for name in backbone} == {"layer3", "layer4"}

@@ -4,7 +4,7 @@ import numpy as np
 import optax
 import pytest
 
-from ssd_jax.training import load_config
+from ssd_jax.training import load_config, optimizers
 
 WEIGHTS = {
     "conv.kernel": jnp.array(2.0),
@@ -50,3 +50,33 @@ def test_the_length_of_finetune_follows_the_data():
     config = load_config("finetune")
     assert config.total_steps(20) == config.min_steps
     assert config.total_steps(8000) == 2 * config.total_steps(4000)
+
+
+def test_linear_decay_warms_up_and_ends_at_zero():
+    schedule = optimizers.linear_decay(1.0, 200)
+    rates = [schedule(step) for step in (0, 9, 100, 200)]
+    np.testing.assert_allclose(rates, [0.1, 0.955, 0.5, 0], rtol=1e-5)
+
+
+def test_muon_takes_bold_steps_only_before_a_norm():
+    shapes = {
+        "neck.0.conv.kernel": (3, 3, 16, 8),
+        "neck.0.norm.scale": (8,),
+        "narrow.conv.kernel": (1, 1, 64, 4),
+        "wide.conv.kernel": (3, 3, 512, 4),
+        "backbone.conv1.kernel": (3, 3, 3, 4),
+    }
+    rng = np.random.default_rng(0)
+    gradients = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    gradients["neck.0.conv.kernel"] *= np.geomspace(1, 20, 8, dtype=np.float32)
+    weights, optimizer = optax.tree.zeros_like(gradients), optimizers.muon(lambda _: 1.0)
+    steps, _ = jax.jit(optimizer.update)(gradients, optimizer.init(weights), weights)
+
+    # Every direction moves about as far, and a weight by a fifth of the rate.
+    lengths = np.linalg.svdvals(np.reshape(steps["neck.0.conv.kernel"], (144, 8)))
+    np.testing.assert_allclose(lengths, 0.2 * 144**0.5, rtol=0.35)
+    # Adam's first step is the gradient's sign, which Nesterov's momentum lengthens.
+    shares = {"narrow.conv.kernel": 1, "wide.conv.kernel": 1 / 72, "backbone.conv1.kernel": 0.015}
+    for name, share in shares.items():
+        expected = -share * (1 + 0.9 * 0.1 / (1 - 0.9**2)) * np.sign(gradients[name])
+        np.testing.assert_allclose(steps[name], expected, rtol=1e-2)
