@@ -129,7 +129,7 @@ def resolve(description: Mapping[str, Any]) -> Callable[..., Any] | None:
     """
     exported = (getattr(models, name) for name in models.__all__)
     modules = [part for part in exported if inspect.isclass(part) and issubclass(part, nnx.Module)]
-    parts = [detection.softmax_scores, detection.sigmoid_scores, *modules]
+    parts: list[Any] = [detection.softmax_scores, detection.sigmoid_scores, *modules]
     part = {qualified_name(part): part for part in parts}.get(description["call"])
     keywords = description["keywords"]
     if (

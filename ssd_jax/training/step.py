@@ -73,7 +73,7 @@ class TrainStep:
         """The network's inputs, and their objects. An augmentation may gather along "batch"."""
         size = self.network.blueprint.priors.image_size
 
-        def one(key: jax.Array, image: jax.Array, objects: Objects, extent: jax.Array) -> Any:
+        def one(key: jax.Array, image: jax.Array, objects: Objects, extent: Any) -> Any:
             return call_part(self.config.augment, key, image, objects, size, extent=extent)
 
         return jax.vmap(one, axis_name="batch")(keys, batch.images, batch.objects, batch.extents)
