@@ -61,7 +61,7 @@ def averaged(
     schedule: optax.Schedule,
     decay: float = 0.95,
 ) -> optax.GradientTransformation:
-    """Ends on a moving average of the weights. The last step is the one before a rate of zero."""
+    """Ends on a moving average of the weights. After the last step the rate is all but 0."""
 
     def update(updates: dict, state: tuple, weights: dict) -> tuple[dict, tuple]:
         step, average = state
@@ -69,7 +69,8 @@ def averaged(
             optax.apply_updates(weights, updates), average, 1 - decay
         )
         jump = optax.tree.sub(average, weights)
-        return optax.tree.where(schedule(step + 1) == 0, jump, updates), (step + 1, average)
+        last = schedule(step + 1) < schedule(step) / 4  # rounding keeps it from being exactly 0
+        return optax.tree.where(last, jump, updates), (step + 1, average)
 
     ending = optax.GradientTransformation(lambda weights: (jnp.int32(0), weights), update)
     return optax.chain(optimizer(schedule), ending)
