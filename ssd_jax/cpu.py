@@ -24,7 +24,7 @@ def one_by_one_on_cpu(function: Callable[..., Result]) -> Callable[..., Result]:
     One image's intermediate arrays stay in the cache. A whole batch's are mapped afresh by the
     operating system at every call, which takes longer than the arithmetic.
 
-    >>> jax.vmap(one_by_one_on_cpu(jax.numpy.sum))(jax.numpy.ones((2, 3))).tolist()
+    >>> jax.vmap(one_by_one_on_cpu(lambda row: row.sum()))(jnp.ones((2, 3))).tolist()
     [3.0, 3.0]
     """
 

@@ -32,9 +32,8 @@ def test_on_background_the_quality_focal_loss_is_the_focal_loss():
     logits, boxes = np.random.default_rng(0).standard_normal((2, 50, 4), np.float32) * 3
     odds = torch.tensor(logits[:, 1:] - logits[:, :1])
     expected = ops.sigmoid_focal_loss(odds, 0 * odds, alpha=-1, reduction="sum")
-    assert quality_focal_loss(logits, np.zeros(50, int), boxes, boxes) == pytest.approx(
-        expected, 1e-5
-    )
+    loss = quality_focal_loss(logits, np.zeros(50, int), boxes, boxes)
+    np.testing.assert_allclose(loss, expected.item(), rtol=1e-5)
 
 
 def test_the_pyramid(agree):
