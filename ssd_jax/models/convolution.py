@@ -77,6 +77,9 @@ def _backward(geometry: Geometry, saved: Pair, gradient: jax.Array) -> Pair:
     def on_cpu(*arrays: jax.Array) -> Pair:
         # Without the barrier, XLA keeps every transformed input from the forward pass.
         x, kernel, gradient = jax.lax.optimization_barrier(arrays)
+        if kernel.shape[2] <= 3:
+            by_input, _ = derived(direct, x, kernel, gradient)  # training never asks for it
+            return by_input, _kernel_gradient_in_strips(x, kernel, gradient, geometry)
         if not _has_tiles(kernel, geometry):
             return derived(_as_product, x, kernel, gradient)
         turned = kernel[::-1, ::-1].swapaxes(2, 3)
@@ -90,8 +93,8 @@ _large.defvjp(_forward, _backward)
 
 
 def _has_tiles(kernel: jax.Array, geometry: Geometry) -> bool:
-    """Whether Winograd's form applies. It gains nothing on an image's three channels."""
-    return geometry == _KEEPS_SIZE and kernel.shape[0] == 3 and kernel.shape[2] > 3
+    """Whether Winograd's form applies."""
+    return geometry == _KEEPS_SIZE and kernel.shape[0] == 3
 
 
 def _as_product(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
@@ -101,3 +104,20 @@ def _as_product(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Arra
         steps = geometry.strides[axis - 1], geometry.dilation[axis - 1]
         x = jnp.concatenate(taps_along(x, axis, kernel.shape[axis - 1], *steps), axis=3)
     return x @ kernel.reshape(-1, kernel.shape[3])
+
+
+def _kernel_gradient_in_strips(
+    x: jax.Array, kernel: jax.Array, gradient: jax.Array, geometry: Geometry
+) -> jax.Array:
+    """For a first layer, whose taps over a whole batch are many times the size of the cache."""
+    rows = max(count for count in range(1, 17) if gradient.shape[1] % count == 0)
+    stride, bare = geometry.strides[0], geometry._replace(padding=((0, 0), (0, 0)))
+    span = (rows - 1) * stride + (len(kernel) - 1) * geometry.dilation[0] + 1
+    x = jnp.pad(x, ((0, 0), *geometry.padding, (0, 0)))
+
+    def add_strip(strip: int, total: jax.Array) -> jax.Array:
+        inputs = jax.lax.dynamic_slice_in_dim(x, strip * rows * stride, span, axis=1)
+        outputs = jax.lax.dynamic_slice_in_dim(gradient, strip * rows, rows, axis=1)
+        return total + jax.vjp(lambda k: _as_product(inputs, k, bare), kernel)[1](outputs)[0]
+
+    return jax.lax.fori_loop(0, gradient.shape[1] // rows, add_strip, jnp.zeros_like(kernel))

@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from ssd_jax.models.taps import taps
@@ -55,23 +56,20 @@ def _forward(x: jax.Array, size: int, stride: int) -> tuple[jax.Array, tuple[jax
 def _backward(
     size: int, stride: int, saved: tuple[jax.Array, jax.Array], gradient: jax.Array
 ) -> tuple[jax.Array]:
-    """Builds each of the stride² interleaved grids of the input apart, and weaves them together."""
+    """Gives each stride × stride block of the input the gradients of the windows that reach it."""
     place, empty = saved
-    cells = [-(-side // stride) for side in empty.shape[1:3]]
-    grids: list[list[jax.Array]] = [[] for _ in range(stride**2)]
-    for index in range(size**2):
-        shifts, (row, column) = zip(
-            *(divmod(at, stride) for at in divmod(index, size)), strict=True
-        )
-        margins = [
-            (s, n - s - m) for s, n, m in zip(shifts, cells, gradient.shape[1:3], strict=True)
-        ]
-        won = jnp.where(place == index, gradient, 0)
-        grids[row * stride + column].append(jnp.pad(won, ((0, 0), *margins, (0, 0))))
-    sums = [functools.reduce(jnp.add, parts) for parts in grids]
-    woven = jnp.stack(sums).reshape(stride, stride, *sums[0].shape).transpose(2, 3, 0, 4, 1, 5)
-    woven = woven.reshape(len(woven), cells[0] * stride, cells[1] * stride, -1)
-    return (woven[:, : empty.shape[1], : empty.shape[2]],)
+    blocks, reach = [-(-side // stride) for side in empty.shape[1:3]], -(-size // stride)
+    window = np.arange(size**2, dtype=np.int8).reshape(size, size)
+    places = np.pad(window, (0, -size % stride), constant_values=-1).reshape((reach, stride) * 2)
+    parts = []
+    for down, across in np.ndindex(reach, reach):
+        below, right = np.subtract(blocks, gradient.shape[1:3]) - (down, across)
+        margins = (0, 0), (down, below), (across, right), (0, 0)
+        winner, share = (jnp.pad(x, margins)[:, :, None, :, None] for x in (place, gradient))
+        parts.append(jnp.where(winner == places[down, :, across][:, None, :, None], share, 0))
+    total = functools.reduce(jnp.add, parts)
+    total = total.reshape(len(total), blocks[0] * stride, blocks[1] * stride, -1)
+    return (total[:, : empty.shape[1], : empty.shape[2]],)
 
 
 _max_of_taps.defvjp(_forward, _backward)
