@@ -87,4 +87,5 @@ def test_a_backbone_with_dropout_draws_from_the_key_in_training_only():
     np.testing.assert_array_equal(train(1), train(1))
     assert not np.allclose(train(1), train(2))
     offsets, _ = jax.jit(network.apply)(weights, images[[0, 0]])
-    np.testing.assert_allclose(offsets[0], offsets[1], atol=1e-6)
+    # Rounding depends on the place in the batch. Dropout would move offsets by about one.
+    np.testing.assert_allclose(offsets[0], offsets[1], atol=1e-4)
