@@ -1,6 +1,6 @@
 """`finetune` with depthwise heads, for small devices.
 
-docs/export.md has its measured size and accuracy.
+docs/recipes.md has its measured accuracy.
 """
 
 import dataclasses
