@@ -1,4 +1,4 @@
-"""The variants that benchmarks/ablate.py knows by name: `finetune`, with one thing changed."""
+"""The variants that benchmarks/ablate.py knows by name: `frozen`, with one thing changed."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,7 +7,9 @@ import ssd_jax
 from benchmarks import ideas
 from ssd_jax.training import load_config, optimizers
 
-base, classic = load_config("finetune"), load_config("classic")
+# A frozen backbone halves the time of a step, so that an idea is screened in under a minute.
+base = replace(load_config("finetune"), frozen_stages=5)
+classic = load_config("classic")
 
 
 def sized(side: int) -> dict[str, object]:
@@ -15,6 +17,7 @@ def sized(side: int) -> dict[str, object]:
 
 
 VARIANTS = {
+    "frozen": base,
     "adamw": replace(base, optimizer=optimizers.adamw, learning_rate=3e-3),
     "no-pyramid": replace(base, neck=ideas.SeparateLevels),
     "iou-matching": replace(base, matcher=classic.matcher),
@@ -24,7 +27,7 @@ VARIANTS = {
     "mosaic": replace(base, augment=partial(ideas.mosaic, base.augment)),
     "average": replace(base, optimizer=partial(ideas.averaged, base.optimizer)),
     "resnet18": replace(base, backbone=classic.backbone, weights=classic.weights),
-    "frozen-3": replace(base, frozen_stages=3),
+    "depthwise-heads": replace(base, head=load_config("mobile").head),
     "size-256": replace(base, **sized(256)),
     "size-384": replace(base, **sized(384)),
 }

@@ -1,4 +1,4 @@
-"""For your own photographs: about six minutes on two cores for a few hundred.
+"""For your own photographs: about five minutes on two cores for a few hundred.
 
 docs/recipes.md has the reason for each part, and its measured accuracy.
 """
@@ -12,7 +12,7 @@ def get_config() -> Config:
     return Config(
         backbone=models.MobileNetV2,
         weights="timm/mobilenetv2_100.ra_in1k",
-        frozen_stages=5,
+        frozen_stages=3,
         frozen_batch_norm=True,
         neck=models.FeaturePyramid,
         head=models.SharedHead,
@@ -35,8 +35,8 @@ def get_config() -> Config:
         learning_rate=1.5e-2,
         batch_size=4,
         steps=None,
-        epochs=12,
-        min_steps=1100,
+        epochs=8,
+        min_steps=600,
         checkpoint_every=300,
         evaluate_every=3000,
     )
