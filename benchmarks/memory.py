@@ -12,7 +12,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from ssd_jax.data.shapes import shapes_dataset
+from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.runs.journal import read_journal
 
 ANNOTATION = """<annotation><size><width>1024</width><height>1024</height></size><object>

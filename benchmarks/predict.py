@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ssd_jax.data.shapes import shapes_dataset
+from ssd_jax.data.formats.shapes import shapes_dataset
 
 
 def main() -> None:

@@ -3,69 +3,16 @@
 import os
 from typing import TYPE_CHECKING
 
-from ssd_jax.adaptive import match_adaptive
+from ssd_jax import core
 from ssd_jax.augment import Augmentation
-from ssd_jax.boxes import decode, encode, iou, to_centers, to_corners
-from ssd_jax.detection import detect, nms, sigmoid_scores, softmax_scores
-from ssd_jax.errors import UserError
-from ssd_jax.focal import quality_focal_loss
-from ssd_jax.giou import giou_loss
-from ssd_jax.losses import (
-    ClassLoss,
-    confidence_loss,
-    hard_negatives,
-    localization_loss,
-    mean_loss,
-    multibox_loss,
-    smooth_l1,
-)
-from ssd_jax.matching import match, targets
-from ssd_jax.priors import COCO300, VOC300, VOC512, PriorSpec, make_priors, prior_levels
-from ssd_jax.structs import Detections, Loss, Matches, Objects, Prediction, Targets, pad_objects
+from ssd_jax.core import *  # noqa: F403
 
 if TYPE_CHECKING:
-    from ssd_jax.inference import Detector
+    from ssd_jax.inference.detector import Detector
     from ssd_jax.training import Config
 
-__all__ = [
-    "COCO300",
-    "VOC300",
-    "VOC512",
-    "Augmentation",
-    "ClassLoss",
-    "Detections",
-    "Loss",
-    "Matches",
-    "Objects",
-    "Prediction",
-    "PriorSpec",
-    "Targets",
-    "UserError",
-    "confidence_loss",
-    "decode",
-    "detect",
-    "encode",
-    "giou_loss",
-    "hard_negatives",
-    "iou",
-    "load",
-    "localization_loss",
-    "make_priors",
-    "match",
-    "match_adaptive",
-    "mean_loss",
-    "multibox_loss",
-    "nms",
-    "pad_objects",
-    "prior_levels",
-    "quality_focal_loss",
-    "sigmoid_scores",
-    "smooth_l1",
-    "softmax_scores",
-    "targets",
-    "to_centers",
-    "to_corners",
-]
+__all__ = ["Augmentation", "load"]
+__all__ += core.__all__
 
 
 def load(
@@ -77,7 +24,7 @@ def load(
         run: The run's folder.
         config: The run's config or its file, needed only if the model has parts of your own.
     """
-    from ssd_jax.inference import Detector
+    from ssd_jax.inference.detector import Detector
 
     if isinstance(config, str | os.PathLike):
         from ssd_jax.training import load_config

@@ -13,7 +13,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
 
 T = TypeVar("T")
 

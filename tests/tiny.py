@@ -5,7 +5,7 @@ import functools
 
 import ssd_jax
 from ssd_jax import models
-from ssd_jax.data.shapes import shapes_dataset
+from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.training import load_config, optimizers
 
 

@@ -27,7 +27,7 @@ from ssd_jax.cli.runtime import start_jax
 from ssd_jax.data import Example, read_image
 from ssd_jax.data.batches import BATCHES_AHEAD, Batch
 from ssd_jax.devices import Cluster
-from ssd_jax.inference import Detector
+from ssd_jax.inference.detector import Detector
 from ssd_jax.training import Config, load_config, optimizers
 from ssd_jax.training.loop import compile_step
 from ssd_jax.training.start import make_blueprint

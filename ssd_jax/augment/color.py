@@ -4,7 +4,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from ssd_jax.boxes import widen
+from ssd_jax.core.boxes import widen
 
 
 def distort_colors(

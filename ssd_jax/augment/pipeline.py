@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from ssd_jax.augment.color import distort_colors
 from ssd_jax.augment.resampling import resample
 from ssd_jax.augment.windows import MIN_IOUS, crop_objects, sample_crop, sample_zoom_out
-from ssd_jax.structs import Objects
+from ssd_jax.core.structs import Objects
 
 
 @dataclasses.dataclass(frozen=True)

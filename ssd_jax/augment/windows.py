@@ -10,8 +10,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from ssd_jax.boxes import iou, to_centers
-from ssd_jax.structs import Objects
+from ssd_jax.core.boxes import iou, to_centers
+from ssd_jax.core.structs import Objects
 
 WHOLE = (0.0, 0.0, 1.0, 1.0)
 MIN_IOUS = (0.1, 0.3, 0.5, 0.7, 0.9)

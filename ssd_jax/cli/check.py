@@ -6,9 +6,9 @@ from typing import Annotated
 
 import tyro
 
+from ssd_jax.core.priors import COCO300
 from ssd_jax.data import ReadOptions, open_dataset
 from ssd_jax.data.report import make_report
-from ssd_jax.priors import COCO300
 
 
 @dataclasses.dataclass(frozen=True)

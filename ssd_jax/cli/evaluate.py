@@ -13,6 +13,7 @@ import tyro
 import ssd_jax
 from ssd_jax.cli.run_data import is_own_data, reading_for
 from ssd_jax.cli.runtime import start_jax
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import (
     Dataset,
     Example,
@@ -22,13 +23,12 @@ from ssd_jax.data import (
     require_usable,
     select_split,
 )
-from ssd_jax.data.splits import HELD_OUT, split_to_score
+from ssd_jax.data.discovery.splits import HELD_OUT, split_to_score
 from ssd_jax.devices import Cluster
-from ssd_jax.drawing.saving import require_ours
-from ssd_jax.errors import UserError
 from ssd_jax.metrics import pair_classes, read_detections, score
 from ssd_jax.metrics.caps import coco_cap
-from ssd_jax.report import Evaluation, write_report
+from ssd_jax.pages.drawing.saving import require_ours
+from ssd_jax.pages.report import Evaluation, write_report
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class Evaluate:
 
     def _score_run(self, run: str) -> Evaluation:
         # Flax and Orbax are slow to import, and result files need neither.
-        from ssd_jax.evaluation import held_out, open_on_all_hosts, predict_and_score
+        from ssd_jax.inference.scoring import held_out, open_on_all_hosts, predict_and_score
         from ssd_jax.runs.record import read_record, read_trained_on
 
         record = read_record(run)

@@ -8,9 +8,9 @@ import tyro
 
 from ssd_jax.cli.run_data import reading_for
 from ssd_jax.cli.runtime import start_jax
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import ReadOptions
-from ssd_jax.errors import UserError
-from ssd_jax.explain import Subject, choose_method, explain, from_dataset, from_file
+from ssd_jax.pages.explain import Subject, choose_method, explain, from_dataset, from_file
 from ssd_jax.runs.record import read_record
 from ssd_jax.training import load_config
 

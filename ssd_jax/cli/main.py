@@ -14,7 +14,7 @@ import jax
 import tyro
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
 
 # Each is a dataclass of its arguments, imported only when it is the one to run.
 COMMANDS = {

@@ -12,8 +12,8 @@ from typing import Annotated, Any, get_type_hints
 import docstring_parser
 import tyro
 
-from ssd_jax.errors import UserError
-from ssd_jax.priors import PriorSpec
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import PriorSpec
 from ssd_jax.runs.parts import keyword_values
 
 

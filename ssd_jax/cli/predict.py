@@ -13,13 +13,13 @@ from tqdm import tqdm
 import ssd_jax
 from ssd_jax.cli.run_data import reading_for
 from ssd_jax.cli.runtime import start_jax
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.structs import Prediction
 from ssd_jax.data import Example, ReadOptions, find_images, open_dataset, printable, require_usable
-from ssd_jax.data.names import output_names
-from ssd_jax.drawing.pictures import write_pictures
-from ssd_jax.errors import UserError
+from ssd_jax.data.discovery.names import output_names
 from ssd_jax.metrics import CocoWriter, ResultWriter, VocWriter
+from ssd_jax.pages.drawing.pictures import write_pictures
 from ssd_jax.runs.record import read_record
-from ssd_jax.structs import Prediction
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from etils import epath
 
 from ssd_jax.cli.overrides import mirror, override
 from ssd_jax.cli.runtime import start_jax
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import load_pixels
 from ssd_jax.devices import Cluster
-from ssd_jax.drawing.boxes import draw_prediction
-from ssd_jax.drawing.sheet import contact_sheet
-from ssd_jax.errors import UserError
+from ssd_jax.pages.drawing.boxes import draw_prediction
+from ssd_jax.pages.drawing.sheet import contact_sheet
 from ssd_jax.training import Config, Interrupted, Result, load_config, train
 
 # The weights of the run given to --init fix these.

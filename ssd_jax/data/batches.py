@@ -8,11 +8,11 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from ssd_jax.core.structs import Objects
 from ssd_jax.data import load_pixels
 from ssd_jax.data.example import Example
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.resize import resize
-from ssd_jax.structs import Objects
 
 BATCHES_AHEAD = 3
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import filelock
 from tqdm import tqdm
 
-from ssd_jax.data.tfds import tfds_folder
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
+from ssd_jax.data.formats.tfds import tfds_folder
 
 if TYPE_CHECKING:
     from tensorflow_datasets.core.download.checksums import UrlInfo

@@ -14,9 +14,9 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from tqdm import tqdm
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Example, ImageSource
 from ssd_jax.data.text import printable
-from ssd_jax.errors import UserError
 
 MAX_PIXELS = 89_000_000  # just under the size at which Pillow suspects a decompression bomb
 

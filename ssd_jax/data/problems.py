@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Sequence
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Dataset, Problem
 from ssd_jax.data.text import count, printable
-from ssd_jax.errors import UserError
 
 _NOTES_SHOWN = 5
 

@@ -4,18 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from ssd_jax.data import coco, voc, yolo, yolo_config
-from ssd_jax.data.arrays import read_dataset
+from ssd_jax.core.errors import UserError
+from ssd_jax.data.discovery.files import find_images, walk
+from ssd_jax.data.discovery.folder import Folder
+from ssd_jax.data.discovery.names import short_names
 from ssd_jax.data.example import Dataset, Problem, Unread
-from ssd_jax.data.files import find_images, walk
-from ssd_jax.data.folder import Folder
+from ssd_jax.data.formats import coco, voc, yolo, yolo_config
+from ssd_jax.data.formats.arrays import read_dataset
+from ssd_jax.data.formats.records import Reading
 from ssd_jax.data.images import scan_images
-from ssd_jax.data.names import short_names
 from ssd_jax.data.options import ReadOptions, setting
-from ssd_jax.data.records import Reading
 from ssd_jax.data.rules import Scan, apply_rules
 from ssd_jax.data.text import printable
-from ssd_jax.errors import UserError
 
 _READERS = {"voc": voc, "coco": coco, "yolo": yolo}
 _DEFAULTS = ReadOptions()
@@ -57,11 +57,11 @@ def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> R
     if isinstance(source, Dataset):
         return read_dataset(source)
     if str(source).startswith("tfds:"):
-        from ssd_jax.data.tfds import read_tfds
+        from ssd_jax.data.formats.tfds import read_tfds
 
         return read_dataset(read_tfds(str(source).removeprefix("tfds:")))
     if str(source) == "builtin:shapes":
-        from ssd_jax.data.shapes import shapes_dataset
+        from ssd_jax.data.formats.shapes import shapes_dataset
 
         return read_dataset(shapes_dataset())
     folder, implied_format = _list_files(Path(source).expanduser(), options)

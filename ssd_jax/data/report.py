@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import PriorSpec
+from ssd_jax.data.discovery.splits import Splits, choose_splits, in_no_split
 from ssd_jax.data.example import Dataset, Example, Problem
 from ssd_jax.data.problems import describe
-from ssd_jax.data.splits import Splits, choose_splits, in_no_split
 from ssd_jax.data.text import align, count, printable, some
-from ssd_jax.errors import UserError
-from ssd_jax.priors import PriorSpec
 
 REACH = 0.5  # the IoU from which a prior is matched without being forced
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ssd_jax.data.classes import settle_classes
+from ssd_jax.data.discovery.files import FileError
 from ssd_jax.data.example import Dataset, Example, ImageSource, Problem
-from ssd_jax.data.files import FileError
+from ssd_jax.data.formats.classes import settle_classes
+from ssd_jax.data.formats.records import Reading, Record
 from ssd_jax.data.images import ImageFacts
 from ssd_jax.data.options import ReadOptions, setting
-from ssd_jax.data.records import Reading, Record
 from ssd_jax.data.text import count
 
 MAX_OBJECTS = 2000  # in one image

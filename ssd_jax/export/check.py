@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ssd_jax.errors import UserError
-from ssd_jax.inference import Detector
+from ssd_jax.core.errors import UserError
+from ssd_jax.inference.detector import Detector
 from ssd_jax.models import Blueprint
 
 Outputs = Mapping[str, np.ndarray]

@@ -11,11 +11,11 @@ from types import ModuleType
 
 import jax
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import make_priors
 from ssd_jax.export import check
-from ssd_jax.inference import Detector
+from ssd_jax.inference.detector import Detector
 from ssd_jax.models import Blueprint
-from ssd_jax.priors import make_priors
 from ssd_jax.runs.parts import describe
 
 log = logging.getLogger(__name__)

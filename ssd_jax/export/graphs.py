@@ -13,7 +13,7 @@ import onnx
 from flax import nnx
 from onnx import ModelProto
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
 
 OPSET = 18  # the first whose Resize can antialias
 IR_VERSION = 8  # of the same release

@@ -8,12 +8,12 @@ import onnx
 import onnxruntime
 from onnx import ModelProto
 
-from ssd_jax.boxes import decode
+from ssd_jax.core.boxes import decode
+from ssd_jax.core.priors import make_priors
 from ssd_jax.export.check import Run
 from ssd_jax.export.graphs import chain, convert, parse
-from ssd_jax.inference import Detector
+from ssd_jax.inference.detector import Detector
 from ssd_jax.models import Blueprint
-from ssd_jax.priors import make_priors
 
 
 def resize(blueprint: Blueprint) -> ModelProto:

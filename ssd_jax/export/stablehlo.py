@@ -11,7 +11,7 @@ import numpy as np
 from jax.export import Exported
 
 from ssd_jax.export.check import Run
-from ssd_jax.inference import Detector
+from ssd_jax.inference.detector import Detector
 from ssd_jax.models import Blueprint
 
 PLATFORMS = ("cpu", "cuda", "tpu")

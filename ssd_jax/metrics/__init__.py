@@ -1,12 +1,12 @@
 """Average precision, and the result files that it is computed from."""
 
-from ssd_jax.metrics.coco_files import CocoWriter
 from ssd_jax.metrics.pairing import pair_classes
-from ssd_jax.metrics.results import read_detections
+from ssd_jax.metrics.results.coco import CocoWriter
+from ssd_jax.metrics.results.reading import read_detections
+from ssd_jax.metrics.results.voc import VocWriter
+from ssd_jax.metrics.results.writer import ResultWriter
 from ssd_jax.metrics.scores import ClassScores, Scores, score
 from ssd_jax.metrics.voc import Curve, Outcome, Verdicts, judge, precision_recall
-from ssd_jax.metrics.voc_files import VocWriter
-from ssd_jax.metrics.writer import ResultWriter
 
 __all__ = [
     "ClassScores",

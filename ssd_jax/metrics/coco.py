@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
-from ssd_jax.structs import Prediction
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ssd_jax.structs import BACKGROUND, Prediction
+from ssd_jax.core.structs import BACKGROUND, Prediction
 
 log = logging.getLogger(__name__)
 

@@ -5,14 +5,14 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
 from ssd_jax.data.text import align
-from ssd_jax.errors import UserError
 from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS
 from ssd_jax.metrics.coco import SIZES, coco_figures
 from ssd_jax.metrics.pairing import pair_classes
 from ssd_jax.metrics.voc import Curve, precision_recall
-from ssd_jax.structs import Prediction
 
 
 class ClassScores(NamedTuple):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
-from ssd_jax.structs import Prediction
 
 
 class Outcome(enum.IntEnum):

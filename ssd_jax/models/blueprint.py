@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 import jax
 
-from ssd_jax.boxes import MAX_LOG_SCALE, VARIANCES
-from ssd_jax.detection import detect, softmax_scores
+from ssd_jax.core.boxes import MAX_LOG_SCALE, VARIANCES
+from ssd_jax.core.detection import detect, softmax_scores
+from ssd_jax.core.priors import VOC300, PriorSpec, make_priors
+from ssd_jax.core.structs import Detections
+from ssd_jax.models.backbones.vgg import VGG16
 from ssd_jax.models.heads import ConvHead
 from ssd_jax.models.necks import ExtraLayers
 from ssd_jax.models.ssd import IMAGENET, MakeModule, Normalization
-from ssd_jax.models.vgg import VGG16
-from ssd_jax.priors import VOC300, PriorSpec, make_priors
-from ssd_jax.structs import Detections
 
 log = logging.getLogger(__name__)
 

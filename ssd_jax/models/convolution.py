@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ssd_jax.models import winograd
-from ssd_jax.models.taps import taps_along
+from ssd_jax.models._cpu import winograd
+from ssd_jax.models._cpu.taps import taps_along
 
 LEAST_WORK = 2**22  # input values × output channels: a smaller layer never repays the compiling
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.models.taps import taps
+from ssd_jax.models._cpu.taps import taps
 
 Pair = tuple[jax.Array, jax.Array]
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.boxes import widen
+from ssd_jax.core.boxes import widen
 from ssd_jax.models.convolution import convolve
 
 

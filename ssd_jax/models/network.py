@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
 from ssd_jax.models.blueprint import Blueprint
 from ssd_jax.models.ssd import SSD
 

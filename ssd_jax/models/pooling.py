@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from ssd_jax.models.taps import taps
+from ssd_jax.models._cpu.taps import taps
 
 
 def max_pool(x: jax.Array, stride: int) -> jax.Array:

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.boxes import widen
+from ssd_jax.core.boxes import widen
+from ssd_jax.core.priors import VOC300, PriorSpec, Size
+from ssd_jax.models.backbones.vgg import VGG16
 from ssd_jax.models.heads import ConvHead
 from ssd_jax.models.necks import ExtraLayers
-from ssd_jax.models.vgg import VGG16
-from ssd_jax.priors import VOC300, PriorSpec, Size
 
 MakeModule = Callable[..., Any]  # a module's class, or a `functools.partial` of one
 

@@ -4,9 +4,9 @@ import collections
 from collections.abc import Sequence
 from pathlib import Path
 
-from ssd_jax.data.classes import tidy
-from ssd_jax.data.files import FileError, read_lines
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
+from ssd_jax.data.discovery.files import FileError, read_lines
+from ssd_jax.data.formats.classes import tidy
 
 _GAP = "N/A"
 

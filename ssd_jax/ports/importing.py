@@ -8,15 +8,15 @@ from typing import Any, Literal
 
 from etils import epath
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import COCO300, VOC300
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
-from ssd_jax.models.tensor_files import Tensors, bgr_to_rgb, read_tensors, to_weight
 from ssd_jax.ports.classes import read_classes, usual_classes
 from ssd_jax.ports.layouts import AMDEGROOT, TORCHVISION, Port
-from ssd_jax.priors import COCO300, VOC300
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.claim import claim
+from ssd_jax.weights.tensor_files import Tensors, bgr_to_rgb, read_tensors, to_weight
 
 log = logging.getLogger(__name__)
 

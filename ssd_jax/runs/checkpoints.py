@@ -13,7 +13,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
 
 KEPT = 3
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import filelock
 from etils import epath
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
 from ssd_jax.runs.record import RECORD, TRAINED_ON
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from ssd_jax import detection, models
+from ssd_jax import augment, core, models
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
@@ -26,7 +26,7 @@ def describe(value: Any, _within: tuple[int, ...] = ()) -> Any:
 
     >>> import ssd_jax
     >>> describe(functools.partial(ssd_jax.match, threshold=0.4))
-    {'call': 'ssd_jax.matching.match', 'keywords': {'threshold': 0.4, 'force_best': True}}
+    {'call': 'ssd_jax.match', 'keywords': {'threshold': 0.4, 'force_best': True}}
     """
     if value is None or isinstance(value, bool | int | float | str):
         return value
@@ -84,7 +84,10 @@ def keyword_values(part: Callable[..., Any]) -> dict[str, Any]:
 
 
 def qualified_name(part: Any) -> str:
-    """Such as `ssd_jax.models.vgg.VGG16`."""
+    """A part of ours goes by its public name, such as `ssd_jax.models.VGG16`, so files can move."""
+    for prefix, package in (("ssd_jax", core), ("ssd_jax", augment), ("ssd_jax.models", models)):
+        if (part.__name__, part) in vars(package).items():
+            return f"{prefix}.{part.__name__}"
     return f"{part.__module__}.{part.__qualname__}"
 
 
@@ -129,7 +132,7 @@ def resolve(description: Mapping[str, Any]) -> Callable[..., Any] | None:
     """
     exported = (getattr(models, name) for name in models.__all__)
     modules = [part for part in exported if inspect.isclass(part) and issubclass(part, nnx.Module)]
-    parts: list[Any] = [detection.softmax_scores, detection.sigmoid_scores, *modules]
+    parts: list[Any] = [core.softmax_scores, core.sigmoid_scores, *modules]
     part = {qualified_name(part): part for part in parts}.get(description["call"])
     keywords = description["keywords"]
     if (

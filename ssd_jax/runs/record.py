@@ -10,12 +10,13 @@ from typing import Any
 
 from etils import epath
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import Level, PriorSpec
 from ssd_jax.models import Blueprint, DetectionSettings, Normalization
-from ssd_jax.priors import Level, PriorSpec
+from ssd_jax.runs.migrations import from_format_1
 from ssd_jax.runs.parts import describe, differences, resolve, tuples
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "run.json"
 TRAINED_ON = "trained_on.txt"
 MODEL_PARTS = ("backbone", "neck", "head", "scores")
@@ -68,7 +69,7 @@ def read_record(run: str | os.PathLike[str]) -> Record:
         raise UserError(
             f"{run} has format {record['format']}, from a newer ssd-jax. Upgrade to open it."
         )
-    return record
+    return from_format_1(record) if record["format"] == 1 else record
 
 
 def read_blueprint(

@@ -9,14 +9,15 @@ import jax
 import optax
 
 from ssd_jax.augment import Augmentation
-from ssd_jax.boxes import VARIANCES
+from ssd_jax.core.boxes import VARIANCES
+from ssd_jax.core.losses.localization import localization_loss
+from ssd_jax.core.losses.multibox import ClassLoss
+from ssd_jax.core.matching.threshold import match
+from ssd_jax.core.priors import VOC300, PriorSpec, Size
+from ssd_jax.core.structs import Matches, Objects
 from ssd_jax.data import ReadOptions
-from ssd_jax.losses import ClassLoss, localization_loss
-from ssd_jax.matching import match
 from ssd_jax.models import VGG16, ConvHead, DetectionSettings, ExtraLayers
 from ssd_jax.models.ssd import MakeModule
-from ssd_jax.priors import VOC300, PriorSpec, Size
-from ssd_jax.structs import Matches, Objects
 from ssd_jax.training.optimizers import caffe_sgd, step_decay
 
 # These change how a run is carried out and not what it learns, so it may resume with others.

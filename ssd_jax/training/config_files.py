@@ -7,7 +7,7 @@ import types
 from pathlib import Path
 
 import ssd_jax
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
 from ssd_jax.training.config import Config
 
 _PACKAGE = Path(ssd_jax.__file__).parent

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import Dataset, Splits, choose_splits, fingerprint, require_usable
-from ssd_jax.errors import UserError
-from ssd_jax.evaluation import open_on_all_hosts
+from ssd_jax.inference.scoring import open_on_all_hosts
 from ssd_jax.training.config import Config
 
 Source = str | os.PathLike[str] | Dataset

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
 from ssd_jax.data.batches import Batch, Batches
-from ssd_jax.errors import UserError
 from ssd_jax.training.interruption import stop_requests
 from ssd_jax.training.progress import Progress
 from ssd_jax.training.state import State

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import jax
 from etils import epath
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example
 from ssd_jax.devices import Devices, on_first_host
-from ssd_jax.errors import UserError
-from ssd_jax.evaluation import evaluate, held_out
-from ssd_jax.inference import Detector
+from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.scoring import evaluate, held_out
 from ssd_jax.metrics import Scores
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.runs.claim import claim

@@ -8,14 +8,14 @@ import os
 import jax
 import numpy as np
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
-from ssd_jax.errors import UserError
-from ssd_jax.inference import Detector
+from ssd_jax.inference.detector import Detector
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
-from ssd_jax.models.pretrained import load_backbone
 from ssd_jax.models.ssd import map_shapes
 from ssd_jax.training.config import Config
+from ssd_jax.weights.pretrained import load_backbone
 
 log = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from ssd_jax.core.losses.multibox import call_part, multibox_loss
+from ssd_jax.core.priors import make_priors, prior_levels
+from ssd_jax.core.structs import Loss, Objects
 from ssd_jax.data import Example
 from ssd_jax.data.batches import Batch, Batches
 from ssd_jax.devices import Devices
-from ssd_jax.losses import call_part, multibox_loss
 from ssd_jax.models.network import Network, Weights
-from ssd_jax.priors import make_priors, prior_levels
-from ssd_jax.structs import Loss, Objects
 from ssd_jax.training.config import Config
 from ssd_jax.training.state import State
 

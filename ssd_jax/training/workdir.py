@@ -6,8 +6,8 @@ from typing import Any
 
 from etils import epath
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.devices import from_every_host, on_first_host
-from ssd_jax.errors import UserError
 from ssd_jax.metrics.caps import most_objects
 from ssd_jax.models import Blueprint
 from ssd_jax.runs import checkpoints, record

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from etils import epath
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.devices import on_first_host
-from ssd_jax.errors import UserError
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.journal import Journal
 from ssd_jax.training.state import State, to_checkpoint

@@ -13,7 +13,7 @@ import ssd_jax
 from ssd_jax.cli.main import main
 from ssd_jax.cli.predict import Predict
 from ssd_jax.cli.train import Train
-from ssd_jax.data.shapes import CLASSES, shapes_dataset
+from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.training import load_config
 from tests import tiny

@@ -6,7 +6,7 @@ import pytest
 import tyro
 
 from ssd_jax.cli.evaluate import Evaluate
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
 from tests.data.exports import DOG, coco_document, devkit, voc, write, write_json
 
 

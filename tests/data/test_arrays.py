@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import from_arrays, load_pixels, open_dataset
-from ssd_jax.errors import UserError
 from tests.data.exports import (
     BOX,
     DOG,

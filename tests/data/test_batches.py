@@ -7,9 +7,9 @@ import pytest
 from ssd_jax import Augmentation
 from ssd_jax.data import load_pixels
 from ssd_jax.data.batches import Batches
+from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.resize import resize
-from ssd_jax.data.shapes import shapes_dataset
 
 EXAMPLES = shapes_dataset(train=10, test=0).examples
 

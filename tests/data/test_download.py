@@ -8,9 +8,9 @@ import threading
 import pytest
 from tensorflow_datasets.core.download import checksums, downloader
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import download
 from ssd_jax.data.download import download_voc, voc_archives
-from ssd_jax.errors import UserError
 from tests.data.offline import tfds_home  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("tfds_home")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import find_images, load_pixels, read_image
-from ssd_jax.errors import UserError
 from tests.data.exports import (
     clean,
     picture,

@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import COCO300
 from ssd_jax.data import ReadOptions, choose_splits, open_dataset
 from ssd_jax.data.report import make_report
-from ssd_jax.errors import UserError
-from ssd_jax.priors import COCO300
 from tests.data.exports import (
     BOX,
     DOG,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import (
     ImageFacts,
     ReadOptions,
@@ -12,9 +13,8 @@ from ssd_jax.data import (
     require_usable,
     scan_images,
 )
-from ssd_jax.data.files import MAX_ANNOTATION_BYTES
+from ssd_jax.data.discovery.files import MAX_ANNOTATION_BYTES
 from ssd_jax.data.rules import MAX_OBJECTS
-from ssd_jax.errors import UserError
 from tests.data.exports import (
     BOX,
     DOG,

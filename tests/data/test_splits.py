@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import Dataset, Example, choose_splits, fingerprint, select_split
-from ssd_jax.errors import UserError
 from tests.data.exports import (
     BOX,
     HEIGHT,

@@ -11,9 +11,9 @@ from tensorboardX.record_writer import masked_crc32c
 from tensorflow_datasets.core import file_adapters
 from tensorflow_datasets.core.features.bounding_boxes_utils import BBoxFormat
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import choose_splits, load_pixels, open_dataset
-from ssd_jax.data.tfds import read_tfds
-from ssd_jax.errors import UserError
+from ssd_jax.data.formats.tfds import read_tfds
 from tests.data.offline import tfds_home  # noqa: F401
 from tests.metrics.scenes import CLASSES, example
 

@@ -1,7 +1,7 @@
 import pytest
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import choose_splits, open_dataset
-from ssd_jax.errors import UserError
 from tests.data.exports import (
     BOX,
     DOG,

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from ssd_jax import PriorSpec, models
-from ssd_jax.inference import Detector
+from ssd_jax.inference.detector import Detector
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.record import RECORD, make_record, write_json
 

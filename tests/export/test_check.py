@@ -8,7 +8,7 @@ import pytest
 
 from ssd_jax import UserError
 from ssd_jax.export import check, export, onnx
-from ssd_jax.inference import Detector
+from ssd_jax.inference.detector import Detector
 from tests.export.detectors import blueprint, detector
 
 

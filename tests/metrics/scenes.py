@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Dataset, Example
-from ssd_jax.structs import Prediction
 
 CLASSES = ("cat", "dog", "horse")
 

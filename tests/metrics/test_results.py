@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pycocotools.coco import COCO
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
 from ssd_jax.metrics import CocoWriter, VocWriter, read_detections
 from tests.metrics.scenes import CLASSES, dataset, example, prediction, random_scenes
 

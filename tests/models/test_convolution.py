@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from ssd_jax.models import convolution, winograd
+from ssd_jax.models import convolution
+from ssd_jax.models._cpu import winograd
 from ssd_jax.models.pooling import halve, max_pool
 
 

@@ -10,9 +10,9 @@ from flax import nnx
 from ssd_jax.data import load_pixels
 from ssd_jax.data.resize import resize
 from ssd_jax.models import RESNET_EXTRAS, VGG16, ExtraLayers, Network, ResNet
-from ssd_jax.models.pretrained import load_backbone
 from ssd_jax.training import Config
 from ssd_jax.training.start import make_blueprint
+from ssd_jax.weights.pretrained import load_backbone
 from tests.parity.peers import timm, torch
 
 functional = torch.nn.functional

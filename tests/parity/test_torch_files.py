@@ -7,15 +7,15 @@ import jax
 import numpy as np
 import pytest
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import load_pixels
 from ssd_jax.data.resize import resize
-from ssd_jax.errors import UserError
 from ssd_jax.models import RESNET_EXTRAS, Blueprint, ExtraLayers, Network, ResNet
-from ssd_jax.models.pretrained import load_backbone
-from ssd_jax.models.tensor_files import read_tensors
 from ssd_jax.ports import read_checkpoint
 from ssd_jax.training import Config
 from ssd_jax.training.start import make_blueprint
+from ssd_jax.weights.pretrained import load_backbone
+from ssd_jax.weights.tensor_files import read_tensors
 from tests.parity.peers import ListedSSD, nn, randomize, torch, torchvision
 
 SAVERS = {

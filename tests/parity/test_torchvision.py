@@ -10,9 +10,9 @@ import optax
 import pytest
 
 import ssd_jax
+from ssd_jax.core.losses.multibox import mean_loss
 from ssd_jax.data import load_pixels
 from ssd_jax.data.batches import Batch
-from ssd_jax.losses import mean_loss
 from ssd_jax.models import Network
 from ssd_jax.ports import import_checkpoint
 from ssd_jax.ports.layouts import TORCHVISION

@@ -1,6 +1,6 @@
 import pytest
 
-from ssd_jax.errors import UserError
+from ssd_jax.core.errors import UserError
 from ssd_jax.ports.classes import read_classes, usual_classes
 
 

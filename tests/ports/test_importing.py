@@ -7,15 +7,15 @@ import pytest
 from PIL import Image
 
 import ssd_jax
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import from_arrays
-from ssd_jax.errors import UserError
-from ssd_jax.evaluation import evaluate
+from ssd_jax.inference.scoring import evaluate
 from ssd_jax.models import CAFFE
 from ssd_jax.ports import Conventions, import_checkpoint, read_checkpoint
 from ssd_jax.training import Config
 from ssd_jax.training.start import from_run
-from tests.models.torch_format import legacy_bytes
 from tests.ports.checkpoints import amdegroot, convolution, reduced_vgg
+from tests.weights.torch_format import legacy_bytes
 
 WITHOUT_TORCH = """
 import sys

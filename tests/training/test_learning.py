@@ -1,6 +1,6 @@
 import dataclasses
 
-from ssd_jax.data.shapes import shapes_dataset
+from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.training import load_config, train
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import ssd_jax
 from ssd_jax import UserError
-from ssd_jax.data.shapes import shapes_dataset
+from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.claim import claim
 from ssd_jax.runs.journal import read_journal
@@ -54,7 +54,7 @@ def at_step(monkeypatch, when, action):
 
 def test_a_run_records_what_happened(tiny_run):
     record = json.loads((tiny_run / "run.json").read_text())
-    assert record["format"] == 1
+    assert record["format"] == 2
     assert record["versions"]["jax"] == jax.__version__
     assert record["settings"]["matcher"]["keywords"]["threshold"] == 0.5
     assert (record["data"]["train"]["images"], record["data"]["test"]["images"]) == (13, 7)

@@ -8,7 +8,7 @@ import pytest
 
 from ssd_jax import Objects
 from ssd_jax.data.batches import Batch, Batches
-from ssd_jax.data.shapes import CLASSES, shapes_dataset
+from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
 from ssd_jax.models import Network
 from ssd_jax.training import load_config
 from ssd_jax.training.loop import compile_step

@@ -1,0 +1,159 @@
+"""From the network's outputs to detections."""
+
+from collections.abc import Callable
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from ssd_jax.core._cpu import one_by_one_on_cpu, sparse_candidates
+from ssd_jax.core.boxes import MAX_LOG_SCALE, VARIANCES, decode, iou, widen
+from ssd_jax.core.selection import Best, first_max
+from ssd_jax.core.structs import Detections
+
+
+def softmax_scores(logits: jax.Array) -> jax.Array:
+    """Turns `[P, C + 1]` logits into `[P, C]` scores, without the background's.
+
+    >>> softmax_scores(jnp.zeros((1, 4))).tolist()
+    [[0.25, 0.25, 0.25]]
+    """
+    chex.assert_rank(logits, 2)
+    return jax.nn.softmax(widen(logits))[:, 1:]
+
+
+def sigmoid_scores(logits: jax.Array) -> jax.Array:
+    """Scores each class against the background alone, so that classes do not compete.
+
+    >>> sigmoid_scores(jnp.zeros((1, 4))).tolist()
+    [[0.5, 0.5, 0.5]]
+    """
+    return jax.nn.sigmoid(log_odds(logits))
+
+
+def log_odds(logits: jax.Array) -> jax.Array:
+    """Each class's logit less the background's, `[P, C]`."""
+    chex.assert_rank(logits, 2)
+    logits = widen(logits)
+    return logits[:, 1:] - logits[:, :1]
+
+
+def nms(
+    boxes: jax.Array, scores: jax.Array, threshold: float = 0.45, max_out: int = 200
+) -> tuple[jax.Array, jax.Array]:
+    """Greedy non-maximum suppression. Of equal scores, the lower index comes first.
+
+    Args:
+        boxes: `[n, 4]` corners.
+        scores: `[n]`. A score of minus infinity marks padding.
+        threshold: A box is dropped if its IoU with a kept box exceeds this.
+        max_out: The most boxes to keep.
+
+    Returns:
+        `(indices, valid)`, each `[max_out]`, best first.
+
+    >>> boxes = jnp.array([[0, 0, 100, 100], [36, 0, 136, 100], [72, 0, 172, 100]])
+    >>> indices, valid = nms(boxes, jnp.array([0.9, 0.8, 0.7]), 0.45, max_out=3)
+    >>> indices[valid].tolist()
+    [0, 2]
+    """
+    chex.assert_rank(scores, 1)
+    chex.assert_shape(boxes, (len(scores), 4))
+    if len(scores) == 0:
+        return jnp.zeros(max_out, jnp.int32), jnp.zeros(max_out, bool)
+    _, indices, valid = _suppress(widen(boxes)[None], widen(scores)[None], threshold, max_out)
+    return indices, valid
+
+
+def _suppress(
+    boxes: jax.Array, scores: jax.Array, threshold: float, max_out: int
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Suppresses within each of G groups of `[G, K]` boxes; gives the best (group, index, valid).
+
+    Taking the best box of any group next yields the picks in their final order, so the loop runs
+    `max_out` times however many groups there are, and each turn touches one group.
+    """
+    State = tuple[jax.Array, jax.Array]
+
+    def pick(state: State, _: None) -> tuple[State, tuple[jax.Array, jax.Array, jax.Array]]:
+        remaining, group_best = state
+        score, group = first_max(group_best)
+        row, rivals = remaining[group], boxes[group]
+        index = first_max(row)[1]
+        dropped = (iou(rivals[index][None], rivals)[0] > threshold) | (
+            jnp.arange(len(row)) == index
+        )
+        row = jnp.where(dropped, -jnp.inf, row)
+        state = remaining.at[group].set(row), group_best.at[group].set(row.max())
+        return state, (group, index, score > -jnp.inf)
+
+    boxes, scores = jax.lax.stop_gradient((boxes, jnp.where(jnp.isnan(scores), -jnp.inf, scores)))
+    return jax.lax.scan(pick, (scores, scores.max(axis=1)), length=max_out)[1]
+
+
+def detect(
+    offsets: jax.Array,
+    logits: jax.Array,
+    priors: jax.Array,
+    *,
+    score_threshold: float = 0.01,
+    nms_threshold: float = 0.45,
+    max_per_class: int = 400,
+    max_detections: int = 200,
+    across_classes: bool = False,
+    clip_first: bool = False,
+    scores: Callable[[jax.Array], jax.Array] = softmax_scores,
+    variances: tuple[float, float] = VARIANCES,
+    max_log_scale: float = MAX_LOG_SCALE,
+) -> Detections:
+    """Decodes one image's predictions and suppresses duplicates.
+
+    Args:
+        offsets: `[P, 4]`.
+        logits: `[P, C + 1]`, background first.
+        priors: `[P, 4]` in centre form.
+        score_threshold: Only scores above it count.
+        nms_threshold: As in `nms`.
+        max_per_class: The candidates of each class that enter suppression.
+        max_detections: The rows of the result.
+        across_classes: Whether a box also suppresses those of other classes.
+        clip_first: Clip to the image before suppression, as torchvision does, not only after.
+        scores: From logits to `[P, C]` scores.
+        variances: As in `decode`.
+        max_log_scale: As in `decode`.
+
+    Returns:
+        `boxes` `[max_detections, 4]`, `labels`, `scores` and `valid`, best first. Padding is zero.
+
+    >>> priors = jnp.array([[0.5, 0.5, 0.5, 0.5], [0.51, 0.5, 0.5, 0.5]])
+    >>> found = detect(jnp.zeros((2, 4)), jnp.array([[0.0, -9, 4], [0.0, -9, 3]]), priors)
+    >>> found.boxes[found.valid].tolist(), found.labels[found.valid].tolist()
+    ([[0.25, 0.25, 0.75, 0.75]], [2])
+    """
+    chex.assert_shape([offsets, priors], (len(priors), 4))
+    chex.assert_shape(logits, (len(priors), None))
+    boxes = decode(offsets, priors, variances=variances, max_log_scale=max_log_scale)
+    if clip_first:
+        boxes = boxes.clip(0, 1)
+    per_class = min(max_per_class, len(priors))
+
+    @one_by_one_on_cpu
+    def candidates(logits: jax.Array, least: jax.Array) -> Best:
+        class_scores = widen(scores(logits))
+        return jax.lax.platform_dependent(
+            jnp.where(class_scores > least[:, None], class_scores, -jnp.inf),
+            cpu=lambda kept: sparse_candidates(kept, per_class),
+            default=lambda kept: tuple(jax.lax.top_k(kept.T, per_class)),
+        )
+
+    least = jnp.where(jnp.isfinite(boxes).all(axis=1), score_threshold, jnp.inf)
+    best, prior = candidates(logits, least)  # each [C, per_class]
+    if across_classes:
+        best, prior = best.reshape(1, -1), prior.reshape(1, -1)
+    group, index, valid = _suppress(boxes[prior], best, nms_threshold, max_detections)
+    return Detections(
+        boxes=jnp.where(valid[:, None], boxes[prior[group, index]].clip(0, 1), 0),
+        labels=jnp.where(valid, 1 + group + index // per_class, 0),
+        scores=jnp.where(valid, best[group, index], 0),
+        valid=valid,
+    )

@@ -1,0 +1,1 @@
+"""The multibox loss, and the losses that it is made of."""

@@ -1,0 +1,53 @@
+"""The paper's class loss: softmax cross-entropy, with hard negative mining."""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from ssd_jax.core.boxes import widen
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.selection import largest
+from ssd_jax.core.structs import BACKGROUND
+
+
+def hard_negatives(losses: jax.Array, labels: jax.Array, *, ratio: float = 3.0) -> jax.Array:
+    """Marks the background priors with the highest loss, `ratio` for each positive.
+
+    An image without positives counts as having one, so that it still teaches background.
+
+    Args:
+        losses: `[P]`, each prior's loss as background.
+        labels: `[P]` target labels.
+        ratio: Negatives per positive.
+
+    >>> hard_negatives(jnp.array([9.0, 1.0, 3.0, 2.0]), jnp.array([5, 0, 0, 0]), ratio=2).tolist()
+    [False, False, True, True]
+    """
+    chex.assert_equal_shape([losses, labels])
+    if isinstance(ratio, int | float) and ratio < 0:
+        raise UserError(f"The ratio of negatives cannot be below 0, and is {ratio}.")
+    negative = labels == BACKGROUND
+    wanted = jnp.floor(ratio * jnp.maximum(jnp.sum(labels > BACKGROUND), 1)).astype(int)
+    candidates = jnp.where(negative, jax.lax.stop_gradient(widen(losses)), -jnp.inf)
+    return largest(candidates, wanted) & negative
+
+
+def confidence_loss(logits: jax.Array, labels: jax.Array, *, ratio: float = 3.0) -> jax.Array:
+    """Softmax cross-entropy, summed over the positives and the hard negatives.
+
+    Args:
+        logits: `[P, C + 1]`.
+        labels: `[P]` target labels. One past C gives NaN, never a silent wrong loss.
+        ratio: Negatives per positive.
+
+    >>> loss = confidence_loss(jnp.zeros((10, 2)), jnp.array([1] + [0] * 9))
+    >>> round(float(loss / jnp.log(2)))  # one positive and three negatives, each a coin toss
+    4
+    """
+    chex.assert_rank(labels, 1)
+    chex.assert_shape(logits, (len(labels), None))
+    logits = widen(logits)
+    chosen = jnp.take_along_axis(logits, jnp.maximum(labels, BACKGROUND)[:, None], axis=1)[:, 0]
+    losses = jax.nn.logsumexp(logits, axis=1) - chosen
+    counted = (labels > BACKGROUND) | hard_negatives(losses, labels, ratio=ratio)
+    return jnp.where(counted, losses, 0).sum()

@@ -1,0 +1,34 @@
+"""The paper's box loss: smooth L1 between offsets."""
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from ssd_jax.core.boxes import widen
+
+
+def smooth_l1(predicted: jax.Array, target: jax.Array, *, beta: float = 1.0) -> jax.Array:
+    """Elementwise: quadratic within `beta` of the target and linear beyond. Shapes must agree.
+
+    >>> smooth_l1(jnp.array([0.5, -3.0]), jnp.zeros(2)).tolist()
+    [0.125, 2.5]
+    """
+    predicted, target = widen(predicted), widen(target)
+    chex.assert_equal_shape([predicted, target])
+    distance = jnp.abs(predicted - target)
+    near = jnp.minimum(distance, beta)
+    return 0.5 * near**2 / beta + (distance - near)
+
+
+def localization_loss(
+    offsets: jax.Array, target_offsets: jax.Array, positive: jax.Array, *, beta: float = 1.0
+) -> jax.Array:
+    """Smooth L1 between `[P, 4]` offsets, summed over the priors that `positive` `[P]` marks.
+
+    >>> float(localization_loss(jnp.ones((2, 4)), jnp.zeros((2, 4)), jnp.array([True, False])))
+    2.0
+    """
+    chex.assert_rank(positive, 1)
+    chex.assert_shape([offsets, target_offsets], (len(positive), 4))
+    errors = jnp.where(positive[:, None], widen(offsets) - target_offsets, 0)
+    return smooth_l1(errors, jnp.zeros_like(errors), beta=beta).sum()

@@ -1,0 +1,1 @@
+"""Matchers: which object each prior answers for."""

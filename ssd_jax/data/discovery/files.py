@@ -1,0 +1,93 @@
+"""Listing a user's folder and reading its text files, within limits."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.data.text import printable
+
+IMAGE_SUFFIXES = frozenset(
+    ".avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
+)
+
+MIB = 2**20
+MAX_ANNOTATION_BYTES = 16 * MIB  # one image's XML or label file; class names; data.yaml
+MAX_INDEX_BYTES = 2048 * MIB  # a file about many images: COCO JSON, or a split's list
+
+_JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+
+
+class FileError(Exception):
+    """What is wrong with one file, which the catcher names."""
+
+
+def find_images(folder: Path | str) -> list[Path]:
+    """List the images in a folder and below it, sorted, without hidden and system files."""
+    return [path for path in walk(Path(folder)) if path.suffix.lower() in IMAGE_SUFFIXES]
+
+
+def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Yield the files below a folder in sorted order, following links but not their loops."""
+    real = folder.resolve()
+    if any(ancestor.is_relative_to(real) for ancestor in _above):
+        return
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except OSError as error:
+        raise UserError(printable(f"Cannot list {folder}: {error.strerror}")) from error
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name in _JUNK_FOLDERS:
+            continue
+        path = folder / entry.name
+        if entry.is_symlink():
+            if path.is_dir():
+                yield from walk(path, (*_above, real))
+            elif path.is_file() or not path.exists():  # a dead link is reported when it is read
+                yield path
+        elif entry.is_dir():
+            yield from walk(path, (*_above, real))
+        elif entry.is_file():  # reading a pipe or a device would hang
+            yield path
+
+
+def read_bytes(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
+    try:
+        if path.stat().st_size > limit:
+            raise FileError(f"is past the limit of {limit // MIB:,} MiB for such a file")
+        return path.read_bytes()
+    except OSError as error:
+        raise FileError(f"cannot be read: {error.strerror}") from error
+
+
+def read_text(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> str:
+    """Read UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    data = read_bytes(path, limit)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise FileError(f"is not Unicode text (byte {error.start}); save it as UTF-8") from error
+
+
+def read_utf8(path: Path, limit: int) -> bytes:
+    """Like `read_text` for a parser that takes bytes, with no second copy of a large file."""
+    data = read_bytes(path, limit)
+    encoding = json.detect_encoding(data)
+    return data if encoding == "utf-8" else data.decode(encoding).encode()
+
+
+def read_lines(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> list[str]:
+    """Read the lines that are not blank, without the space around them."""
+    return [line for line in map(str.strip, read_text(path, limit).splitlines()) if line]
+
+
+def peek(path: Path, size: int = 4096) -> str:
+    """Return the start of a file, good enough to guess its kind by."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(size)
+    except OSError:
+        return ""
+    return data.decode(json.detect_encoding(data), errors="replace")

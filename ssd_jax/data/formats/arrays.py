@@ -1,0 +1,136 @@
+"""Data that is already in Python: a researcher's own sequence, or a whole `Dataset`."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.data.example import Dataset, Example
+from ssd_jax.data.formats.records import Reading, Record
+from ssd_jax.data.images import read_image, scan_images
+from ssd_jax.data.options import ReadOptions
+from ssd_jax.data.rules import apply_rules
+
+Items = Sequence[tuple[Any, Any, Any]]
+
+
+def from_arrays(
+    train: Items,
+    *,
+    test: Items = (),
+    classes: Sequence[str] | Mapping[int, str] | None = None,
+) -> Dataset:
+    """Make a data set from sequences of `(image, boxes, labels)`.
+
+    An image is uint8 `[h, w, 3]`, a PIL image or a path. Boxes are `[n, 4]` pixel corners (xmin,
+    ymin, xmax, ymax). A label is a class name, or an integer that stands for `classes[label]`.
+    Without `test`, training holds out a fifth.
+
+    A sequence needs only `len` and indexing. Its pixels are not kept, but fetched again when
+    needed, from several threads; so an index must give the same item every time.
+
+    >>> image = np.zeros((48, 64, 3), np.uint8)
+    >>> dataset = from_arrays([(image, [[8, 4, 40, 30]], ["cat"]), (image, [], [])])
+    >>> dataset.classes, dataset.examples[0].labels.tolist(), dataset.examples[0].width
+    (('cat',), [1], 64)
+    """
+    names = classes if classes is None or isinstance(classes, Mapping) else dict(enumerate(classes))
+    splits = {
+        split: [
+            _read_item(items, index, f"{split}-{index:06}", names) for index in range(len(items))
+        ]
+        for split, items in {"train": train, "test": test}.items()
+    }
+    reading = Reading(
+        records=[*splits["train"], *splits["test"]],
+        splits=splits,
+        classes=None if names is None else list(names.values()),
+    )
+    return apply_rules(reading, ReadOptions(class_case="keep"), images=False, scan=scan_images)
+
+
+def _read_item(items: Items, index: int, key: str, names: Mapping[int, str] | None) -> Record:
+    item = items[index]
+    try:
+        image, boxes, labels = item
+        boxes = np.asarray(boxes, np.float64)
+        labels = [_class_name(label, names) for label in np.asarray(labels).tolist()]
+        if boxes.shape != (len(labels), 4) and (boxes.size or labels):
+            raise ValueError(
+                f"{len(labels)} labels need boxes [{len(labels)}, 4], not {list(boxes.shape)}"
+            )
+    except (TypeError, ValueError) as error:
+        raise UserError(f"Item {key} is not a valid (image, boxes, labels): {error}") from error
+    record = Record(key, file=key, boxes=boxes, names=labels)
+    if isinstance(image, str | Path):
+        record.image, record.file = Path(image), str(image)
+        return record
+    record.image = functools.partial(_fetch, items, index)
+    try:
+        height, width, _ = read_image(image).shape
+    except UserError as error:
+        raise UserError(f"Item {key}: {error}") from error
+    record.size = height, width
+    return record
+
+
+def _fetch(items: Items, index: int) -> np.ndarray:
+    image: np.ndarray | Image.Image = items[index][0]
+    return read_image(image)
+
+
+def _class_name(label: Any, names: Mapping[int, str] | None) -> str:
+    if isinstance(label, str) and (names is None or label in names.values()):
+        return label
+    if names is None:
+        raise ValueError(f"the label {label!r} needs a name; pass classes=")
+    if label not in names:
+        raise ValueError(f"the label {label!r} is not among the classes {dict(names)}")
+    return names[label]
+
+
+def read_dataset(dataset: Dataset) -> Reading:
+    """Take a data set apart again, so that it meets the same rules as a folder."""
+    records = {example.name: _record(example, dataset.classes) for example in dataset.examples}
+    if len(records) < len(dataset.examples):
+        raise UserError("Each example of a data set needs a name of its own.")
+    for members in dataset.splits.values():
+        records |= {e.name: _record(e, dataset.classes) for e in members if e.name not in records}
+    return Reading(
+        records=list(records.values()),
+        splits={
+            split: [records[example.name] for example in members]
+            for split, members in dataset.splits.items()
+        },
+        classes=dataset.classes,
+        problems=list(dataset.problems),
+        category_ids=dataset.category_ids,
+    )
+
+
+def _record(example: Example, classes: Sequence[str]) -> Record:
+    record = Record(
+        key=example.name,
+        file=example.name,
+        image=example.image,
+        size=(int(example.height), int(example.width)),
+        boxes=example.boxes,
+        difficult=example.difficult,
+        crowd=example.crowd,
+        areas=example.areas,
+        image_id=example.image_id,
+        unrotated=example.unrotated,
+    )
+    labels = np.asarray(example.labels).tolist()
+    columns = (example.difficult, example.crowd, labels if example.areas is None else example.areas)
+    if np.size(example.boxes) != 4 * len(labels) or any(len(c) != len(labels) for c in columns):
+        record.error = "needs one box, one label, one difficult and one crowd flag an object"
+    elif not all(label in range(1, len(classes) + 1) for label in labels):
+        record.error = f"has a label outside 1 to {len(classes)}; 0 is the background"
+    else:
+        record.names = [classes[int(label) - 1] for label in labels]
+    return record

@@ -1,0 +1,60 @@
+"""Which names are one class, and in what order the classes stand."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from ssd_jax.data.example import Problem
+from ssd_jax.data.formats.records import Reading
+from ssd_jax.data.options import ReadOptions, setting
+from ssd_jax.data.text import count
+
+
+def tidy(name: str) -> str:
+    """Remove the differences between names that nobody can see.
+
+    >>> tidy(" traffic  light ")
+    'traffic light'
+    """
+    visible = unicodedata.normalize("NFC", name).replace("\ufeff", "").replace("\u200b", "")
+    return " ".join(visible.split())
+
+
+def settle_classes(
+    reading: Reading, options: ReadOptions, problems: list[Problem]
+) -> tuple[tuple[str, ...], dict[str, int]]:
+    """Return the classes, declared or else sorted, and the label of each name as it was written."""
+    written = Counter(name for record in reading.records for name in record.names)
+    spelling = {name: tidy(name) for name in (*(reading.classes or ()), *written)}
+    uses: Counter[str] = Counter()
+    for name, tidied in spelling.items():
+        uses[tidied] += written[name]
+    for variants in _case_variants(list(uses)):
+        if options.class_case == "merge":
+            commonest = max(variants, key=lambda name: (uses[name], name))
+            spelling = {k: commonest if v in variants else v for k, v in spelling.items()}
+        elif options.class_case == "refuse" and reading.classes is None:
+            problems.append(_case_problem(reading, variants, uses))
+    distinct = dict.fromkeys(spelling.values())
+    classes = tuple(sorted(distinct) if reading.classes is None else distinct)
+    labels = {name: label for label, name in enumerate(classes, start=1)}
+    return classes, {name: labels[tidied] for name, tidied in spelling.items()}
+
+
+def _case_variants(names: Sequence[str]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for name in names:
+        groups[name.casefold()].append(name)
+    return [sorted(group) for group in groups.values() if len(group) > 1]
+
+
+def _case_problem(reading: Reading, variants: list[str], uses: Counter[str]) -> Problem:
+    rarest = min(variants, key=uses.__getitem__)
+    file = next(record.file for record in reading.records if rarest in map(tidy, record.names))
+    listing = " and ".join(f"{name!r} ({count(uses[name], 'object')})" for name in variants)
+    return Problem(
+        file,
+        f"{listing} differ only in letter case. For one class pass "
+        f"{setting('class_case=merge')}; for separate classes, class_case=keep",
+        fatal=True,
+    )

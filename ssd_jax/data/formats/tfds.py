@@ -1,0 +1,176 @@
+"""Detection data sets that tensorflow-datasets has prepared, read without TensorFlow."""
+
+import collections
+import dataclasses
+import functools
+import io
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.data.example import Dataset, Example, Problem
+from ssd_jax.data.formats.tfds_shards import read_array_record, read_tfrecord
+
+# TFDS numbers COCO's 80 classes from 0 and drops their ids, which run to 90 with these gaps.
+_COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+
+
+def tfds_folder() -> Path:
+    """TFDS's data folder, found by its rule but without its slow import."""
+    folder = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
+    if "://" in folder:
+        raise UserError(f"TFDS_DATA_DIR is {folder}, but must be a local or mounted folder.")
+    return Path(folder).expanduser().absolute()
+
+
+def read_tfds(name: str) -> Dataset:
+    """Reads a prepared set, such as `voc/2007` or `coco/2017:1.1.0`. Images stay on disk."""
+    info = _find(name)
+    classes = _classes(info)
+    splits = _with_unique_names({split: _read_split(info, split) for split in info.splits})
+    # The test splits of COCO and VOC 2012 come without their objects.
+    unlabelled = [split for split in splits if not any(len(each.labels) for each in splits[split])]
+    problems = [Problem(split, "left out: this split has no objects") for split in unlabelled]
+    splits = {split: members for split, members in splits.items() if split not in unlabelled}
+    examples = sorted((each for members in splits.values() for each in members), key=_name)
+    if "validation" in splits and "val" not in splits:
+        splits["val"] = splits.pop("validation")
+    is_voc = "is_difficult" in info.features["objects"].keys()  # noqa: SIM118
+    if is_voc and {"train", "val"} <= splits.keys():
+        splits.setdefault("trainval", sorted(splits["train"] + splits["val"], key=_name))
+    is_coco = info.name == "coco" and len(classes) == len(_COCO_IDS)
+    ids = dict(zip(classes, _COCO_IDS, strict=True)) if is_coco else None
+    category_ids = dict.fromkeys([*splits, "all"], ids) if ids else {}
+    return Dataset(classes, examples, splits, problems, category_ids)
+
+
+def _find(name: str) -> Any:
+    """The set's `DatasetInfo`. Unlike `tfds.builder`, this looks at local files alone."""
+    from tensorflow_datasets.core import read_only_builder, registered
+
+    folder = tfds_folder()
+    try:
+        return read_only_builder.builder_from_files(name, data_dir=folder).info
+    except registered.DatasetNotFoundError:
+        raise UserError(
+            f"TFDS has prepared no data set {name!r} in {folder}. Run `tfds build {name}`, "
+            "or set TFDS_DATA_DIR to the folder that holds it."
+        ) from None
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot open tfds:{name} in {folder}: {error}") from error
+
+
+def _classes(info: Any) -> tuple[str, ...]:
+    """The class names, of a set whose features are those of a detection set."""
+    from tensorflow_datasets import features
+
+    try:
+        objects = info.features["objects"]
+        found = (info.features["image"], objects["bbox"], objects["label"])
+    except (KeyError, TypeError):
+        found = (None, None, None)
+    image, bbox, label = (getattr(each, "feature", each) for each in found)  # out of Sequence
+    if not (
+        isinstance(image, features.Image)
+        and isinstance(bbox, features.BBoxFeature)
+        and isinstance(label, features.ClassLabel)
+    ):
+        raise UserError(
+            f"tfds:{info.full_name} needs an `image`, and `objects` with a BBoxFeature `bbox` and "
+            f"a ClassLabel `label`, as voc and coco have. Its features are {info.features}."
+        )
+    if bbox.bbox_format is not None and bbox.bbox_format.name != "REL_YXYX":
+        raise UserError(
+            f"tfds:{info.full_name} has {bbox.bbox_format.name} boxes. Prepare it with TFDS's "
+            "default, REL_YXYX."
+        )
+    return tuple(label.names)
+
+
+def _read_split(info: Any, split: str) -> list[Example]:
+    total = info.splits[split].num_examples
+    progress = tqdm(_examples(info, split), f"Reading {split}", total, delay=1, disable=None)
+    return list(progress)
+
+
+def _examples(info: Any, split: str) -> Iterator[Example]:
+    from google.protobuf.message import DecodeError
+
+    kind = info.file_format.value if info.file_format else "tfrecord"
+    if kind not in ("tfrecord", "array_record"):
+        raise UserError(f"tfds:{info.full_name} is {kind}. Prepare it as tfrecord or array_record.")
+    read_shard = read_tfrecord if kind == "tfrecord" else read_array_record
+    shards = info.splits[split]
+    for path, length in zip(shards.filepaths, shards.shard_lengths, strict=True):
+        try:
+            examples = [_example(*record) for record in read_shard(Path(path))]
+            if len(examples) != length:
+                raise ValueError(f"it holds {len(examples)} of its {length} examples")
+        except (DecodeError, OSError, RuntimeError, ValueError) as error:
+            raise UserError(f"Cannot read {path}: {error}. Copy or prepare it again.") from error
+        yield from examples
+
+
+def _example(record: bytes, fetch: Callable[[], bytes]) -> Example:
+    fields = _fields(record)
+    width, height = Image.open(io.BytesIO(fields["image"].bytes_list.value[0])).size
+    fractions = np.reshape(list(fields["objects/bbox"].float_list.value), (-1, 2, 2))[..., ::-1]
+    # Rounding undoes float32's error, which would move overlaps across a threshold.
+    boxes = np.round(fractions * (width, height), 3).reshape(-1, 4)
+
+    def numbers(key: str) -> list[float]:
+        return [*fields[key].int64_list.value, *fields[key].float_list.value]
+
+    def flags(key: str) -> np.ndarray:
+        return np.array(numbers(key) or [False] * len(boxes), bool)
+
+    file_name = b"".join(fields["image/filename"].bytes_list.value).decode(errors="replace")
+    return Example(
+        name=PurePosixPath(file_name).stem,
+        image=functools.partial(_image, fetch),
+        height=height,
+        width=width,
+        boxes=boxes,
+        labels=np.array(numbers("objects/label"), np.int32) + 1,
+        difficult=flags("objects/is_difficult"),
+        crowd=flags("objects/is_crowd"),
+        areas=np.array(areas, float) if (areas := numbers("objects/area")) else None,
+        image_id=next(iter(fields["image/id"].int64_list.value), None),
+        unrotated=True,  # TFDS ignores EXIF
+    )
+
+
+def _fields(record: bytes) -> Any:
+    """A record's features by key. A missing one is empty."""
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    return tf_example_pb2.Example.FromString(record).features.feature
+
+
+def _image(fetch: Callable[[], bytes]) -> bytes:
+    return _fields(fetch())["image"].bytes_list.value[0]
+
+
+def _with_unique_names(splits: dict[str, list[Example]]) -> dict[str, list[Example]]:
+    """Sorts each split by name, after naming the nameless and namesakes by their place."""
+    counts = collections.Counter(each.name for members in splits.values() for each in members)
+
+    def named(example: Example, place: str) -> Example:
+        if example.name and counts[example.name] == 1:
+            return example
+        return dataclasses.replace(example, name=f"{place}/{example.name}".rstrip("/"))
+
+    return {
+        split: sorted((named(each, f"{split}-{i}") for i, each in enumerate(members)), key=_name)
+        for split, members in splits.items()
+    }
+
+
+def _name(example: Example) -> str:
+    return example.name

@@ -1,7 +1,0 @@
-"""SSD, step by step, on one picture and with the library's own functions."""
-
-from ssd_jax.explain.method import Method, choose_method
-from ssd_jax.explain.page import explain
-from ssd_jax.explain.subject import Subject, from_dataset, from_file
-
-__all__ = ["Method", "Subject", "choose_method", "explain", "from_dataset", "from_file"]

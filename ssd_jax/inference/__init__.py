@@ -1,0 +1,1 @@
+"""Pictures in, boxes out, and a detector's score."""

@@ -1,0 +1,1 @@
+"""Result files: the VOC devkit's, and COCO JSON."""

@@ -1,0 +1,78 @@
+"""Winograd's 3×3 convolution (Lavin and Gray, 2016), for maps that keep their size.
+
+Each tile of the map is transformed, multiplied by the transformed kernel, and transformed back.
+A 4×4 tile then takes 36 products where the direct form takes 144, and all are matrix products.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ssd_jax.models._cpu.taps import taps
+
+_POINTS = (0, 1, -1, 0.5, -2)  # where polynomials are evaluated: these round less than ±2
+_STRIP = 2**21  # values of a map that are transformed at a time, to stay in the cache
+
+
+def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """From `[B, H, W, C]` and `[3, 3, C, K]` to `[B, H, W, K]`."""
+    tile = _tile_size(x)
+    to_output, of_kernel, of_input = _matrices(tile)
+    inputs = _transform(of_input, _tiles(_pad(x, 1, tile, tile), tile + 2, tile))
+    weights = _transform(of_kernel, kernel.reshape(9, *kernel.shape[2:]))
+    outputs = _transform(to_output.T, inputs @ weights)
+    rows, columns = (math.ceil(cells / tile) for cells in x.shape[1:3])
+    y = outputs.reshape(tile, tile, len(x), rows, columns, -1).transpose(2, 3, 0, 4, 1, 5)
+    return y.reshape(len(x), rows * tile, columns * tile, -1)[:, : x.shape[1], : x.shape[2]]
+
+
+def kernel_gradient(x: jax.Array, gradient: jax.Array) -> jax.Array:
+    """The `[3, 3, C, K]` gradient of the kernel, from the input and the output's gradient."""
+    tile = _tile_size(x)
+    to_output, of_kernel, of_input = _matrices(tile)
+    rows = tile * math.ceil(x.shape[1] / (tile * math.ceil(x.size / _STRIP)))
+    x, gradient = _pad(x, 1, rows, tile), _pad(gradient, 0, rows, tile)
+
+    def add_strip(strip: int, total: jax.Array) -> jax.Array:
+        inputs = jax.lax.dynamic_slice_in_dim(x, strip * rows, rows + 2, axis=1)
+        outputs = jax.lax.dynamic_slice_in_dim(gradient, strip * rows, rows, axis=1)
+        inputs = _transform(of_input, _tiles(inputs, tile + 2, tile))
+        outputs = _transform(to_output, _tiles(outputs, tile, tile))
+        return total + inputs.mT @ outputs
+
+    channels = x.shape[3], gradient.shape[3]
+    zeros = jnp.zeros(((tile + 2) ** 2, *channels), x.dtype)
+    products = jax.lax.fori_loop(0, gradient.shape[1] // rows, add_strip, zeros)
+    return _transform(of_kernel.T, products).reshape(3, 3, *channels)
+
+
+def _tile_size(x: jax.Array) -> int:
+    """Large tiles quadruple the kernel, which only pays where it serves many cells."""
+    return 4 if math.prod(x.shape[:3]) >= 2 * x.shape[3] else 2
+
+
+def _matrices(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The paper's A, G and Bᵀ. The last row of each evaluates at infinity."""
+    output, kernel, square = (
+        np.vstack([np.vander(_POINTS[: tile + 1], terms, increasing=True), np.eye(terms)[-1]])
+        for terms in (tile, 3, tile + 2)
+    )
+    return output, kernel, np.linalg.inv(square).T
+
+
+def _pad(x: jax.Array, halo: int, rows: int, columns: int) -> jax.Array:
+    """Fills a map up to multiples of `rows` and `columns`, and adds a halo."""
+    margins = (halo, halo + -x.shape[1] % rows), (halo, halo + -x.shape[2] % columns)
+    return jnp.pad(x, ((0, 0), *margins, (0, 0)))
+
+
+def _tiles(x: jax.Array, size: int, stride: int) -> jax.Array:
+    """`[size², tiles, C]`."""
+    return jnp.stack(taps(x, size, stride)).reshape(size**2, -1, x.shape[3])
+
+
+def _transform(matrix: np.ndarray, tiles: jax.Array) -> jax.Array:
+    """Applies a matrix to both the rows and the columns of each tile."""
+    return jnp.tensordot(np.kron(matrix, matrix).astype(tiles.dtype), tiles, 1)

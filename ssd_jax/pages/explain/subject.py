@@ -1,0 +1,95 @@
+"""The picture to explain, with its objects."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.data import (
+    Dataset,
+    Example,
+    ReadOptions,
+    load_pixels,
+    open_dataset,
+    printable,
+    read_image,
+    require_usable,
+)
+from ssd_jax.data.discovery.splits import HELD_OUT
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    """One picture and the objects that training would see in it."""
+
+    name: str
+    pixels: np.ndarray
+    boxes: np.ndarray  # [n, 4] corners in fractions of the picture, n > 0
+    names: Sequence[str]  # [n], each object's class
+
+
+def from_file(path: Path, boxes: Sequence[str]) -> Subject:
+    """An image, with each box as `x0,y0,x1,y1,NAME` in the pixels that a viewer shows."""
+    if not boxes:
+        raise UserError("Give each object of the image as --box=x0,y0,x1,y1,NAME, in pixels.")
+    pixels = read_image(path)
+    corners, names = zip(*(_parse_box(box, *pixels.shape[1::-1]) for box in boxes), strict=True)
+    return Subject(path.name, pixels, np.array(corners), names)
+
+
+def _parse_box(text: str, width: int, height: int) -> tuple[np.ndarray, str]:
+    given = printable(f"--box={text}")
+    try:
+        *numbers, name = (part.strip() for part in text.split(",", 4))
+        x0, y0, x1, y1 = corners = [float(number) for number in numbers]
+        if not name or not all(map(math.isfinite, corners)):
+            raise ValueError
+    except ValueError:
+        raise UserError(f"{given} is not x0,y0,x1,y1,NAME, such as 48,240,195,371,dog.") from None
+    if x1 <= x0 or y1 <= y0:
+        raise UserError(f"{given} must end after it starts: x1,y1 is a corner, not a size.")
+    if max(corners) <= 1:
+        raise UserError(f"{given} looks like fractions. Give pixels of the {width}x{height} image.")
+    if x0 >= width or y0 >= height or min(x1, y1) <= 0:
+        raise UserError(f"{given} lies outside the {width}x{height} image.")
+    return (np.array(corners) / (width, height, width, height)).clip(0, 1), name
+
+
+def from_dataset(source: str | Dataset, name: str | None, options: ReadOptions) -> Subject:
+    """The image of this name or else, from those held out, the first nearest to three objects."""
+    dataset = open_dataset(source, options, images=False)
+    require_usable(dataset)
+    chosen = _choose(dataset) if name is None else _find(dataset, name)
+    # Only this image is decoded, and that settles its size and rotation as in training.
+    checked = open_dataset(Dataset(dataset.classes, [chosen], {}), options)
+    require_usable(checked)
+    if not any(_count(example) for example in checked.examples):
+        raise UserError(f"{printable(chosen.name)} has no objects. Name another with --image.")
+    example = checked.examples[0]
+    boxes, labels = example.trained_objects()
+    names = [checked.classes[label - 1] for label in labels]
+    return Subject(example.name, load_pixels(example), boxes, names)
+
+
+def _count(example: Example) -> int:
+    return int(np.sum(~example.crowd))
+
+
+def _choose(dataset: Dataset) -> Example:
+    for pool in (*(dataset.splits.get(name, ()) for name in HELD_OUT), dataset.examples):
+        if labelled := [example for example in pool if _count(example)]:
+            return min(labelled, key=lambda example: abs(_count(example) - 3))
+    raise UserError("No image of the data has an object.")
+
+
+def _find(dataset: Dataset, name: str) -> Example:
+    examples = {example.name: example for example in dataset.examples}
+    for spelling in (name, Path(name).name, Path(name).stem):
+        if spelling in examples:
+            return examples[spelling]
+    near = difflib.get_close_matches(name, examples, cutoff=0)
+    raise UserError(printable(f"The data has no image {name!r}. The nearest: {', '.join(near)}."))

@@ -1,0 +1,1 @@
+from tests.pages.drawing.browser import tab, visit  # noqa: F401

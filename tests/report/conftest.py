@@ -1,1 +1,0 @@
-from tests.drawing.browser import tab, visit  # noqa: F401
