@@ -48,19 +48,19 @@ def save(run: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
         (folder / str(step)).rmtree()
 
 
-def restore(run: str | os.PathLike[str]) -> Checkpoint | None:
-    """The newest checkpoint that is whole. It names those that it passes over."""
+def restore(run: str | os.PathLike[str], step: int | None = None) -> Checkpoint | None:
+    """The checkpoint of `step`, or else the newest that is whole, naming those it passes over."""
     steps = saved_steps(run)
-    for step in reversed(steps):
-        path = _folder(run) / str(step)
+    if step is not None:
+        if step not in steps:
+            kept = ", ".join(map(str, steps)) or "none"
+            raise UserError(f"{run} has no checkpoint of step {step}. It has: {kept}.")
+        return _read(run, step)
+    for newest in reversed(steps):
         try:
-            with _checkpointer() as checkpointer:
-                tree = checkpointer.restore(path)
-            if tree.pop("checksum") != _checksum(tree):
-                raise ValueError("its checksum is wrong")
-            return Checkpoint(step, tree["weights"], tree["optimizer"])
-        except Exception as error:  # Orbax and TensorStore report damage under many types
-            log.warning("The checkpoint %s is damaged, and is passed over: %.200s", path, error)
+            return _read(run, newest)
+        except UserError as damage:
+            log.warning("%s. It is passed over.", damage)
     if steps:  # the fault is then more likely the file system's, and may pass
         raise UserError(f"No checkpoint in {_folder(run)} can be read. Delete it to start again.")
     return None
@@ -71,6 +71,18 @@ def set_aside_after(run: str | os.PathLike[str], step: int) -> None:
     for damaged in (later for later in saved_steps(run) if later > step):
         copies = len(list(_folder(run).glob(f"{damaged}.damaged*")))
         (_folder(run) / str(damaged)).rename(_folder(run) / f"{damaged}.damaged{copies or ''}")
+
+
+def _read(run: str | os.PathLike[str], step: int) -> Checkpoint:
+    path = _folder(run) / str(step)
+    try:
+        with _checkpointer() as checkpointer:
+            tree = checkpointer.restore(path)
+        if tree.pop("checksum") != _checksum(tree):
+            raise ValueError("its checksum is wrong")
+        return Checkpoint(step, tree["weights"], tree["optimizer"])
+    except Exception as error:  # Orbax and TensorStore report damage under many types
+        raise UserError(f"The checkpoint {path} is damaged: {error!s:.200}") from error
 
 
 def _folder(run: str | os.PathLike[str]) -> epath.Path:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.checkpoints import Checkpoint
 
@@ -31,3 +32,15 @@ def test_damage_is_noticed_and_the_one_before_is_used(damage, tmp_path, caplog):
     largest.write_bytes(damage(largest.read_bytes()))
     assert checkpoints.restore(tmp_path).step == 1
     assert "is damaged" in caplog.text
+    with pytest.raises(UserError, match="2 is damaged"):
+        checkpoints.restore(tmp_path, step=2)
+
+
+def test_a_chosen_step_is_opened_or_refused_with_those_that_exist(tmp_path):
+    with pytest.raises(UserError, match=r"no checkpoint of step 0\. It has: none"):
+        checkpoints.restore(tmp_path, step=0)
+    for step in (0, 4):
+        save(tmp_path, step)
+    assert checkpoints.restore(tmp_path, step=0).optimizer == {"count": 0}
+    with pytest.raises(UserError, match=r"no checkpoint of step 3\. It has: 0, 4"):
+        checkpoints.restore(tmp_path, step=3)
