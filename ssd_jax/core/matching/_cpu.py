@@ -1,10 +1,28 @@
 """Matching on a CPU, where a loop that depends on the data is cheap and skips the padding."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
 
 from ssd_jax.core.boxes import iou
 from ssd_jax.core.selection import Best, first_max
+
+State = TypeVar("State")
+
+
+def stop_early_on_cpu(
+    turns: int, needed: jax.Array, turn: Callable[[jax.Array, State], State], start: State
+) -> State:
+    """A `fori_loop` whose turns change nothing after the first `needed`, which a CPU stops at.
+
+    An accelerator takes them all: the host would have to wait for it to learn when to stop.
+    """
+    return jax.lax.platform_dependent(
+        cpu=lambda: jax.lax.fori_loop(0, needed, turn, start),
+        default=lambda: jax.lax.fori_loop(0, turns, turn, start),
+    )
 
 
 @jax.custom_batching.sequential_vmap  # or every image would loop as long as the most crowded

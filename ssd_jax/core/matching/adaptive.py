@@ -5,26 +5,36 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssd_jax.core.boxes import iou, to_centers, to_corners
+from ssd_jax.core.boxes import iou, paired_iou, to_centers, to_corners, widen
 from ssd_jax.core.errors import UserError
+from ssd_jax.core.matching._cpu import stop_early_on_cpu
 from ssd_jax.core.matching.targets import cleaned
 from ssd_jax.core.selection import first_max
 from ssd_jax.core.structs import Matches, Objects
 
+_FREE = -1  # in place of an owner's row
+
 
 def match_adaptive(
-    objects: Objects, priors: jax.Array, levels: np.ndarray, *, nearest: int = 9
+    objects: Objects,
+    priors: jax.Array,
+    levels: np.ndarray,
+    *,
+    nearest: int = 9,
+    force_best: bool = True,
 ) -> Matches:
     """An object claims those nearby priors whose IoU is a deviation above their mean.
 
     A claimed prior has its centre inside the object, and goes to the claimant that it overlaps
-    most. Unlike in the paper, a speck or a sliver claims at least one too.
+    most. Unlike in the paper, a speck or a sliver claims at least one too, and an object that
+    loses all its claims gets the most similar prior that the others can spare.
 
     Args:
         objects: n padded rows.
         priors: `[P, 4]` in centre form.
         levels: `[P]` from `prior_levels`. It must not be traced.
         nearest: The candidates on each level.
+        force_best: If false, an object that loses all its claims has no prior.
 
     Returns:
         `index`, `overlap` and `positive`, each `[P]`. A background prior's overlap is 0.
@@ -51,7 +61,8 @@ def match_adaptive(
     table = jnp.full((len(claims), len(priors)), -1, claims.dtype)
     table = jnp.put_along_axis(table, candidates, claims, axis=1, inplace=False)
     overlap, index = first_max(table, axis=0)
-    return Matches(index, jnp.maximum(overlap, 0), overlap >= 0)
+    matches = Matches(index, jnp.maximum(overlap, 0), overlap >= 0)
+    return _serve_losers(objects, to_corners(priors), matches) if force_best else matches
 
 
 def _nearest_by_level(
@@ -65,3 +76,31 @@ def _nearest_by_level(
         for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)
     ]
     return jnp.concatenate(found, axis=1)
+
+
+def _serve_losers(objects: Objects, corners: jax.Array, matches: Matches) -> Matches:
+    """Each object with priors keeps its best. The rest choose among all others, in row order.
+
+    They choose by the distance between corners, as a speck has one IoU with all priors around it.
+    """
+    rows, columns = (jnp.arange(len(x), dtype=jnp.int32) for x in (objects.boxes, corners))
+    won = matches.positive & (matches.index == rows[:, None])
+    overlap, best = first_max(jnp.where(won, matches.overlap, -1), axis=1)
+    kept = matches.positive & (best[matches.index] == columns)
+    lost = objects.valid & (overlap < 0)
+    queue = jnp.argsort(~lost, stable=True).astype(jnp.int32)
+    boxes, sides = jax.lax.stop_gradient((widen(objects.boxes), corners.T))
+
+    def choose(turn: jax.Array, owners: jax.Array) -> jax.Array:
+        row, free = queue[turn], owners == _FREE
+        distances = sum((side - own) ** 2 for side, own in zip(sides, boxes[row], strict=True))
+        chosen = columns == jnp.where(free, distances, jnp.inf).argmin()
+        return jnp.where(chosen & free & lost[row], row, owners)
+
+    owners = stop_early_on_cpu(len(rows), lost.sum(), choose, jnp.where(kept, matches.index, _FREE))
+    given = (owners != _FREE) & ~kept
+    return Matches(
+        index=jnp.where(given, owners, matches.index),
+        overlap=jnp.where(given, paired_iou(objects.boxes[owners], corners)[0], matches.overlap),
+        positive=matches.positive | given,
+    )
