@@ -115,7 +115,9 @@ def _usual_conventions(port: Port, count: int, path: Path) -> dict[str, Any]:
 
 def _convert(port: Port, tensors: Tensors, network: Network, path: Path) -> Weights:
     weights = {
-        ours: to_weight(tensors.get(theirs), theirs, network.shapes[ours], path)
+        ours: to_weight(
+            tensors.get(theirs), theirs, network.shapes[ours], path, ours.endswith(".kernel")
+        )
         for ours, theirs in port.names.items()
     }
     # A fork with more layers, such as an SSD512, would otherwise load and detect wrongly.

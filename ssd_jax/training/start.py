@@ -49,9 +49,9 @@ def from_backbone(config: Config, classes: tuple[str, ...]) -> tuple[Blueprint, 
         log.info("Start: random weights")
         return network.blueprint, _fresh(config, network, {})
     log.info("Start: the backbone from %s", config.weights)
-    backbone, normalization = load_backbone(network, config.weights, config.weights_channels)
-    blueprint = dataclasses.replace(network.blueprint, normalization=normalization)
-    return blueprint, _fresh(config, network, backbone)
+    backbone = load_backbone(network, config.weights, config.weights_channels)
+    blueprint = dataclasses.replace(network.blueprint, normalization=backbone.normalization)
+    return blueprint, _fresh(config, network, backbone.weights)
 
 
 def from_run(

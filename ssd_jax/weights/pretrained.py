@@ -1,19 +1,20 @@
 """A backbone's pretrained weights, from Hugging Face or a file, without PyTorch."""
 
 import logging
-import re
-from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
+
+import numpy as np
+from flax import nnx
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.models.backbones.vgg import VGG16, is_reduced
 from ssd_jax.models.network import Network, Weights
 from ssd_jax.models.ssd import CAFFE, IMAGENET, Normalization
+from ssd_jax.weights.hub import locate, stated_normalization
 from ssd_jax.weights.tensor_files import Tensors, bgr_to_rgb, read_tensors, to_weight
 
 log = logging.getLogger(__name__)
 
-_FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 _TORCH_NAMES = {
     "kernel": "weight",
     "scale": "weight",
@@ -22,20 +23,30 @@ _TORCH_NAMES = {
 }
 
 
+class Pretrained(NamedTuple):
+    """A backbone's weights, and the RGB input that they expect."""
+
+    weights: Weights
+    normalization: Normalization
+    revision: str | None  # the commit on Hugging Face, or None for a file
+
+
 def load_backbone(
     network: Network, source: str, channels: Literal["rgb", "bgr"] = "rgb"
-) -> tuple[Weights, Normalization]:
-    """Every weight of the network's backbone, and the RGB input that those weights expect.
+) -> Pretrained:
+    """Every weight of the network's backbone.
 
     A tensor has the name of its path in the backbone. A backbone whose names differ from its
     checkpoint's has a method `adapt` that renames them.
 
     Args:
         network: The model to fill.
-        source: A model's name on Hugging Face, such as `timm/resnet18.a1_in1k`, or a file.
+        source: A model's name on Hugging Face, such as `timm/resnet18.a1_in1k`, which may end in
+            `@REVISION`. Or a file.
         channels: The order that the stored weights read their input in.
     """
-    stored = read_tensors(_locate(source))
+    path, revision = locate(source)
+    stored = read_tensors(path)
     try:
         adapted = getattr(network.backbone, "adapt", dict)(stored)
     except KeyError as error:
@@ -47,19 +58,40 @@ def load_backbone(
 
     # Messages use the file's own names, where a tensor has passed through `adapt` unchanged.
     own_names = {id(tensor): name for name, tensor in stored.items()}
+    mirrored = _mirrored_kernels(network.backbone)
     weights = {}
     for name, wanted in names.items():
-        tensor = adapted.get(wanted)
+        tensor, shape = adapted.get(wanted), network.shapes[name]
         shown = own_names.get(id(tensor), wanted)
-        weights[name] = to_weight(tensor, shown, network.shapes[name], source)
+        if name in mirrored:
+            weight = to_weight(tensor, shown, (*shape[:-2], shape[-1], shape[-2]), source, True)
+            weights[name] = np.flip(weight.swapaxes(-1, -2), tuple(range(len(shape) - 2))).copy()
+        else:
+            weights[name] = to_weight(tensor, shown, shape, source, name.endswith(".kernel"))
 
-    from_caffe = isinstance(network.backbone, VGG16) and is_reduced(stored)
-    if from_caffe:
+    if stated := stated_normalization(path):
+        order = -1 if channels == "bgr" else 1
+        normalization = Normalization._make(values[::order] for values in stated)
+    elif isinstance(network.backbone, VGG16) and is_reduced(stored):
+        normalization = CAFFE
         log.info(
             "  taken to read %s from 0 to 255, less the mean (see --config.weights_channels)",
             channels.upper(),
         )
-    return bgr_to_rgb(weights) if channels == "bgr" else weights, CAFFE if from_caffe else IMAGENET
+    else:
+        normalization = IMAGENET
+        log.info("  taken to expect ImageNet's mean and deviation, since no config states them")
+    weights = bgr_to_rgb(weights) if channels == "bgr" else weights
+    return Pretrained(weights, normalization, revision)
+
+
+def _mirrored_kernels(backbone: nnx.Module) -> set[str]:
+    """Flax's transposed convolutions by default mirror PyTorch's window, and swap in and out."""
+    return {
+        ".".join(map(str, ("backbone", *path, "kernel")))
+        for path, module in nnx.iter_modules(backbone)
+        if isinstance(module, nnx.ConvTranspose) and not module.transpose_kernel
+    }
 
 
 def _torch_name(name: str) -> str:
@@ -73,20 +105,3 @@ def _refuse_deeper(tensors: Tensors, used: set[str], source: str) -> None:
     for name in sorted(tensors.keys() - used):
         if name.endswith(".weight") and name.partition(".")[0] in stages:
             raise UserError(f"{source} does not fit the model, which has no place for {name}.")
-
-
-def _locate(source: str) -> Path:
-    path = Path(source).expanduser()
-    if path.is_file():
-        return path
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) or path.suffix in _FILE_SUFFIXES:
-        raise UserError(f"The weights file {source} does not exist.")
-    import huggingface_hub
-
-    try:
-        return Path(huggingface_hub.hf_hub_download(source, "model.safetensors"))
-    except Exception as error:  # the hub's client raises its own, its HTTP library's and the OS's
-        raise UserError(
-            f"Could not fetch {source} from Hugging Face: {str(error).splitlines()[0]}\n"
-            "Offline, download its model.safetensors elsewhere and pass --config.weights=FILE."
-        ) from None

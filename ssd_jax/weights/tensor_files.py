@@ -56,21 +56,22 @@ def _state_dict(file: torch_files.TorchFile) -> Tensors:
 
 
 def to_weight(
-    tensor: np.ndarray | None, name: str, shape: tuple[int, ...], source: str | Path
+    tensor: np.ndarray | None, name: str, shape: tuple[int, ...], source: str | Path, kernel: bool
 ) -> np.ndarray:
     """The tensor called `name` as a float32 weight of this shape, or an error that names it.
 
-    A kernel turns from PyTorch's (out, in, rows, columns) to (rows, columns, in, out).
+    A `kernel`, of a linear layer or a convolution, turns from PyTorch's (out, in, *window) to
+    (*window, in, out). Shapes cannot tell that, since a square one fits either way.
     """
     if tensor is None:
         raise UserError(f"{source} does not fit the model: it lacks {name}.")
-    kernel = len(shape) == 4
-    needed = (shape[3], shape[2], shape[0], shape[1]) if kernel else shape
+    needed = (shape[-1], shape[-2], *shape[:-2]) if kernel else shape
     if tensor.shape != needed:
         raise UserError(
             f"{source} does not fit the model: {name} is {tensor.shape}, and {needed} is needed."
         )
-    weight = np.array(tensor.transpose(2, 3, 1, 0) if kernel else tensor, np.float32, order="C")
+    turned = np.moveaxis(tensor, (0, 1), (-1, -2)) if kernel else tensor
+    weight = np.array(turned, np.float32, order="C")
     if tensor.dtype.kind in "biu" or not np.isfinite(weight).all():
         raise UserError(f"{source} is not usable: {name} does not hold finite floats.")
     return weight

@@ -20,7 +20,7 @@ functional = torch.nn.functional
 
 def our_maps(config, pixels):
     network = Network(make_blueprint(config, ("thing",)))
-    weights, (mean, std) = load_backbone(network, config.weights)
+    weights, (mean, std), _ = load_backbone(network, config.weights)
     graph, state = nnx.split(nnx.eval_shape(lambda: config.backbone(rngs=nnx.Rngs(0))))
     state = nnx.map_state(
         lambda path, old: old.replace(weights[".".join(map(str, ("backbone", *path)))]), state

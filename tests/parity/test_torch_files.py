@@ -81,7 +81,7 @@ def test_a_classifier_of_torchvision(tmp_path):
     torch.save(model.state_dict(), tmp_path / "resnet18.pth")
     config = Config(backbone=ResNet, neck=functools.partial(ExtraLayers, extras=RESNET_EXTRAS))
     network = Network(make_blueprint(config, ("thing",)))
-    weights, _ = load_backbone(network, str(tmp_path / "resnet18.pth"))
+    weights, *_ = load_backbone(network, str(tmp_path / "resnet18.pth"))
     expected = model.layer4[0].downsample[0].weight.detach().permute(2, 3, 1, 0)
     np.testing.assert_array_equal(weights["backbone.layer4.0.downsample.0.kernel"], expected)
 
@@ -114,7 +114,7 @@ def test_reducedfc_is_the_backbone_of_amdegroots_layout(listed, tmp_path):
     blueprint, whole = read_checkpoint(tmp_path / "ssd.pth")
 
     network = Network(Blueprint(("thing",)))
-    weights, normalization = load_backbone(network, str(tmp_path / "vgg16_reducedfc.pth"))
+    weights, normalization, _ = load_backbone(network, str(tmp_path / "vgg16_reducedfc.pth"))
 
     assert normalization == blueprint.normalization
     assert len(weights) == 30

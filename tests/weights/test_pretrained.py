@@ -58,8 +58,8 @@ def resnet_tensors(blocks):
 @pytest.mark.parametrize("write", [zip_bytes, safetensors.numpy.save])
 def test_a_resnet_classifier(write, resnet, file):
     tensors = resnet_tensors((2, 2, 2, 2))
-    weights, normalization = load_backbone(resnet, file(write(tensors)))
-    assert normalization == IMAGENET
+    weights, normalization, revision = load_backbone(resnet, file(write(tensors)))
+    assert (normalization, revision) == (IMAGENET, None)
     assert weights.keys() == {name for name in resnet.shapes if name.startswith("backbone.")}
     assert weights["backbone.conv1.kernel"][5, 6, 2, 9] == tensors["conv1.weight"][9, 2, 5, 6]
     norm = [weights[f"backbone.layer3.1.bn2.{x}"][0] for x in ("scale", "bias", "mean", "var")]

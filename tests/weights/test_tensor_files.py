@@ -37,7 +37,7 @@ def test_the_format_is_told_by_content_and_wrappers_lose_their_prefix(write, pre
 @pytest.mark.parametrize("dtype", [np.float16, jnp.bfloat16, np.float64])
 def test_other_precisions_become_float32_in_flaxs_layout(dtype, read):
     found = read(safetensors.numpy.save({"k": KERNEL.astype(dtype)}))
-    weight = to_weight(found["k"], "k", (2, 2, 3, 2), "file")
+    weight = to_weight(found["k"], "k", (2, 2, 3, 2), "file", kernel=True)
     assert weight.dtype == np.float32
     assert weight[0, 1, 2, 1] == KERNEL[1, 2, 0, 1]
 
