@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import importlib.metadata
 import logging
 import os
 import re
@@ -31,6 +32,8 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits. A user's mistake gets one message and no traceback."""
     parser = argparse.ArgumentParser("ssd-jax", description="The SSD object detector in JAX.")
+    version = f"ssd-jax {importlib.metadata.version('ssd-jax')}"
+    parser.add_argument("--version", action="version", version=version)
     parser.add_argument("command", choices=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see ssd-jax COMMAND --help")
     chosen = parser.parse_args(arguments)

@@ -1,12 +1,15 @@
 """Process-wide settings, which a command may make and a library should not."""
 
+import functools
 import logging
 import os
+import sys
 from pathlib import Path
 
 import jax
 
 from ssd_jax.devices import Cluster
+from ssd_jax.devices.mesh import guard_compilation_cache
 
 
 def start_jax(cluster: Cluster | None = None, *, deterministic: bool = False) -> None:
@@ -20,8 +23,16 @@ def start_jax(cluster: Cluster | None = None, *, deterministic: bool = False) ->
         jax.config.update("jax_compilation_cache_dir", str(cache / "ssd-jax" / "xla"))
     if cluster:
         cluster.join()
-    if jax.default_backend() == "cpu" and jax.device_count() > 1:
-        # A step that was loaded from the cache can deadlock in the CPU's collectives.
-        jax.config.update("jax_enable_compilation_cache", False)
+    guard_compilation_cache()
+    if jax.process_count() > 1:
+        _keep_stdout_for_python()
     if jax.process_index() > 0:
         logging.getLogger("ssd_jax").setLevel(logging.WARNING)
+
+
+@functools.cache
+def _keep_stdout_for_python() -> None:
+    """Gloo and NCCL print as they connect, which would spoil `--json`. That goes to stderr."""
+    sys.stdout.flush()
+    sys.stdout = os.fdopen(os.dup(1), "w", buffering=1, encoding=sys.stdout.encoding)
+    os.dup2(2, 1)

@@ -16,6 +16,7 @@ from ssd_jax.core.matching.threshold import match
 from ssd_jax.core.priors import VOC300, PriorSpec, Size
 from ssd_jax.core.structs import Matches, Objects
 from ssd_jax.data import ReadOptions
+from ssd_jax.devices import fast_dtype
 from ssd_jax.models import VGG16, ConvHead, DetectionSettings, ExtraLayers
 from ssd_jax.models.ssd import MakeModule
 from ssd_jax.training.optimizers import caffe_sgd, step_decay
@@ -83,7 +84,7 @@ class Config:
     accumulate: int = 1
     """Split each batch into this many passes, to fit a small memory."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """What the layers compute in. auto is float32 on a CPU and bfloat16 elsewhere."""
+    """What the layers compute in. auto is bfloat16 on a TPU or a GPU that has it, else float32."""
     seed: int = 0
 
     checkpoint_every: int = 1000
@@ -121,8 +122,7 @@ class Config:
 
     def dtype(self) -> str:
         """What the layers compute in on this machine."""
-        automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-        return automatic if self.precision == "auto" else self.precision
+        return fast_dtype() if self.precision == "auto" else self.precision
 
     def own_parts(self) -> dict[str, Any]:
         """The callables that a trained detector needs."""
