@@ -2,13 +2,14 @@
 
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, find_images
 from ssd_jax.data.discovery.splits import Splits, choose_splits, fingerprint, select_split
-from ssd_jax.data.example import Dataset, Example, ImageSource, Problem
+from ssd_jax.data.example import Dataset, Example, ImageSource, Problem, Tones
 from ssd_jax.data.formats.arrays import from_arrays
 from ssd_jax.data.images import ImageFacts, load_pixels, read_image, scan_images
 from ssd_jax.data.options import ReadOptions
 from ssd_jax.data.problems import require_usable
 from ssd_jax.data.reading import open_dataset
 from ssd_jax.data.text import printable
+from ssd_jax.data.tones import choose_tones
 
 __all__ = [
     "IMAGE_SUFFIXES",
@@ -19,7 +20,9 @@ __all__ = [
     "Problem",
     "ReadOptions",
     "Splits",
+    "Tones",
     "choose_splits",
+    "choose_tones",
     "find_images",
     "fingerprint",
     "from_arrays",

@@ -10,6 +10,9 @@ import numpy as np
 # A file, uint8 RGB pixels, or a function that fetches those pixels or a file's bytes on demand.
 ImageSource = Path | np.ndarray | Callable[[], np.ndarray | bytes]
 
+# In a picture of more than 8 bits, the values that become black and white.
+Tones = tuple[float, float]
+
 
 @dataclasses.dataclass(frozen=True, slots=True, eq=False)
 class Example:
@@ -27,6 +30,8 @@ class Example:
     image_id: int | str | None = None  # the user's own id, for COCO result files
     unrotated: bool = False  # labelled as the pixels are stored, so EXIF rotation is not applied
     digest: str = ""  # a hash of the picture, once it has been decoded
+    thumbnail: bytes = dataclasses.field(default=b"", repr=False)  # likewise, to find its copies
+    tones: Tones | None = None  # likewise, the range of its values if they have more than 8 bits
 
     def trained_objects(self) -> tuple[np.ndarray, np.ndarray]:
         """The boxes, in fractions of the image, and the labels that training sees."""
@@ -66,6 +71,9 @@ class Dataset:
     # The user's own COCO category ids by class name, for each split that has them and for "all".
     category_ids: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
     unread: Sequence[Unread] = ()  # the other splits' images, where only one split was read
+    # By name, where other evidence overruled an image's stated size about EXIF rotation: the
+    # example as that size alone would have it.
+    as_stated: Mapping[str, Example] = dataclasses.field(default_factory=dict)
 
     def category_ids_for(self, examples: Sequence[Example]) -> Mapping[str, int]:
         """The ids of the split that holds these examples, since each may number its own way."""

@@ -1,27 +1,35 @@
 """Image files to the RGB pixels that a viewer shows."""
 
+import base64
 import contextlib
 import hashlib
 import io
 import os
+import re
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+import pi_heif
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from tqdm import tqdm
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.data.example import Example, ImageSource
+from ssd_jax.data.example import Example, ImageSource, Tones
 from ssd_jax.data.text import printable
+from ssd_jax.data.thumbnails import make_thumbnail
+from ssd_jax.data.tones import apply_tones, own_tones
 
 MAX_PIXELS = 89_000_000  # just under the size at which Pillow suspects a decompression bomb
 
+pi_heif.register_heif_opener()
+
 # Pillow also knows formats that it hands to other programs, such as PostScript.
-_WANTED = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF")
+_WANTED = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF", "HEIF", "JPEG2000")
 _FORMATS = [name for name in _WANTED if name in Image.registered_extensions().values()]
 _JPEG_END = b"\xff\xd9"
 _UPRIGHT = {
@@ -45,21 +53,34 @@ class ImageFacts(NamedTuple):
     digest: str = ""
     truncated: bool = False
     error: str = ""  # why it cannot be read
+    turned: bool = False  # EXIF turns or mirrors it in any way
+    thumbnail: str = ""  # in Base64
+    tones: Sequence[float] = ()  # the range of its values, if they have more than 8 bits
 
 
-def read_image(source: ImageSource | str | Image.Image) -> np.ndarray:
-    """Return uint8 `[h, w, 3]` pixels as a viewer shows them."""
+def read_image(
+    source: ImageSource | str | Image.Image, *, tones: Tones | None = None
+) -> np.ndarray:
+    """Return uint8 `[h, w, 3]` pixels as a viewer shows them.
+
+    `tones` are the values that become black and white if the picture has more than 8 bits.
+    """
     with _blaming(source if isinstance(source, str | Path) else "An image"):
-        return _decode(source)[0]
+        if isinstance(source, np.ndarray) and source.dtype != np.uint8 and not tones:
+            raise _wrong_array(source)  # its range is anybody's guess
+        return _to_8_bits(_decode(source)[0], tones)
 
 
-def load_pixels(example: Example, *, at_least: tuple[int, int] | None = None) -> np.ndarray:
+def load_pixels(
+    example: Example, *, at_least: tuple[int, int] | None = None, tones: Tones | None = None
+) -> np.ndarray:
     """Return an example's uint8 `[h, w, 3]` pixels, turned the way they were labelled.
 
     With `at_least` (height, width), a JPEG may come at a half, a quarter or an eighth of its size.
     """
     with _blaming(example.image if isinstance(example.image, Path) else example.name):
-        return _decode(example.image, at_least, upright=not example.unrotated)[0]
+        values, _ = _decode(example.image, at_least, upright=not example.unrotated)
+        return _to_8_bits(values, tones)
 
 
 def scan_images(sources: Sequence[ImageSource]) -> list[ImageFacts]:
@@ -75,12 +96,16 @@ def scan_images(sources: Sequence[ImageSource]) -> list[ImageFacts]:
 
 def _inspect(source: ImageSource) -> ImageFacts:
     try:
-        pixels, facts = _decode(source, at_least=(64, 64))
+        values, facts = _decode(source, at_least=(64, 64))
     except Exception as error:  # decoders raise many kinds of error on damaged files
         return ImageFacts(error=_reason(error))
     digest = hashlib.sha256(f"{facts.height}x{facts.width}".encode())
-    digest.update(np.ascontiguousarray(pixels).data)
-    return facts._replace(digest=digest.hexdigest()[:32])
+    digest.update(np.ascontiguousarray(_to_8_bits(values, None)).data)  # as stored runs have it
+    tones = None if values.dtype == np.uint8 else own_tones(_without_alpha(values))
+    shrunk = round(facts.width / values.shape[1])
+    filled = None if facts.turned else (facts.width / shrunk, facts.height / shrunk)
+    thumbnail = base64.b64encode(make_thumbnail(_to_8_bits(values, tones), filled)).decode()
+    return facts._replace(digest=digest.hexdigest()[:32], thumbnail=thumbnail, tones=tones or ())
 
 
 @contextlib.contextmanager
@@ -104,6 +129,7 @@ def _decode(
     at_least: tuple[int, int] | None = None,
     upright: bool = True,
 ) -> tuple[np.ndarray, ImageFacts]:
+    """Return uint8 RGB, or a deeper picture's own values: `[h, w]`, `[h, w, 3]` or `[h, w, 4]`."""
     content = source() if callable(source) else source
     if isinstance(content, str | Path | bytes):
         with (
@@ -112,7 +138,7 @@ def _decode(
             return _decode_file(file, at_least, upright)
     if isinstance(content, Image.Image):
         return _render(content, None, upright)  # a draft would shrink the caller's own image
-    pixels = _array_to_rgb(np.asarray(content))
+    pixels = _from_array(np.asarray(content))
     return pixels, ImageFacts(*pixels.shape[:2])
 
 
@@ -120,6 +146,8 @@ def _decode_file(
     file: BinaryIO, at_least: tuple[int, int] | None, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
     image = Image.open(file, formats=_FORMATS)
+    if _has_16_bit_colour(image):
+        return _decode_16_bit_colour(image, file, upright)
     try:
         pixels, facts = _render(image, at_least, upright)
     except OSError:
@@ -134,6 +162,31 @@ def _decode_file(
     return pixels, facts._replace(truncated=True)
 
 
+def _has_16_bit_colour(image: ImageFile.ImageFile) -> bool:
+    if image.format not in ("PNG", "TIFF") or not image.tile or "transparency" in image.info:
+        return False
+    return bool(re.fullmatch("RGB[AX]?;16[BLN]", _arguments(image.tile[0])[0]))
+
+
+def _decode_16_bit_colour(
+    image: ImageFile.ImageFile, file: BinaryIO, upright: bool
+) -> tuple[np.ndarray, ImageFacts]:
+    """Pillow keeps only each colour's high byte. Told the other byte order, it keeps the low."""
+    high, facts = _render(image, None, upright, as_rgb=False)
+    file.seek(0)
+    again = Image.open(file, formats=_FORMATS)
+    for index, tile in enumerate(again.tile):
+        mode, *others = _arguments(tile)
+        order = sys.byteorder[0].upper() if mode[-1] == "N" else mode[-1]
+        mode = mode[:-1] + ("L" if order == "B" else "B")
+        again.tile[index] = tile._replace(args=(mode, *others) if others else mode)
+    return high.astype(np.uint16) << 8 | _render(again, None, upright, as_rgb=False)[0], facts
+
+
+def _arguments(tile: Any) -> tuple[Any, ...]:
+    return tile.args if isinstance(tile.args, tuple) else (tile.args,)
+
+
 def _has_end(file: BinaryIO) -> bool:
     file.seek(-2, os.SEEK_END)
     if file.read() == _JPEG_END:
@@ -143,7 +196,7 @@ def _has_end(file: BinaryIO) -> bool:
 
 
 def _render(
-    image: Image.Image, at_least: tuple[int, int] | None, upright: bool
+    image: Image.Image, at_least: tuple[int, int] | None, upright: bool, as_rgb: bool = True
 ) -> tuple[np.ndarray, ImageFacts]:
     width, height = image.size
     if width * height > MAX_PIXELS:
@@ -153,12 +206,13 @@ def _render(
     sideways = turn in _SIDEWAYS
     if at_least:
         image.draft(None, at_least if sideways else (at_least[1], at_least[0]))
-    image = _to_rgb(image)
+    if as_rgb and not image.mode.startswith(("I", "F")):
+        image = _to_rgb(image)
     if turn in _UPRIGHT:
         image = image.transpose(_UPRIGHT[turn])
     if sideways:
         height, width = width, height
-    return np.asarray(image), ImageFacts(height, width, sideways)
+    return np.asarray(image), ImageFacts(height, width, sideways, turned=turn in _UPRIGHT)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -169,21 +223,36 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip instead of scaling
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        raise ValueError("its floating-point pixels have no fixed range; save it with 8 or 16 bits")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _array_to_rgb(array: np.ndarray) -> np.ndarray:
+def _to_8_bits(values: np.ndarray, tones: Tones | None) -> np.ndarray:
+    if values.dtype == np.uint8:
+        return values
+    levels = apply_tones(_without_alpha(values), tones)
+    if values.shape[2:] == (4,):
+        levels = np.dstack([levels, apply_tones(values[..., 3], None)])
+    return _from_array(levels)
+
+
+def _without_alpha(values: np.ndarray) -> np.ndarray:
+    return values[..., :3] if values.ndim == 3 else values
+
+
+def _from_array(array: np.ndarray) -> np.ndarray:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     laid_out = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
-    if array.dtype != np.uint8 or not laid_out or not array.size:
-        raise ValueError(f"pixels must be uint8 [h, w, 3], not {array.dtype} {list(array.shape)}")
+    if array.dtype.kind not in "uif" or not laid_out or not array.size:
+        raise _wrong_array(array)
     if array.shape[0] * array.shape[1] > MAX_PIXELS:
         raise Image.DecompressionBombError
-    return array if array.shape[2:] == (3,) else np.asarray(_to_rgb(Image.fromarray(array)))
+    if array.dtype != np.uint8 or array.shape[2:] == (3,):
+        return array
+    return np.asarray(_to_rgb(Image.fromarray(array)))
+
+
+def _wrong_array(array: np.ndarray) -> ValueError:
+    return ValueError(f"pixels must be uint8 [h, w, 3], not {array.dtype} {list(array.shape)}")

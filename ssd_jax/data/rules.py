@@ -1,5 +1,7 @@
 """The rules that turn any format's records into examples that are safe to train on."""
 
+import base64
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -11,7 +13,8 @@ from ssd_jax.data.formats.classes import settle_classes
 from ssd_jax.data.formats.records import Reading, Record
 from ssd_jax.data.images import ImageFacts
 from ssd_jax.data.options import ReadOptions, setting
-from ssd_jax.data.text import count
+from ssd_jax.data.rotation import labelled_unrotated, may_be_turned, states_stored_size
+from ssd_jax.data.text import count, some
 
 MAX_OBJECTS = 2000  # in one image
 
@@ -25,14 +28,21 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
     problems = list(reading.problems)
     classes, labels = settle_classes(reading, options, problems)
     facts = _scan(reading.records, images, scan)
+    unrotated = labelled_unrotated(facts)
     owners: dict[Path, Record] = {}
+    as_stated: dict[str, Example] = {}
     examples: dict[Record, Example] = {}
     for record in reading.records:
         seen = facts.get(record)
         fault = _fault(record, seen, images, owners)
         if not fault:
             try:
-                examples[record] = _example(record, seen, labels, options, problems)
+                stored = bool(record.unrotated) or record in unrotated
+                examples[record] = _example(record, seen, stored, labels, options, problems)
+                if seen and not record.unrotated and stored != states_stored_size(record, seen):
+                    with contextlib.suppress(FileError):
+                        other = _example(record, seen, not stored, labels, options, [])
+                        as_stated[other.name] = other
                 continue
             except FileError as error:
                 fault = Problem(record.file, str(error), fatal=True)
@@ -40,6 +50,9 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
             Problem(fault.file, f"left out: {fault.message}") if options.skip_broken else fault
         )
     problems += _fractions_for_pixels(examples)
+    if as_stated:
+        message = "judged EXIF rotation by the boxes, the tool or the other images for "
+        problems.append(Problem(".", message + some(list(as_stated))))
     splits = {
         name: [examples[record] for record in dict.fromkeys(members) if record in examples]
         for name, members in reading.splits.items()
@@ -53,6 +66,7 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
             split: {classes[labels[name] - 1]: id_ for name, id_ in ids.items() if name in labels}
             for split, ids in reading.category_ids.items()
         },
+        as_stated=as_stated,
     )
 
 
@@ -68,10 +82,15 @@ def _scan(records: Sequence[Record], images: bool, scan: Scan) -> dict[Record, I
     sources = {
         record: record.image
         for record in records
-        if record.image is not None and (images or not _stated_size(record))
+        if record.image is not None
+        and (images or not _stated_size(record) or may_be_turned(record))
     }
     facts = scan(list(sources.values())) if sources else []
-    return dict(zip(sources, facts, strict=True))
+    return {
+        record: seen
+        for record, seen in zip(sources, facts, strict=True)
+        if images or not _stated_size(record) or states_stored_size(record, seen)
+    }
 
 
 def _stated_size(record: Record) -> tuple[int, int] | None:
@@ -99,6 +118,7 @@ def _fault(
 def _example(
     record: Record,
     facts: ImageFacts | None,
+    unrotated: bool,
     labels: Mapping[str, int],
     options: ReadOptions,
     problems: list[Problem],
@@ -107,7 +127,7 @@ def _example(
         raise FileError(
             f"has {len(record.names):,} objects, past the limit of {MAX_OBJECTS:,} an image"
         )
-    (height, width), (scale_y, scale_x), unrotated = _frame(record, facts, options)
+    (height, width), (scale_y, scale_x) = _frame(record, facts, unrotated, options)
     boxes = np.array(record.boxes, np.float64).reshape(-1, 4)
     if (scale_y, scale_x) != (1, 1):
         boxes *= (scale_x, scale_y, scale_x, scale_y)
@@ -134,25 +154,25 @@ def _example(
         image_id=record.image_id,
         unrotated=unrotated,
         digest=facts.digest if facts else "",
+        thumbnail=base64.b64decode(facts.thumbnail) if facts else b"",
+        tones=(facts.tones[0], facts.tones[1]) if facts and facts.tones else None,
     )
 
 
 def _frame(
-    record: Record, facts: ImageFacts | None, options: ReadOptions
-) -> tuple[tuple[int, int], tuple[float, float], bool]:
-    """Return the labelled picture's size, the factors from boxes to its pixels, and `unrotated`."""
+    record: Record, facts: ImageFacts | None, unrotated: bool, options: ReadOptions
+) -> tuple[tuple[int, int], tuple[float, float]]:
+    """Return the labelled picture's size, and the factors from boxes to its pixels."""
     stated = _stated_size(record)
     shown = (facts.height, facts.width) if facts else stated
     assert shown
     if record.fractions:
-        return shown, shown, False
-    if record.unrotated and facts and facts.sideways:
+        return shown, shown
+    if unrotated and facts and facts.sideways:
         shown = facts.width, facts.height
-    if stated in (None, shown):
-        return shown, (1, 1), record.unrotated
-    assert stated and facts
-    if facts.sideways and not record.unrotated and stated == shown[::-1]:
-        return stated, (1, 1), True
+    if stated in (None, shown) or (facts and states_stored_size(record, facts)):
+        return shown, (1, 1)
+    assert stated
     if options.size_mismatch == "refuse":
         raise FileError(
             f"states a size of {stated[1]}x{stated[0]}, but the image is {shown[1]}x{shown[0]}. If "
@@ -160,8 +180,8 @@ def _frame(
             "stated size is wrong, size_mismatch=keep"
         )
     if options.size_mismatch == "keep":
-        return shown, (1, 1), record.unrotated
-    return shown, (shown[0] / stated[0], shown[1] / stated[1]), record.unrotated
+        return shown, (1, 1)
+    return shown, (shown[0] / stated[0], shown[1] / stated[1])
 
 
 def _mend_boxes(

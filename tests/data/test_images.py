@@ -1,3 +1,4 @@
+import base64
 import io
 import struct
 import zlib
@@ -14,6 +15,19 @@ from tests.data.exports import (
     voc,
     write,
 )
+
+# 64x32 of (200, 100, 50), its top left quarter black, to be shown a quarter turn clockwise.
+HEIC = """
+AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAchtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAA
+AAAAADRpbG9jAAAAAERAAAIAAQAAAAAB7AABAAAAAAAAAG8AAgAAAAACWwABAAAAAAAAACQAAAA4aWluZgAAAAAAAgAAABVp
+bmZlAgAAAAABAABodmMxAAAAABVpbmZlAgAAAQACAABFeGlmAAAAAA5waXRtAAAAAAABAAABB2lwcnAAAADmaXBjbwAAAHZo
+dmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEAAQAqQgEBA3AAAAMAkAAA
+AwAAAwAeoCCBBZbq5Ka5uAhoMCAAAAMDIAAAAwAhYgABAAZEAcFzwIkAAAATY29scm5jbHgAAQANAAaAAAAAFGlzcGUAAAAA
+AAAAQAAAAEAAAAAoY2xhcAAAAEAAAAABAAAAIAAAAAEAAAAAAAAAAv///+AAAAACAAAAEHBpeGkAAAAAAwgICAAAAAlpcm90
+AwAAABlpcG1hAAAAAAAAAAEAAQaBAgMFhIYAAAAaaXJlZgAAAAAAAAAOY2RzYwACAAEAAQAAAJttZGF0AAAAaygBrwngxxeA
+dKX//uh0lBkQ4/wJef/9pSaH6RfIc2V0WODJ8O4EgCE6m3UwFtRP5c0GhsJbM1nx/QE9Ftq4ZgiU9BGN8e9QfBRFld8OkTsl
+NKS/6Bh/ct6j/mUF3884r3Oz1g46zH9ljwOYAAAABkV4aWYAAE1NACoAAAAIAAEBEgADAAAAAQAGAAAAAAAA
+"""
 
 
 def palette():
@@ -32,6 +46,7 @@ def palette():
         (Image.new("RGBA", (8, 6), (0, 0, 0, 0)), "PNG", (255, 255, 255)),
         (Image.new("LA", (8, 6), (0, 128)), "PNG", (127, 127, 127)),
         (Image.new("CMYK", (8, 6), (0, 255, 255, 0)), "JPEG", (255, 0, 0)),
+        (Image.new("RGB", (8, 6), (200, 100, 50)), "JPEG2000", (200, 100, 50)),
         (Image.new("I;16", (8, 6), 0x8000), "PNG", (128, 128, 128)),
         (Image.new("I;16", (8, 6), 0x8000), "TIFF", (128, 128, 128)),
     ],
@@ -41,6 +56,13 @@ def test_every_mode_becomes_the_rgb_that_a_viewer_shows(tmp_path, image, kind, s
     pixels = read_image(tmp_path / "a.jpg")
     assert pixels.dtype == np.uint8
     np.testing.assert_allclose(pixels, np.broadcast_to(shown, (6, 8, 3)), atol=1)
+
+
+def test_a_phones_heic_is_found_and_turned_once(tmp_path):
+    write(tmp_path / "a.HEIC", base64.b64decode(HEIC))
+    pixels = read_image(*find_images(tmp_path))
+    assert pixels.shape == (64, 32, 3)
+    np.testing.assert_allclose([pixels[8, 24], pixels[8, 8]], [(0, 0, 0), (200, 100, 50)], atol=6)
 
 
 def test_a_cameras_mpo_gives_its_first_picture(tmp_path):

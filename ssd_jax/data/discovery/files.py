@@ -9,7 +9,8 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data.text import printable
 
 IMAGE_SUFFIXES = frozenset(
-    ".avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
+    """.avif .bmp .gif .heic .heif .hif .j2k .jfif .jp2 .jpe .jpeg .jpf .jpg .jpx .mpo .pgm .png
+    .ppm .tif .tiff .webp""".split()  # noqa: SIM905
 )
 
 MIB = 2**20

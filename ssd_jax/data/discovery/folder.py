@@ -22,6 +22,11 @@ SPLIT_WORDS = {
     "test": "test",
     "testing": "test",
 }
+SPLIT_WORDS |= {  # "trainset", "valimages"
+    word + ending: split
+    for word, split in SPLIT_WORDS.items()
+    for ending in ("set", "sets", "data", "dataset", "split", "images", "imgs", "img", "labels")
+}
 _IMAGE_FOLDERS = ("images", "jpegimages")
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, FileError, peek, read_lines
@@ -52,13 +52,37 @@ def add_implied_splits(reading: Reading, folder: Folder, records: Mapping[Path, 
         reading.splits.setdefault(name, []).extend(members)
     declared = set(reading.splits)
     placed = {record for members in reading.splits.values() for record in members}
+    classes = _class_folders(folder, records)
     for path, record in records.items():
         if record not in placed:
-            split = folder.split_of(path)
+            split = _split_around(folder, path, classes)
             if not split and isinstance(record.image, Path):
-                split = folder.split_of(record.image)
+                split = _split_around(folder, record.image, classes)
             if split and split not in declared:
                 reading.splits.setdefault(split, []).append(record)
+
+
+def _class_folders(folder: Folder, paths: Iterable[Path]) -> set[int]:
+    """The depths at which `train/` is the vehicle: beside `bus/`, say, and beside no split."""
+    parents: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+    for home, size in Counter(tuple(folder.folders_of(path)) for path in paths).items():
+        for depth, name in enumerate(home):
+            parents[home[:depth]][name.lower()] += size
+    return {
+        len(parent)
+        for parent, sizes in parents.items()
+        if 0 < sizes["train"] < 2 / 3 * sizes.total()
+        and not any(split_named(name) for name in sizes if name != "train")
+    }
+
+
+def _split_around(folder: Folder, path: Path, class_depths: set[int]) -> str | None:
+    names = [
+        name
+        for depth, name in enumerate(folder.folders_of(path))
+        if not (depth in class_depths and name.lower() == "train")
+    ]
+    return next(filter(None, map(split_named, reversed(names))), None)
 
 
 def named_lists(folder: Folder) -> list[Path]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Dataset, Example
@@ -71,7 +70,8 @@ def _read_item(items: Items, index: int, key: str, names: Mapping[int, str] | No
         return record
     record.image = functools.partial(_fetch, items, index)
     try:
-        height, width, _ = read_image(image).shape
+        deep = isinstance(image, np.ndarray) and image.dtype == np.uint16
+        height, width, _ = read_image(image, tones=(0, 65535) if deep else None).shape
     except UserError as error:
         raise UserError(f"Item {key}: {error}") from error
     record.size = height, width
@@ -79,8 +79,7 @@ def _read_item(items: Items, index: int, key: str, names: Mapping[int, str] | No
 
 
 def _fetch(items: Items, index: int) -> np.ndarray:
-    image: np.ndarray | Image.Image = items[index][0]
-    return read_image(image)
+    return items[index][0]
 
 
 def _class_name(label: Any, names: Mapping[int, str] | None) -> str:

@@ -5,6 +5,7 @@ import urllib.parse
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -53,6 +54,7 @@ class _Document(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Annotation] = []
+    info: Any = None
 
 
 def find_evidence(folder: Folder) -> Path | None:
@@ -158,6 +160,7 @@ def _read_document(
     records = []
     for image in document.images:
         record = _record(image, path, split, folder)
+        record.tool = str(document.info.get("contributor")) if type(document.info) is dict else ""
         _add_objects(record, objects[str(image.id)], names)
         records.append(record)
     return records, ids

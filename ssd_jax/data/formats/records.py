@@ -27,7 +27,8 @@ class Record:
     crowd: Sequence[bool] | np.ndarray | None = None
     areas: Sequence[float] | np.ndarray | None = None
     image_id: int | str | None = None
-    unrotated: bool = False  # known to be labelled without EXIF rotation
+    unrotated: bool | None = None  # whether it was labelled without EXIF rotation, if known
+    tool: str = ""  # the program that wrote it, where the file says
     name: str = ""  # unique; the key if empty
     shares_image: bool = False  # whether another split may rightly annotate the same file
     error: str = ""  # why the annotation cannot be used
