@@ -1,11 +1,10 @@
-"""Fetches PASCAL VOC 2007 and 2012 through tensorflow-datasets."""
+"""Fetches PASCAL VOC 2007 and 2012 into the folder of tensorflow-datasets (TFDS)."""
 
 import logging
 import shutil
 import tarfile
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import filelock
 from tqdm import tqdm
@@ -13,16 +12,23 @@ from tqdm import tqdm
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.formats.tfds import tfds_folder
 
-if TYPE_CHECKING:
-    from tensorflow_datasets.core.download.checksums import UrlInfo
-
 log = logging.getLogger(__name__)
 
-_ARCHIVES = (
-    "VOCtest_06-Nov-2007.tar",
-    "VOCtrainval_06-Nov-2007.tar",
-    "VOCtrainval_11-May-2012.tar",
-)
+PATIENCE = 60  # seconds of silence, after which the next host is tried
+_OXFORD = "https://thor.robots.ox.ac.uk/pascal/VOC"
+_FOLDERS = {
+    "VOCtest_06-Nov-2007.tar": "voc2007",
+    "VOCtrainval_06-Nov-2007.tar": "voc2007",
+    "VOCtrainval_11-May-2012.tar": "voc2012",
+}
+
+
+class Archive(NamedTuple):
+    """A file, and the addresses to try for it."""
+
+    name: str
+    sha256: str
+    addresses: tuple[str, ...]
 
 
 def download_voc() -> Path:
@@ -44,43 +50,55 @@ def download_voc() -> Path:
     return unpacked / "VOCdevkit"
 
 
-def voc_archives() -> dict[str, "UrlInfo"]:
-    """The address, size and checksum of each archive, as TFDS ships them."""
+def voc_archives() -> list[Archive]:
+    """The archives, with Oxford's address first, and the mirror and checksum that TFDS ships."""
     from tensorflow_datasets.core.download import checksums
     from tensorflow_datasets.core.utils import tfds_path
 
     known = checksums.load_url_infos(tfds_path("url_checksums/voc.txt"))
-    return {url: info for url, info in known.items() if info.filename in _ARCHIVES}
+    return [
+        Archive(name, info.checksum, (f"{_OXFORD}/{_FOLDERS[name]}/{name}", mirror))
+        for mirror, info in known.items()
+        if (name := info.filename) in _FOLDERS
+    ]
 
 
-def _fetch(archives: Mapping[str, "UrlInfo"], downloads: Path) -> list[Path]:
-    from tensorflow_datasets import download
-    from tensorflow_datasets.core.download.download_manager import NonMatchingChecksumError
-
+def _fetch(archives: list[Archive], downloads: Path) -> list[Path]:
     manual = downloads / "manual"
     manual.mkdir(exist_ok=True)
     log.info("Archives in %s are used instead of a download.", manual)
-    manager = download.DownloadManager(
-        download_dir=downloads,
-        manual_dir=manual,
-        dataset_name="voc",
-        url_infos=dict(archives),
-        force_checksums_validation=True,
-    )
-    paths = []
-    for url, info in archives.items():  # one at a time, so that a failure leaves none running
+    try:
+        return [_placed(each, manual) or _download(each, downloads / "voc") for each in archives]
+    except UserError as error:
+        listing = "".join(f"\n  {each.name}  from {each.addresses[0]}" for each in archives)
+        raise UserError(
+            f"{error}\nRun the command again, or put whole copies of these in {manual}:{listing}"
+        ) from None
+
+
+def _placed(archive: Archive, manual: Path) -> Path | None:
+    import pooch
+
+    path = manual / archive.name
+    if not path.exists():
+        return None
+    if pooch.file_hash(str(path)) != archive.sha256:
+        raise UserError(f"Cannot use {path}: it is incomplete or damaged (wrong checksum).")
+    return path
+
+
+def _download(archive: Archive, folder: Path) -> Path:
+    import pooch
+
+    downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**16, timeout=PATIENCE)
+    for address in archive.addresses:
         try:
-            paths.append(Path(manager.download(url)))
-        except (download.DownloadError, NonMatchingChecksumError, OSError) as error:
-            damaged = isinstance(error, NonMatchingChecksumError)
-            placed = manual / str(info.filename)
-            cause = "it is incomplete or damaged (wrong checksum)" if damaged else error
-            listing = "".join(f"\n  {each.filename}  from {at}" for at, each in archives.items())
-            raise UserError(
-                f"Cannot get {placed if placed.exists() else url}: {cause}\n"
-                f"Run the command again, or put whole copies of these files in {manual}:{listing}"
-            ) from error
-    return paths
+            return Path(
+                pooch.retrieve(address, archive.sha256, archive.name, folder, downloader=downloader)
+            )
+        except (OSError, ValueError) as error:  # the latter is a wrong checksum
+            log.warning("Could not get %s: %s", address, error)
+    raise UserError(f"Could not get {archive.name} from any of its hosts.")
 
 
 def _unpack(archives: list[Path], target: Path) -> None:

@@ -6,11 +6,10 @@ import tarfile
 import threading
 
 import pytest
-from tensorflow_datasets.core.download import checksums, downloader
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import download
-from ssd_jax.data.download import download_voc, voc_archives
+from ssd_jax.data.download import Archive, download_voc, voc_archives
 from tests.data.offline import tfds_home  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("tfds_home")
@@ -21,6 +20,7 @@ FILES = {
     "VOCtrainval_11-May-2012.tar": "VOC2012/ImageSets/Main/trainval.txt",
 }
 LAST = "VOCtrainval_11-May-2012.tar"
+HOSTS = ("first", "second")
 
 
 def archive(name, content=b"", **fields):
@@ -34,13 +34,17 @@ def archive(name, content=b"", **fields):
 
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        name = self.path[1:]
+        host, name = self.path[1:].split("/")
         self.server.asked.append(name)
-        content, fault = self.server.archives[name], self.server.faults.get(name)
-        self.send_response({"missing": 404, "down": 503}.get(fault, 200))
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        self.wfile.write({"cut": content[:700], "changed": content[::-1]}.get(fault, content))
+        content, fault = self.server.archives[name], self.server.faults.get((host, name))
+        if fault != "silent":
+            self.send_response({"missing": 404, "down": 503}.get(fault, 200))
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            sent = {"cut": content[:700], "stalled": content[:700], "changed": content[::-1]}
+            self.wfile.write(sent.get(fault, content))
+        if fault in ("silent", "stalled"):
+            self.rfile.read()  # until the client gives up
 
     def log_message(self, *_):
         pass
@@ -48,7 +52,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def mirror(monkeypatch):
-    """A loopback server that stands in for VOC's host."""
+    """A loopback server that stands in for VOC's hosts."""
     server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
     server.asked, server.faults = [], {}
     server.archives = {
@@ -56,15 +60,17 @@ def mirror(monkeypatch):
     }
 
     def local_archives():
-        return {
-            f"http://127.0.0.1:{server.server_port}/{name}": checksums.UrlInfo(
-                size=len(content), checksum=hashlib.sha256(content).hexdigest(), filename=name
+        root = f"http://127.0.0.1:{server.server_port}"
+        return [
+            Archive(
+                name,
+                hashlib.sha256(content).hexdigest(),
+                tuple(f"{root}/{host}/{name}" for host in HOSTS),
             )
             for name, content in server.archives.items()
-        }
+        ]
 
     monkeypatch.setattr(download, "voc_archives", local_archives)
-    monkeypatch.setattr(downloader, "MAX_RETRIES", 0)
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     yield server
     server.shutdown()
@@ -82,9 +88,12 @@ def assert_whole(devkit):
     assert {name: (devkit / at).read_text() for name, at in FILES.items()} == {n: n for n in FILES}
 
 
-def test_tfds_ships_a_checksum_for_each_of_the_three_archives():
-    known = {info.filename: len(info.checksum) for info in voc_archives().values()}
-    assert known == dict.fromkeys(FILES, 64)
+def test_each_archive_has_a_checksum_oxfords_address_and_a_mirror():
+    archives = voc_archives()
+    assert {each.name: len(each.sha256) for each in archives} == dict.fromkeys(FILES, 64)
+    for name, _, (oxford, mirror) in archives:
+        assert oxford == f"https://thor.robots.ox.ac.uk/pascal/VOC/voc{name[-8:-4]}/{name}"
+        assert mirror != oxford and mirror.endswith(name)
 
 
 def test_downloads_once_into_the_tfds_folder(mirror, tmp_path):
@@ -104,7 +113,7 @@ def test_callers_at_the_same_time_share_one_download(mirror):
 
 @pytest.mark.parametrize("fault", ["missing", "down", "cut", "changed"])
 def test_a_broken_download_names_the_files_and_is_never_used(mirror, manual, fault):
-    mirror.faults[LAST] = fault
+    mirror.faults.update({(host, LAST): fault for host in HOSTS})
     with pytest.raises(UserError) as error:
         download_voc()
     assert all(part in str(error.value) for part in [*FILES, str(manual)])
@@ -112,7 +121,16 @@ def test_a_broken_download_names_the_files_and_is_never_used(mirror, manual, fau
 
     mirror.faults.clear()
     assert_whole(download_voc())
-    assert mirror.asked == [*FILES, LAST]
+    assert mirror.asked == [*FILES, LAST, LAST]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["down", "changed", "silent", "stalled"])
+def test_a_host_that_fails_or_stalls_is_left_for_the_next(mirror, fault, monkeypatch, caplog):
+    monkeypatch.setattr(download, "PATIENCE", 1)
+    mirror.faults["first", LAST] = fault
+    assert_whole(download_voc())
+    assert f"first/{LAST}" in caplog.text
 
 
 def test_archives_placed_by_hand_are_checked_and_used(mirror, manual):
