@@ -1,11 +1,14 @@
 """Checkpoints: `checkpoints/STEP`, written atomically by Orbax.
 
-They hold plain arrays with no sharding, so that any number of devices can open them.
+They hold plain arrays with no sharding, so that any number of devices can open them. Orbax always
+works on a disk, and a bucket gets a copy of the same files, so a run can move between the two.
 """
 
+import contextlib
 import logging
 import os
 import zlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +17,18 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.runs.folders import (
+    copy_folder,
+    is_remote,
+    names_in,
+    read_locally,
+    run_folder,
+    written_locally,
+)
 
 KEPT = 3
+# A folder does not appear at once in a bucket. Until it is whole, this empty file lies beside it.
+_UNFINISHED = ".unfinished"
 
 log = logging.getLogger(__name__)
 
@@ -30,22 +43,24 @@ class Checkpoint(NamedTuple):
 
 def saved_steps(run: str | os.PathLike[str]) -> list[int]:
     """The steps that have a checkpoint, oldest first."""
-    folder = _folder(run)
-    paths = folder.iterdir() if folder.exists() else ()
-    return sorted(int(path.name) for path in paths if path.name.isdecimal())
+    names = names_in(_folder(run))
+    return sorted(
+        int(name) for name in names if name.isdecimal() and name + _UNFINISHED not in names
+    )
 
 
 def save(run: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
     """Writes a checkpoint, and only then deletes the oldest."""
     folder = _folder(run)
-    folder.mkdir(parents=True, exist_ok=True)
-    for unfinished in folder.glob("*.orbax-checkpoint-tmp*"):
-        unfinished.rmtree()
+    _delete_unfinished(folder)
+    path = folder / str(checkpoint.step)
     tree = {"weights": checkpoint.weights, "optimizer": checkpoint.optimizer}
-    with _checkpointer() as checkpointer:
-        checkpointer.save(folder / str(checkpoint.step), tree | {"checksum": _checksum(tree)})
+    if path.exists():
+        raise FileExistsError(f"{path} exists already.")
+    with _unfinished(path), written_locally(path) as local, _checkpointer() as checkpointer:
+        checkpointer.save(local, tree | {"checksum": _checksum(tree)})
     for step in saved_steps(run)[:-KEPT]:
-        (folder / str(step)).rmtree()
+        _delete(folder / str(step))
 
 
 def restore(run: str | os.PathLike[str], step: int | None = None) -> Checkpoint | None:
@@ -68,25 +83,56 @@ def restore(run: str | os.PathLike[str], step: int | None = None) -> Checkpoint 
 
 def set_aside_after(run: str | os.PathLike[str], step: int) -> None:
     """Renames later, damaged checkpoints, so that they can neither block a save nor be pruned."""
+    folder = _folder(run)
     for damaged in (later for later in saved_steps(run) if later > step):
-        copies = len(list(_folder(run).glob(f"{damaged}.damaged*")))
-        (_folder(run) / str(damaged)).rename(_folder(run) / f"{damaged}.damaged{copies or ''}")
+        copies = sum(name.startswith(f"{damaged}.damaged") for name in names_in(folder))
+        path, aside = folder / str(damaged), folder / f"{damaged}.damaged{copies or ''}"
+        if is_remote(path):
+            copy_folder(path, aside)
+            _delete(path)
+        else:
+            path.rename(aside)
+
+
+def _folder(run: str | os.PathLike[str]) -> epath.Path:
+    return run_folder(run) / "checkpoints"
 
 
 def _read(run: str | os.PathLike[str], step: int) -> Checkpoint:
     path = _folder(run) / str(step)
-    try:
-        with _checkpointer() as checkpointer:
-            tree = checkpointer.restore(path)
-        if tree.pop("checksum") != _checksum(tree):
-            raise ValueError("its checksum is wrong")
-        return Checkpoint(step, tree["weights"], tree["optimizer"])
-    except Exception as error:  # Orbax and TensorStore report damage under many types
-        raise UserError(f"The checkpoint {path} is damaged: {error!s:.200}") from error
+    with read_locally(path) as local:  # a download that fails says nothing of the checkpoint
+        try:
+            with _checkpointer() as checkpointer:
+                tree = checkpointer.restore(local)
+            if tree.pop("checksum") != _checksum(tree):
+                raise ValueError("its checksum is wrong")
+            return Checkpoint(step, tree["weights"], tree["optimizer"])
+        except Exception as error:  # Orbax and TensorStore report damage under many types
+            raise UserError(f"The checkpoint {path} is damaged: {error!s:.200}") from error
 
 
-def _folder(run: str | os.PathLike[str]) -> epath.Path:
-    return epath.Path(run).resolve() / "checkpoints"
+@contextlib.contextmanager
+def _unfinished(path: epath.Path) -> Iterator[None]:
+    """Hides a checkpoint in a bucket while it changes, and for good if that fails."""
+    marker = path.with_name(path.name + _UNFINISHED)
+    if is_remote(path):
+        marker.write_bytes(b"")
+    yield
+    marker.unlink(missing_ok=True)
+
+
+def _delete(path: epath.Path) -> None:
+    with _unfinished(path):
+        path.rmtree()
+
+
+def _delete_unfinished(folder: epath.Path) -> None:
+    for name in names_in(folder):
+        if name.endswith(_UNFINISHED):
+            (folder / name.removesuffix(_UNFINISHED)).rmtree(missing_ok=True)
+            (folder / name).unlink()
+        elif ".orbax-checkpoint-tmp" in name:
+            (folder / name).rmtree()
 
 
 def _checkpointer() -> ocp.Checkpointer:

@@ -1,7 +1,6 @@
 """One writer at a time in a run's folder, and none in a folder that holds something else."""
 
 import contextlib
-import os
 import uuid
 from collections.abc import Callable, Iterator
 
@@ -9,12 +8,8 @@ import filelock
 from etils import epath
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.runs.folders import is_remote, names_in, run_folder
 from ssd_jax.runs.record import RECORD, TRAINED_ON
-
-
-def is_remote(run: str | os.PathLike[str]) -> bool:
-    """Whether the folder is in a bucket, where files can be neither locked nor appended to."""
-    return "://" in os.fspath(run)
 
 
 @contextlib.contextmanager
@@ -24,18 +19,10 @@ def claim(run: epath.Path) -> Iterator[Callable[[], None]]:
     On a disk, a lock refuses the second process, and dies with the first. A bucket has no locks,
     so there the later process wins, and that function raises in the earlier one.
     """
-    run.mkdir(parents=True, exist_ok=True)
-    names = {path.name for path in run.iterdir() if not path.name.startswith(".")}
+    run = run_folder(run)
+    names = {name for name in names_in(run) if not name.startswith(".")}
     if RECORD not in names and names - {TRAINED_ON}:
         raise UserError(f"{run} holds files and is not a run. Choose a new or empty folder.")
-    try:
-        lock = (
-            contextlib.nullcontext()
-            if is_remote(run)
-            else filelock.FileLock(run / ".lock").acquire(0)
-        )
-    except filelock.Timeout:
-        raise UserError(f"Another process is writing to {run}.") from None
     token, marked = uuid.uuid4().hex, False
 
     def confirm() -> None:
@@ -46,5 +33,21 @@ def claim(run: epath.Path) -> Iterator[Callable[[], None]]:
         elif (run / ".writer").read_text() != token:
             raise UserError(f"Another process has taken over {run}.")
 
-    with lock:
+    with _lock(run):
         yield confirm
+
+
+def _lock(run: epath.Path) -> contextlib.AbstractContextManager[object]:
+    if is_remote(run):
+        try:
+            (run / ".lock").write_bytes(b"")  # it locks nothing, but shows that writing works
+        except Exception as error:  # the client's HTTP errors are no OSError
+            raise UserError(
+                f"Cannot write to {run}. Does the bucket exist, and may you write to it? ({error})"
+            ) from error
+        return contextlib.nullcontext()
+    run.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(run / ".lock").acquire(0)
+    except filelock.Timeout:
+        raise UserError(f"Another process is writing to {run}.") from None

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from etils import epath
 
-from ssd_jax.runs.claim import is_remote
+from ssd_jax.runs.folders import is_remote, names_in, run_folder
 from ssd_jax.runs.record import write_whole
 
 METRICS = "metrics.jsonl"
@@ -19,7 +19,7 @@ Entry = dict[str, float]
 
 def read_journal(run: str | os.PathLike[str]) -> list[Entry]:
     """The logged entries, each with its `step`. A line that a kill cut short is left out."""
-    path, entries = epath.Path(run) / METRICS, []
+    path, entries = run_folder(run) / METRICS, []
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with contextlib.suppress(ValueError):
             entries.append(json.loads(line))
@@ -37,8 +37,9 @@ class Journal:
         self._folder = epath.Path(tempfile.mkdtemp()) if is_remote(run) else run
         kept = [entry for entry in read_journal(run) if entry["step"] <= step]
         write_whole(self._folder / METRICS, "".join(json.dumps(entry) + "\n" for entry in kept))
-        for stale in run.glob("events.out.tfevents.*"):
-            stale.unlink()
+        for name in names_in(run):
+            if name.startswith("events.out.tfevents."):
+                (run / name).unlink()
         self._events = RecordWriter(str(self._folder / f"events.out.tfevents.{time.time_ns()}"))
         for entry in kept:
             self._write_event(entry)

@@ -1,0 +1,93 @@
+"""Where a run lies: on a disk, or in a Google Cloud Storage bucket.
+
+A bucket holds objects and no folders. It has no locks, cannot append, and renames by copying.
+"""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+
+import fsspec.config
+from etils import epath
+
+from ssd_jax.core.errors import UserError
+
+
+def is_remote(run: str | os.PathLike[str]) -> bool:
+    """Whether the path is in a bucket."""
+    return "://" in os.fspath(run)
+
+
+def run_folder(run: str | os.PathLike[str]) -> epath.Path:
+    """The absolute path of a folder as a user gives it, ready to use."""
+    if not is_remote(run):
+        return epath.Path(run).expanduser().resolve()
+    _connect(os.fspath(run))
+    return epath.Path(run)
+
+
+def names_in(folder: epath.Path) -> set[str]:
+    """What a folder holds. In a bucket, an empty one does not exist."""
+    try:
+        names = {path.name for path in folder.iterdir()}
+    except FileNotFoundError:
+        return set()
+    # "Create folder" in Google's console makes an object that is listed under the folder's name.
+    return {name for name in names if name != folder.name or (folder / name).exists()}
+
+
+@contextlib.contextmanager
+def written_locally(folder: epath.Path) -> Iterator[epath.Path]:
+    """Where to write what belongs in `folder`. For a bucket, it is copied up at the end."""
+    if not is_remote(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        local = epath.Path(temporary) / folder.name
+        yield local
+        copy_folder(local, folder)
+
+
+@contextlib.contextmanager
+def read_locally(folder: epath.Path) -> Iterator[epath.Path]:
+    """The folder itself, or a copy of one in a bucket."""
+    if not is_remote(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        local = epath.Path(temporary) / folder.name
+        copy_folder(folder, local)
+        yield local
+
+
+def copy_folder(source: epath.Path, target: epath.Path) -> None:
+    """Copies a tree to a new place. Either may be in a bucket."""
+    if not is_remote(target):
+        target.mkdir()
+    for name in names_in(source):
+        if (source / name).is_dir():
+            copy_folder(source / name, target / name)
+        else:
+            (target / name).write_bytes((source / name).read_bytes())
+
+
+@functools.cache
+def _connect(run: str) -> None:
+    # The client would take wildcards for a pattern, and delete in other runs' folders.
+    if not re.fullmatch(r"gs://[\w.-]+(/[^*?\[\]#]*)?", run):
+        raise UserError(f"{run} must be a folder, or gs://BUCKET/FOLDER without any of *?[]#.")
+    if not importlib.util.find_spec("gcsfs"):
+        raise UserError(f'{run} is in a bucket, which needs pip install ".[gcs]".')
+    # Other processes write there too, so no listing may be remembered.
+    fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
+    try:
+        epath.Path(run).exists()
+    except Exception as error:  # of the client, of Google's libraries or of the network
+        raise UserError(
+            f"Cannot reach {run}: {error}\n"
+            "Outside Google Cloud, sign in with gcloud auth application-default login."
+        ) from error
