@@ -9,6 +9,9 @@ import ssd_jax
 from ssd_jax.data import open_dataset
 from tests.reference.plain import overlaps_with
 
+# Searched for doctests, it would skip halfway and stay imported, without the names that tests need.
+collect_ignore = ["peers.py"]
+
 
 def has_one_matching(example, priors):
     """Whether no two objects share a best prior, and rounding cannot change a match.
