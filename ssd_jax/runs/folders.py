@@ -16,6 +16,9 @@ from etils import epath
 
 from ssd_jax.core.errors import UserError
 
+# Where TensorFlow is installed, etils would import it and use its client, which fails differently.
+os.environ.setdefault("EPATH_USE_TF", "0")
+
 
 def is_remote(run: str | os.PathLike[str]) -> bool:
     """Whether the path is in a bucket."""
