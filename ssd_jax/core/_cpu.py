@@ -36,6 +36,11 @@ def one_by_one_on_cpu(function: Callable[..., Result]) -> Callable[..., Result]:
     return wrapped
 
 
+def gather_columns(values: jax.Array, columns: jax.Array) -> jax.Array:
+    """`pick_columns`, reading one value a row."""
+    return jnp.take_along_axis(values, columns[:, None], axis=1)[:, 0]
+
+
 def sparse_candidates(scores: jax.Array, count: int) -> Best:
     """The values and rows that `top_k` finds in each column of `[P, C]` scores, in any order.
 

@@ -1,5 +1,7 @@
 """Picking the largest values without sorting. Ties go to the lowest index."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -23,6 +25,18 @@ def first_max(values: jax.Array, axis: int = -1) -> Best:
     )
 
 
+def pick_columns(values: jax.Array, columns: jax.Array) -> jax.Array:
+    """From each row of `[n, m]` values, the one in its column, or NaN if there is none.
+
+    A mask fuses with the work around it, where a gather's gradient is a pass of its own.
+
+    >>> pick_columns(jnp.array([[1.0, 2.0], [3.0, 4.0]]), jnp.array([1, 2])).tolist()
+    [2.0, nan]
+    """
+    picked = jnp.where(columns[:, None] == jnp.arange(values.shape[1]), values, 0).sum(axis=1)
+    return jnp.where(columns < values.shape[1], picked, jnp.nan)
+
+
 def largest(values: jax.Array, count: jax.Array | int) -> jax.Array:
     """Marks exactly the `count` largest of `[n]` floats. Unlike `top_k`, the count may be traced.
 
@@ -35,11 +49,22 @@ def largest(values: jax.Array, count: jax.Array | int) -> jax.Array:
     sign = jnp.ones((), bits.dtype) << (width - 1)
     keys = jnp.where(bits >= sign, ~bits, bits | sign)  # integers in the floats' order
 
-    # The cut is the largest key that `count` values reach, found a bit at a time from the top.
-    def try_bit(place: jax.Array, cut: jax.Array) -> jax.Array:
-        raised = cut | (sign >> place.astype(bits.dtype))
-        return jnp.where(jnp.sum(keys >= raised) >= count, raised, cut)
-
-    cut = jax.lax.fori_loop(0, width, try_bit, jnp.zeros_like(sign))
+    # A CPU's time follows the comparisons, and an accelerator's the number of passes.
+    by_bits, by_nibbles = (functools.partial(_cut, digit_bits=bits) for bits in (1, 4))
+    cut = jax.lax.platform_dependent(keys, count, cpu=by_bits, default=by_nibbles)
     above, tied = keys > cut, keys == cut
     return above | (tied & (jnp.cumsum(tied) <= count - above.sum()))
+
+
+def _cut(keys: jax.Array, count: jax.Array, digit_bits: int) -> jax.Array:
+    """The largest key that `count` of the keys reach, found a digit at a time from the top."""
+    digits = jnp.arange(1, 2**digit_bits, dtype=keys.dtype)
+    shifts = jnp.arange(0, 8 * keys.dtype.itemsize, digit_bits, dtype=keys.dtype)
+
+    def add_digit(cut: jax.Array, shift: jax.Array) -> tuple[jax.Array, None]:
+        raised = cut | (digits << shift)
+        reached = jnp.sum(keys >= raised[:, None], axis=1) >= count
+        return jnp.where(reached, raised, cut).max(), None
+
+    start = jnp.zeros((), keys.dtype)
+    return jax.lax.scan(add_digit, start, shifts, reverse=True, unroll=digit_bits > 1)[0]

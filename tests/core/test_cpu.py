@@ -1,16 +1,27 @@
 """The CPU's forms of the method, against the plain ones that accelerators run."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 
-from ssd_jax import detect, make_priors, to_corners
+from ssd_jax import (
+    PriorSpec,
+    detect,
+    make_priors,
+    match_adaptive,
+    pad_objects,
+    prior_levels,
+    to_corners,
+)
 from ssd_jax.core import _cpu as cpu
 from ssd_jax.core.matching._cpu import visit_objects
 from ssd_jax.core.matching.threshold import best_pairs
-from tests.strategies import rngs
+from ssd_jax.core.selection import pick_columns
+from tests.strategies import random_boxes, rngs
 
 both_matchings = jax.jit(
     jax.vmap(lambda *one: (visit_objects(*one), best_pairs(*one)), (0, 0, None))
@@ -18,8 +29,9 @@ both_matchings = jax.jit(
 sparse_candidates = jax.jit(cpu.sparse_candidates, static_argnums=1)
 
 
+@pytest.mark.parametrize("priors", [9, 31])
 @given(rngs)
-def test_visiting_objects_equals_the_matrix(rng):
+def test_visiting_objects_equals_the_matrix(priors, rng):
     # Coarse coordinates make conflicts and exact ties. Padding may lie anywhere, or be all.
     def coarse(*shape):
         corner = rng.integers(0, 6, (*shape, 2))
@@ -28,8 +40,35 @@ def test_visiting_objects_equals_the_matrix(rng):
         )
 
     valid = rng.random((4, 12)) < np.array([[0], [0.3], [0.7], [1]])
-    visited, plain = both_matchings(coarse(4, 12), valid, coarse(9))
+    visited, plain = both_matchings(coarse(4, 12), valid, coarse(priors))
     jax.tree.map(np.testing.assert_array_equal, visited, plain)
+
+
+@pytest.mark.slow
+def test_a_crowd_of_twins_that_needs_every_turn_is_matched_alike():
+    boxes = np.float32(random_boxes(np.random.default_rng(0), 2, 0.02, 0.3))[:, None].repeat(56, 1)
+    visited, plain = both_matchings(boxes, np.ones((2, 56), bool), to_corners(make_priors()))
+    assert [len(set(own)) for own in plain[1][1].tolist()] == [56, 56]
+    jax.tree.map(np.testing.assert_array_equal, visited, plain)
+
+
+@pytest.mark.slow
+def test_adaptive_matching_stops_early_without_a_change(monkeypatch):
+    spec = PriorSpec.points(64, steps=(8, 16))
+    crowd = pad_objects(random_boxes(np.random.default_rng(0), 50, 0.01, 0.1), [1] * 50, 64)
+    arguments = crowd, make_priors(spec), prior_levels(spec)
+    early = jax.jit(functools.partial(match_adaptive, *arguments))()
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda default, **_: default())
+    every_turn = jax.jit(functools.partial(match_adaptive, *arguments))()
+    jax.tree.map(np.testing.assert_array_equal, early, every_turn)
+
+
+def test_gathered_columns_and_their_gradient_are_those_of_the_mask():
+    values, columns = np.float32([[1, 2, -np.inf], [4, 5, 6], [7, 8, 9]]), np.array([1, 3, 0])
+    for form in (cpu.gather_columns, pick_columns):
+        picked, backward = jax.vjp(functools.partial(form, columns=columns), values)
+        np.testing.assert_array_equal(picked, [2, np.nan, 7])
+        assert backward(jnp.ones(3))[0].tolist() == [[0, 1, 0], [0, 0, 0], [1, 0, 0]]
 
 
 @pytest.mark.parametrize("density", [0, 0.001, 0.02, 0.9], ids=["none", "few", "capped", "dense"])

@@ -48,7 +48,7 @@ def test_every_object_of_a_crowded_image_is_trained_on():
 
 
 @given(rngs)
-def test_rounds_of_mutual_best_pairs_equal_taking_one_pair_at_a_time(rng):
+def test_it_equals_taking_one_pair_at_a_time(rng):
     # Few priors and coarse coordinates make conflicts, exact ties and objects left over.
     def coarse(count):
         corner = rng.integers(0, 4, (count, 2))

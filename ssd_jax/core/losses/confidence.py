@@ -4,9 +4,10 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from ssd_jax.core._cpu import gather_columns
 from ssd_jax.core.boxes import widen
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.selection import largest
+from ssd_jax.core.selection import largest, pick_columns
 from ssd_jax.core.structs import BACKGROUND
 
 
@@ -47,7 +48,8 @@ def confidence_loss(logits: jax.Array, labels: jax.Array, *, ratio: float = 3.0)
     chex.assert_rank(labels, 1)
     chex.assert_shape(logits, (len(labels), None))
     logits = widen(logits)
-    chosen = jnp.take_along_axis(logits, jnp.maximum(labels, BACKGROUND)[:, None], axis=1)[:, 0]
+    columns = jnp.maximum(labels, BACKGROUND)
+    chosen = jax.lax.platform_dependent(logits, columns, cpu=gather_columns, default=pick_columns)
     losses = jax.nn.logsumexp(logits, axis=1) - chosen
     counted = (labels > BACKGROUND) | hard_negatives(losses, labels, ratio=ratio)
     return jnp.where(counted, losses, 0).sum()

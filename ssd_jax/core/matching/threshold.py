@@ -1,5 +1,7 @@
 """The paper's matcher: a prior of its own for each object, and all that overlap it enough."""
 
+import math
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ from ssd_jax.core.boxes import iou, to_corners, widen
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.matching._cpu import visit_objects
 from ssd_jax.core.matching.targets import cleaned
-from ssd_jax.core.selection import Best, first_max
+from ssd_jax.core.selection import Best
 from ssd_jax.core.structs import Matches, Objects
 
 
@@ -56,31 +58,35 @@ def match(
 def best_pairs(boxes: jax.Array, valid: jax.Array, corners: jax.Array) -> tuple[Best, Best]:
     """Each prior's best object, and each object's own prior, both as (overlap, index)."""
     overlaps = jnp.where(valid[:, None], iou(boxes, corners), -1)  # [n, P]
-    return first_max(overlaps, axis=0), _own_priors(overlaps)
+    by_prior = overlaps.max(axis=0), overlaps.argmax(axis=0).astype(jnp.int32)
+    return by_prior, _own_priors(overlaps)
 
 
 def _own_priors(overlaps: jax.Array) -> Best:
     """Each object's overlap with its own prior, and that prior (or P, for none).
 
-    The reference takes the highest remaining pair, one at a time. A pair that is the highest in
-    both its row and its column is sure to be taken, so each round here takes all such pairs, and
-    most images need one round.
+    As in the reference, each turn takes the highest remaining pair. There is a turn for every row,
+    because a loop that stops early makes the host wait for an accelerator at each turn. A turn is
+    cheap: each row's maximum over each block of priors is kept, and only one block changes.
     """
-    rows, count = jnp.arange(len(overlaps), dtype=jnp.int32), overlaps.shape[1]
-    State = tuple[jax.Array, jax.Array, jax.Array]
+    objects, count = overlaps.shape
+    width = math.isqrt(count - 1) + 1
+    blocks = jnp.pad(overlaps, ((0, 0), (0, -count % width))).reshape(objects, -1, width)
+    rows, columns = jnp.arange(objects), jnp.arange(blocks[0].size).reshape(-1, width)
+    State = tuple[jax.Array, jax.Array]
 
-    def take_mutual_best(state: State) -> State:
-        waiting, own_overlap, own_prior = state
-        free = jnp.ones(count, bool).at[own_prior].set(False, mode="drop")
-        overlap, wanted = first_max(jnp.where(free, overlaps, -1), axis=1)
-        waiting &= overlap > 0
-        _, favourite = first_max(jnp.where(waiting[:, None], overlaps[:, wanted], -1), axis=0)
-        wins = waiting & (favourite == rows)
-        return (
-            waiting & ~wins,
-            jnp.where(wins, overlap, own_overlap),
-            jnp.where(wins, wanted, own_prior),
-        )
+    def take_highest(_: jax.Array, state: State) -> State:
+        maxima, owners = state  # [n, blocks], and [blocks, width] with -1 for a free prior
+        row, block = jnp.divmod(maxima.argmax(), len(columns))
+        remaining = jnp.where(owners[block] < 0, blocks[:, block], 0)
+        prior = remaining[row].argmax()
+        taken = (columns == block * width + prior) & (maxima.max() > 0)
+        left = jnp.where(jnp.arange(width) == prior, 0, remaining).max(axis=1, keepdims=True)
+        maxima = jnp.where(jnp.arange(len(columns)) == block, jnp.minimum(maxima, left), maxima)
+        return jnp.where(rows[:, None] == row, 0, maxima), jnp.where(taken, row, owners)
 
-    start = jnp.ones_like(rows, bool), jnp.zeros_like(overlaps[:, 0]), jnp.full_like(rows, count)
-    return jax.lax.while_loop(lambda state: state[0].any(), take_mutual_best, start)[1:]
+    start = blocks.max(axis=2), jnp.full(columns.shape, -1, rows.dtype)
+    _, owners = jax.lax.fori_loop(0, objects, take_highest, start)
+    own = jnp.where(owners.ravel()[:count] == rows[:, None], overlaps, 0)
+    overlap = own.max(axis=1)
+    return overlap, jnp.where(overlap > 0, own.argmax(axis=1), count).astype(jnp.int32)
