@@ -1,8 +1,12 @@
 """Reading a window of an image at a new size."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
+
+from ssd_jax.augment._tpu import interpolate_by_product
 
 
 def resample(
@@ -42,9 +46,20 @@ def _resample_axis(
 ) -> tuple[jax.Array, jax.Array]:
     fractions = start + (jnp.arange(count) + 0.5) / count * (stop - start)
     positions = (fractions * length - 0.5).clip(0, length - 1)
+    pixels = jax.lax.platform_dependent(
+        image,
+        positions,
+        tpu=functools.partial(interpolate_by_product, axis=axis),
+        default=functools.partial(interpolate, axis=axis),
+    )
+    return pixels, (fractions >= 0) & (fractions <= 1)
+
+
+def interpolate(image: jax.Array, positions: jax.Array, axis: int) -> jax.Array:
+    """The rows (axis 0) or columns (axis 1) of an image at `[n]` fractional positions inside it."""
     index = positions.astype(jnp.int32)
     # Two gathers are some twenty times cheaper than the matrix products of `jax.image`.
     before = jnp.take(image, index, axis, mode="clip").astype(jnp.float32)
     after = jnp.take(image, index + 1, axis, mode="clip").astype(jnp.float32)
     weight = jnp.expand_dims((positions - index).astype(jnp.float32), (1 - axis, 2))
-    return before + weight * (after - before), (fractions >= 0) & (fractions <= 1)
+    return before + weight * (after - before)

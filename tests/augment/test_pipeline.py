@@ -9,7 +9,9 @@ from hypothesis import given
 
 from ssd_jax import Augmentation, iou, pad_objects
 from ssd_jax.augment import distort_colors, resample, sample_crop
+from ssd_jax.augment._tpu import interpolate_by_product
 from ssd_jax.augment.color import adjust_hsv
+from ssd_jax.augment.resampling import interpolate
 from tests.strategies import rngs
 
 GEOMETRY = Augmentation(brightness=0, contrast=0, saturation=0, hue=0, fill=(0, 0, 255))
@@ -94,3 +96,20 @@ def test_resampling_the_whole_picture_equals_jaxs_resize(size):
     np.testing.assert_allclose(
         resample(image, jnp.array([0.0, 0, 1, 1]), size)[0], expected, atol=2e-3
     )
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@given(rngs)
+def test_the_tpus_products_equal_the_gathers(axis, rng):
+    image = rng.integers(0, 256, (9, 14, 3), np.uint8)
+    last = image.shape[axis] - 1
+    positions = np.float32([0, 3, last, *rng.uniform(0, last, 8)])
+    found = interpolate_by_product(image, positions, axis)
+    np.testing.assert_allclose(found, interpolate(image, positions, axis), atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
+def test_only_a_tpu_resamples_without_gathers(platform):
+    traced = jax.jit(resample, static_argnums=2).trace(np.zeros((5, 6, 3)), np.zeros(4), (3, 4))
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert ("stablehlo.gather" in text) == (platform != "tpu")
