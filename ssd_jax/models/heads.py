@@ -5,8 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.models.depthwise import DepthwiseConv
-from ssd_jax.models.layers import NormedConv, conv
+from ssd_jax.models.layers import DepthwiseConv, NormedConv, conv
 
 
 class ConvHead(nnx.Module):

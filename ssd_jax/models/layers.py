@@ -1,4 +1,11 @@
-"""The layers that the networks share. Maps are `[batch, height, width, channels]`."""
+"""The layers that the networks share. Maps are `[batch, height, width, channels]`.
+
+The `default` of each `platform_dependent` is the form to read, and the one that is exported.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +13,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from ssd_jax.core.boxes import widen
-from ssd_jax.models.convolution import convolve
+from ssd_jax.models._cpu import convolution, depthwise, pooling
 
 
 def conv(
@@ -35,6 +42,83 @@ def conv(
         dtype=dtype,
         rngs=rngs,
     )
+
+
+def convolve(
+    x: jax.Array,
+    kernel: jax.Array,
+    strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    **options: Any,
+) -> jax.Array:
+    """`lax.conv_general_dilated`, as `nnx.Conv` calls it for `conv`."""
+
+    def plain(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
+
+    if not convolution.pays(x, kernel):
+        return plain(x, kernel)
+    geometry = convolution.Geometry(tuple(strides), tuple(padding), tuple(options["rhs_dilation"]))
+    on_cpu = functools.partial(convolution.convolve, geometry=geometry)
+    return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=plain)
+
+
+class DepthwiseConv(nnx.Module):
+    """One 3×3 filter for each channel, padded by one cell on every side, and without a bias."""
+
+    def __init__(self, channels: int, *, stride: int = 1, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
+        self.kernel = nnx.Param(
+            nnx.initializers.lecun_uniform()(rngs.params(), (3, 3, 1, channels), jnp.float32)
+        )
+        self.stride, self.dtype = stride, dtype
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        plain = functools.partial(
+            jax.lax.conv_general_dilated,
+            window_strides=(self.stride, self.stride),
+            padding=((1, 1), (1, 1)),
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            feature_group_count=x.shape[3],
+        )
+        on_cpu = functools.partial(depthwise.shift_and_add, stride=self.stride)
+        x, kernel = x.astype(self.dtype), self.kernel[...].astype(self.dtype)
+        return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=plain)
+
+
+def max_pool(x: jax.Array, stride: int) -> jax.Array:
+    """3×3 max pooling, padded by one cell."""
+
+    def plain(x: jax.Array) -> jax.Array:
+        padding = (1, 1), (1, 1)
+        return nnx.max_pool(x, window_shape=(3, 3), strides=(stride, stride), padding=padding)
+
+    slices = functools.partial(pooling.max_of_slices, size=3, stride=stride, padding=1)
+    return jax.lax.platform_dependent(x, cpu=slices, cuda=slices, default=plain)
+
+
+def halve(x: jax.Array, *, round_up: bool = False) -> jax.Array:
+    """2×2 max pooling."""
+    if round_up:
+        padding = (0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)
+        x = jnp.pad(x, padding, constant_values=-jnp.inf)
+    rows, columns = x.shape[1] // 2, x.shape[2] // 2
+    x = x[:, : 2 * rows, : 2 * columns]
+
+    def plain(x: jax.Array) -> jax.Array:
+        return x.reshape(len(x), rows, 2, columns, 2, x.shape[3]).max(axis=(2, 4))
+
+    slices = functools.partial(pooling.max_of_slices, size=2, stride=2)
+    return jax.lax.platform_dependent(x, cpu=slices, cuda=slices, default=plain)
+
+
+@jax.custom_jvp
+def relu(x: jax.Array) -> jax.Array:
+    """`nnx.relu`, whose gradient needs only the output, so that cuDNN's convolution applies it."""
+    return nnx.relu(x)
+
+
+# XLA would rewrite `output > 0` to read the input.
+relu.defjvps(lambda tangent, output, _: jnp.where(output != 0, tangent, 0))
 
 
 def batch_norm(channels: int, *, rngs: nnx.Rngs, dtype: DTypeLike) -> nnx.BatchNorm:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.models.layers import L2Norm, conv
+from ssd_jax.models.layers import L2Norm, conv, relu
 
 Extra = tuple[int, int, int, int, int]  # (squeezed channels, outputs, kernel, stride, padding)
 
@@ -28,12 +28,12 @@ class ExtraBlock(nnx.Module):
         self.least_cells = kernel - 2 * padding
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        x = nnx.relu(self.squeeze(x))
+        x = relu(self.squeeze(x))
         # An input smaller than the paper's would otherwise leave a map with no cells.
         rows, columns = (max(self.least_cells - cells, 0) for cells in x.shape[1:3])
         if rows or columns:
             x = jnp.pad(x, ((0, 0), (0, rows), (0, columns), (0, 0)))
-        return nnx.relu(self.shrink(x))
+        return relu(self.shrink(x))
 
 
 class ExtraLayers(nnx.Module):
@@ -61,6 +61,5 @@ class ExtraLayers(nnx.Module):
         maps = list(maps)
         for block in self.extras:
             maps.append(block(maps[-1]))
-        return [norm(x) for norm, x in zip(self.norms, maps, strict=False)] + maps[
-            len(self.norms) :
-        ]
+        normalized = [norm(x) for norm, x in zip(self.norms, maps, strict=False)]
+        return normalized + maps[len(normalized) :]

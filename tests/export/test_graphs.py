@@ -5,7 +5,7 @@ from flax import nnx
 
 from ssd_jax import UserError
 from ssd_jax.export import graphs, onnx
-from ssd_jax.models.pooling import halve
+from ssd_jax.models.layers import halve, relu
 
 
 def test_the_pooling_of_resnet_and_vgg_converts():
@@ -18,6 +18,11 @@ def test_the_pooling_of_resnet_and_vgg_converts():
     found = onnx.load(model.SerializeToString())(x)
     for ours, expected in zip(found.values(), jax.jit(pool)(x), strict=True):
         np.testing.assert_array_equal(ours, expected, strict=True)
+
+
+def test_our_relu_stays_the_operator_that_runtimes_fuse():
+    model = graphs.convert(lambda x: relu(x - 1), {"x": (2,)}, ["y"])
+    assert [node.op_type for node in model.graph.node][-1] == "Relu"
 
 
 def test_what_cannot_be_converted_gets_a_message():

@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from ssd_jax.models import convolution
-from ssd_jax.models._cpu import winograd
-from ssd_jax.models.pooling import halve, max_pool
+from ssd_jax.models._cpu import convolution, winograd
+from ssd_jax.models.layers import convolve, halve, max_pool, relu
 
 
 def value_and_gradients(function, *arrays):
@@ -53,7 +52,7 @@ def test_a_large_convolution_equals_xlas(x, kernel, stride, padding, dilation, m
             lambda x, kernel, form=form: form(x, kernel, *steps, **dilated, **layout),
             *normal(x, kernel),
         )
-        for form in (convolution.convolve, jax.lax.conv_general_dilated)
+        for form in (convolve, jax.lax.conv_general_dilated)
     )
     for found, expected in zip(ours, xlas, strict=True):
         np.testing.assert_allclose(found, expected, atol=2e-5 * np.abs(expected).max())
@@ -63,8 +62,9 @@ def test_a_large_convolution_equals_xlas(x, kernel, stride, padding, dilation, m
 def test_accelerators_get_xlas_own_convolution(platform, convolutions):
     def gradients(x, kernel):
         geometry = (1, 1), ((1, 1), (1, 1))
+        options = {"rhs_dilation": (1, 1), "dimension_numbers": ("NHWC", "HWIO", "NHWC")}
         return jax.value_and_grad(
-            lambda *both: convolution.convolve(*both, *geometry, rhs_dilation=(1, 1)).sum(), (0, 1)
+            lambda *both: convolve(*both, *geometry, **options).sum(), (0, 1)
         )(x, kernel)
 
     shapes = [jax.ShapeDtypeStruct(s, jnp.float32) for s in [(8, 19, 19, 256), (3, 3, 256, 256)]]
@@ -90,3 +90,8 @@ def test_pooling_equals_xlas(pool, size, stride, padding, ties):
     )
     for found, wanted in zip(value_and_gradients(pool, x), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+def test_relu_equals_flaxs():
+    x = np.float32([-2, -0.0, 0, 1e-30, 3])
+    np.testing.assert_array_equal(value_and_gradients(relu, x), value_and_gradients(nnx.relu, x))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from ssd_jax.models.depthwise import DepthwiseConv, convolve
+from ssd_jax.models.layers import DepthwiseConv
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,11 @@ def test_values_and_gradients_are_the_grouped_convolutions(rows, columns, stride
 
         return jax.tree.leaves(jax.jit(run)(x, state))
 
-    expected = results(lambda layer, x: convolve(x, layer.kernel[...], stride))
+    def grouped(layer, x):
+        steps, layout = ((stride, stride), ((1, 1), (1, 1))), ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(x, layer.kernel[...], *steps, None, None, layout, 5)
+
+    expected = results(grouped)
     for ours, theirs in zip(results(lambda layer, x: layer(x)), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=5e-5)
 

@@ -5,8 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.models.depthwise import DepthwiseConv
-from ssd_jax.models.layers import batch_norm, conv
+from ssd_jax.models.layers import DepthwiseConv, batch_norm, conv
 
 # (outputs, blocks, stride), from table 2 of the paper
 _GROUPS = ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.models.layers import batch_norm, conv
-from ssd_jax.models.pooling import max_pool
+from ssd_jax.models.layers import batch_norm, conv, max_pool
 
 _BLOCKS_BY_DEPTH = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
 

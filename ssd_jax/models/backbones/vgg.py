@@ -9,8 +9,7 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.models.layers import conv
-from ssd_jax.models.pooling import halve, max_pool
+from ssd_jax.models.layers import conv, halve, max_pool, relu
 
 _BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
 # Where each block's convolutions stand in the `features` list of a classifier's checkpoint.
@@ -40,18 +39,18 @@ class VGG16(nnx.Module):
 
     def __call__(self, images: jax.Array) -> list[jax.Array]:
         # Pooling before the ReLU gives the same result, with a quarter of the values to rectify.
-        x = nnx.relu(halve(self._block(0, images)))
-        x = nnx.relu(halve(self._block(1, x)))
-        x = nnx.relu(halve(self._block(2, x), round_up=True))  # 75 cells become 38
-        conv4_3 = nnx.relu(self._block(3, x))
-        x = nnx.relu(max_pool(self._block(4, halve(conv4_3)), stride=1))
-        return [conv4_3, nnx.relu(self.fc7(nnx.relu(self.fc6(x))))]
+        x = relu(halve(self._block(0, images)))
+        x = relu(halve(self._block(1, x)))
+        x = relu(halve(self._block(2, x), round_up=True))  # 75 cells become 38
+        conv4_3 = relu(self._block(3, x))
+        x = relu(max_pool(self._block(4, halve(conv4_3)), stride=1))
+        return [conv4_3, relu(self.fc7(relu(self.fc6(x))))]
 
     def _block(self, index: int, x: jax.Array) -> jax.Array:
         """A block's convolutions, without the last one's ReLU."""
         *inner, last = self.blocks[index]
         for layer in inner:
-            x = nnx.relu(layer(x))
+            x = relu(layer(x))
         return last(x)
 
     @staticmethod

@@ -1,11 +1,7 @@
-"""The convolution behind `layers.conv`. Large ones take other forms on a CPU.
-
-Accelerators and exported models get XLA's own. docs/performance.md has the reasons.
-"""
+"""Large convolutions and their gradients, as matrix products. See docs/performance.md."""
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -30,71 +26,54 @@ class Geometry(NamedTuple):
 _KEEPS_SIZE = Geometry((1, 1), ((1, 1), (1, 1)), (1, 1))
 
 
-def convolve(
-    x: jax.Array,
-    kernel: jax.Array,
-    strides: Sequence[int],
-    padding: Sequence[tuple[int, int]],
-    *,
-    rhs_dilation: Sequence[int],
-    **_: Any,
-) -> jax.Array:
-    """`lax.conv_general_dilated`, as `nnx.Conv` calls it for `layers.conv`."""
-    geometry = Geometry(tuple(strides), tuple(padding), tuple(rhs_dilation))
-    small = math.prod(x.shape) * kernel.shape[3] < LEAST_WORK
-    # Half precision has too few bits for Winograd's transforms.
-    if small or x.dtype.itemsize < 4:
-        return direct(x, kernel, geometry)
-    return _large(x, kernel, geometry)
-
-
-def direct(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
-    """XLA's own convolution."""
-    strides, padding, dilation = geometry
-    layout = "NHWC", "HWIO", "NHWC"
-    return jax.lax.conv_general_dilated(x, kernel, strides, padding, None, dilation, layout)
+def pays(x: jax.Array, kernel: jax.Array) -> bool:
+    """Whether this form suits a layer. Half precision has too few bits for Winograd's."""
+    return math.prod(x.shape) * kernel.shape[3] >= LEAST_WORK and x.dtype.itemsize >= 4
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 @functools.partial(jax.jit, static_argnums=2)  # layers of one shape are then traced once
-def _large(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
-    plain = functools.partial(direct, geometry=geometry)
+def convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
+    """From `[B, H, W, C]` and a `[size, size, C, K]` kernel."""
     # With few channels, the transforms cost more than the products that they save.
     if _has_tiles(kernel, geometry) and min(kernel.shape[2:]) >= 128:
-        return jax.lax.platform_dependent(x, kernel, cpu=winograd.convolve, default=plain)
-    return plain(x, kernel)
+        return winograd.convolve(x, kernel)
+    return _direct(x, kernel, geometry)
 
 
 def _forward(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> tuple[jax.Array, Pair]:
-    return _large(x, kernel, geometry), (x, kernel)
+    return convolve(x, kernel, geometry), (x, kernel)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _backward(geometry: Geometry, saved: Pair, gradient: jax.Array) -> Pair:
-    def derived(form: Any, x: jax.Array, kernel: jax.Array, gradient: jax.Array) -> Pair:
+    # Without the barrier, XLA keeps every transformed input from the forward pass.
+    x, kernel, gradient = jax.lax.optimization_barrier((*saved, gradient))
+
+    def derived(form: Any) -> Pair:
         return jax.vjp(functools.partial(form, geometry=geometry), x, kernel)[1](gradient)
 
-    def on_cpu(*arrays: jax.Array) -> Pair:
-        # Without the barrier, XLA keeps every transformed input from the forward pass.
-        x, kernel, gradient = jax.lax.optimization_barrier(arrays)
-        if kernel.shape[2] <= 3:
-            by_input, _ = derived(direct, x, kernel, gradient)  # training never asks for it
-            return by_input, _kernel_gradient_in_strips(x, kernel, gradient, geometry)
-        if not _has_tiles(kernel, geometry):
-            return derived(_as_product, x, kernel, gradient)
-        turned = kernel[::-1, ::-1].swapaxes(2, 3)
-        return _large(gradient, turned, geometry), winograd.kernel_gradient(x, gradient)
-
-    plain = functools.partial(derived, direct)
-    return jax.lax.platform_dependent(*saved, gradient, cpu=on_cpu, default=plain)
+    if kernel.shape[2] <= 3:
+        by_input, _ = derived(_direct)  # training never asks for it
+        return by_input, _kernel_gradient_in_strips(x, kernel, gradient, geometry)
+    if not _has_tiles(kernel, geometry):
+        return derived(_as_product)
+    turned = kernel[::-1, ::-1].swapaxes(2, 3)
+    return convolve(gradient, turned, geometry), winograd.kernel_gradient(x, gradient)
 
 
-_large.defvjp(_forward, _backward)
+convolve.defvjp(_forward, _backward)
 
 
 def _has_tiles(kernel: jax.Array, geometry: Geometry) -> bool:
     """Whether Winograd's form applies."""
     return geometry == _KEEPS_SIZE and kernel.shape[0] == 3
+
+
+def _direct(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
+    strides, padding, dilation = geometry
+    layout = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(x, kernel, strides, padding, None, dilation, layout)
 
 
 def _as_product(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:

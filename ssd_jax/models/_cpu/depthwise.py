@@ -1,50 +1,18 @@
-"""The depthwise convolution: one 3×3 filter for each channel."""
+"""The depthwise convolution as nine multiply-adds, which XLA runs many times faster."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
-from jax.typing import DTypeLike
 
 from ssd_jax.models._cpu.taps import taps
 
 Pair = tuple[jax.Array, jax.Array]
 
 
-class DepthwiseConv(nnx.Module):
-    """Padded by one cell on every side, and without a bias."""
-
-    def __init__(self, channels: int, *, stride: int = 1, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
-        self.kernel = nnx.Param(
-            nnx.initializers.lecun_uniform()(rngs.params(), (3, 3, 1, channels), jnp.float32)
-        )
-        self.stride, self.dtype = stride, dtype
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return jax.lax.platform_dependent(
-            x.astype(self.dtype),
-            self.kernel[...].astype(self.dtype),
-            cpu=lambda x, kernel: shift_and_add(x, kernel, self.stride),
-            default=lambda x, kernel: convolve(x, kernel, self.stride),
-        )
-
-
-def convolve(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """The grouped convolution, which accelerators and device runtimes have kernels for."""
-    return jax.lax.conv_general_dilated(
-        x,
-        kernel,
-        window_strides=(stride, stride),
-        padding=((1, 1), (1, 1)),
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        feature_group_count=x.shape[3],
-    )
-
-
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def shift_and_add(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """The same as nine multiply-adds. On a CPU, XLA runs them many times faster."""
+    """From `[B, H, W, C]` and a `[3, 3, 1, C]` kernel, padded by one cell."""
     weights = kernel.reshape(9, -1)
     products = [tap * weight for tap, weight in zip(_taps(x, stride), weights, strict=True)]
     return functools.reduce(jnp.add, products)

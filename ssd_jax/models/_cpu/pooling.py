@@ -1,42 +1,20 @@
-"""Max pooling. On a CPU it is a maximum of slices, many times faster than `reduce_window`."""
+"""Max pooling as a maximum of slices, many times faster than `reduce_window`."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
 from ssd_jax.models._cpu.taps import taps
 
 
-def max_pool(x: jax.Array, stride: int) -> jax.Array:
-    """3×3 max pooling of `[B, H, W, C]`, padded by one cell."""
-    padding = (1, 1), (1, 1)
-
-    def on_cpu(x: jax.Array) -> jax.Array:
-        return _max_of_taps(
-            jnp.pad(x, ((0, 0), *padding, (0, 0)), constant_values=-jnp.inf), 3, stride
-        )
-
-    def plain(x: jax.Array) -> jax.Array:
-        return nnx.max_pool(x, window_shape=(3, 3), strides=(stride, stride), padding=padding)
-
-    return jax.lax.platform_dependent(x, cpu=on_cpu, default=plain)
-
-
-def halve(x: jax.Array, *, round_up: bool = False) -> jax.Array:
-    """2×2 max pooling of `[B, H, W, C]`."""
-    if round_up:
-        padding = (0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)
-        x = jnp.pad(x, padding, constant_values=-jnp.inf)
-    rows, columns = x.shape[1] // 2, x.shape[2] // 2
-
-    def plain(x: jax.Array) -> jax.Array:
-        return x.reshape(len(x), rows, 2, columns, 2, x.shape[3]).max(axis=(2, 4))
-
-    on_cpu = functools.partial(_max_of_taps, size=2, stride=2)
-    return jax.lax.platform_dependent(x[:, : 2 * rows, : 2 * columns], cpu=on_cpu, default=plain)
+def max_of_slices(x: jax.Array, size: int, stride: int, padding: int = 0) -> jax.Array:
+    """Pools `[B, H, W, C]` over square windows."""
+    if padding:
+        margins = (0, 0), (padding, padding), (padding, padding), (0, 0)
+        x = jnp.pad(x, margins, constant_values=-jnp.inf)
+    return _max_of_taps(x, size, stride)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
