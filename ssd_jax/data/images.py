@@ -21,7 +21,7 @@ from tqdm import tqdm
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Example, ImageSource, Tones
 from ssd_jax.data.text import printable
-from ssd_jax.data.thumbnails import make_thumbnail
+from ssd_jax.data.thumbnails import LEAST_DECODED, make_thumbnail
 from ssd_jax.data.tones import apply_tones, own_tones
 
 MAX_PIXELS = 89_000_000  # just under the size at which Pillow suspects a decompression bomb
@@ -96,15 +96,14 @@ def scan_images(sources: Sequence[ImageSource]) -> list[ImageFacts]:
 
 def _inspect(source: ImageSource) -> ImageFacts:
     try:
-        values, facts = _decode(source, at_least=(64, 64))
+        values, facts = _decode(source, at_least=(LEAST_DECODED, LEAST_DECODED))
     except Exception as error:  # decoders raise many kinds of error on damaged files
         return ImageFacts(error=_reason(error))
     digest = hashlib.sha256(f"{facts.height}x{facts.width}".encode())
     digest.update(np.ascontiguousarray(_to_8_bits(values, None)).data)  # as stored runs have it
     tones = None if values.dtype == np.uint8 else own_tones(_without_alpha(values))
-    shrunk = round(facts.width / values.shape[1])
-    filled = None if facts.turned else (facts.width / shrunk, facts.height / shrunk)
-    thumbnail = base64.b64encode(make_thumbnail(_to_8_bits(values, tones), filled)).decode()
+    small = make_thumbnail(_to_8_bits(values, tones), (facts.height, facts.width))
+    thumbnail = base64.b64encode(small).decode()
     return facts._replace(digest=digest.hexdigest()[:32], thumbnail=thumbnail, tones=tones or ())
 
 

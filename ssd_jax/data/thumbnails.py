@@ -6,14 +6,19 @@ import numpy as np
 from PIL import Image
 
 SIDE = 32
+LEAST_DECODED = 64  # pixels a side
 BYTES = SIDE**2 + 3 * (SIDE // 2) ** 2
 
 
-def make_thumbnail(pixels: np.ndarray, size: tuple[float, float] | None = None) -> bytes:
-    """`size` is the (width, height) that the picture fills, if its last pixels overhang it."""
-    small = Image.fromarray(pixels).resize(
-        (SIDE, SIDE), Image.Resampling.BILINEAR, size and (0, 0, *size), reducing_gap=4
-    )
+def make_thumbnail(pixels: np.ndarray, size: tuple[int, int]) -> bytes:
+    """For a picture of `size` (height, width), which the JPEG decoder may have shrunk."""
+    image = Image.fromarray(pixels)
+    factor = round(size[1] / image.width)
+    if factor == 1:  # shrink it likewise, which is quick, and makes a PNG and its JPEG agree
+        factor = next((n for n in (8, 4, 2) if min(size) >= n * LEAST_DECODED), 1)
+        image = image.reduce(factor)
+    filled = (0, 0, size[1] / factor, size[0] / factor)  # the last pixels may overhang
+    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, filled)
     return small.convert("L").tobytes() + small.reduce(2).tobytes()
 
 

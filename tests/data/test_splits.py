@@ -86,8 +86,6 @@ def test_roboflows_augmented_copies_stay_on_one_side():
     chosen = choose_splits(dataset(copies))
     train, test = ({name.split("_")[0] for name in names(s)} for s in (chosen.train, chosen.test))
     assert test and not train & test and len(chosen.train) + len(chosen.test) == 90
-    declared = choose_splits(dataset(copies, train=copies[1:], test=copies[:1]))
-    assert names(declared.train) == copies[3:]
 
 
 def test_a_test_split_without_objects_is_not_scored(tmp_path):

@@ -3,20 +3,23 @@
 import dataclasses
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.data.discovery.copies import find_copies
+from ssd_jax.data.discovery.fifth import choose_fifth
 from ssd_jax.data.discovery.folder import split_named
+from ssd_jax.data.discovery.groups import near_identical
+from ssd_jax.data.discovery.neighbours import Picture
 from ssd_jax.data.example import Dataset, Example, Problem
 from ssd_jax.data.text import count, printable, some
 
 HELD_OUT = ("test", "val")  # the splits to score, in order of preference
 
-_FIFTH, _REST = "fifth-of-", "rest-of-"
+FIFTH, REST = "fifth-of-", "rest-of-"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,14 +43,21 @@ def choose_splits(dataset: Dataset, train: str | None = None, test: str | None =
     problems: list[Problem] = []
     train_name = train or next((n for n in ("trainval", "train") if n in dataset.splits), "all")
     pool = select_split(dataset, train_name)
-    test_name = test or _default_test(dataset, train_name, pool, problems)
+    if test:
+        test_name, held_out = test, select_split(dataset, test)
+        kept = _without(pool, held_out, test, problems)
+    else:
+        test_name, held_out, kept = _default_test(dataset, train_name, pool, problems)
     if not train and (train_name, test_name) == ("trainval", "val") and "train" in dataset.splits:
-        train_name, pool = "train", dataset.splits["train"]
-    held_out = select_split(dataset, test_name)
-    if test_name == _FIFTH + train_name:
-        train_name = _REST + train_name
-        pool = select_split(dataset, train_name)
-    kept = _without(pool, held_out, test_name, problems)
+        problems = [problem for problem in problems if problem.file == "test"]
+        train_name, kept = "train", _without(dataset.splits["train"], held_out, "val", problems)
+    if test_name == FIFTH + train_name:
+        train_name = REST + train_name
+    elif near := near_identical(held_out, kept):
+        pairs = some([f"{scored} and {trained}" for scored, trained in near.items()])
+        message = f"{len(near):,} of its {count(len(held_out), 'image')} look much like a training "
+        message += f"image, so new scenes may score lower: {pairs}"
+        problems.append(Problem(test_name, message))
     if train in (None, "train", "trainval") and test_name != "test":
         # The export's test images stay unseen even when another split is scored.
         kept = _without(kept, dataset.splits.get("test", ()), "test", problems) or kept
@@ -68,11 +78,11 @@ def select_split(dataset: Dataset, name: str) -> Sequence[Example]:
         return dataset.splits[name]
     if name == "none":
         return []
-    if name.startswith(_FIFTH):
-        return _fifth(select_split(dataset, name.removeprefix(_FIFTH)))
-    if name.startswith(_REST):
-        whole = select_split(dataset, name.removeprefix(_REST))
-        fifth = {example.name for example in _fifth(whole)}
+    if name.startswith(FIFTH):
+        return choose_fifth(select_split(dataset, name.removeprefix(FIFTH)))
+    if name.startswith(REST):
+        whole = select_split(dataset, name.removeprefix(REST))
+        fifth = {example.name for example in choose_fifth(whole)}
         return [example for example in whole if example.name not in fifth]
     if name.isalpha() and (usual := split_named(name)) and usual in dataset.splits:
         return dataset.splits[usual]  # "valid", as the export spells it
@@ -113,65 +123,45 @@ def _can_train(examples: Sequence[Example]) -> bool:
 
 def _default_test(
     dataset: Dataset, train_name: str, pool: Sequence[Example], problems: list[Problem]
-) -> str:
-    for name in HELD_OUT:
-        if name not in dataset.splits:
-            continue
+) -> tuple[str, Sequence[Example], list[Example]]:
+    """Return the name and the examples of the split to score, and what is left to train on."""
+    for name in (name for name in HELD_OUT if name in dataset.splits):
+        notes: list[Problem] = []
         if not _has_objects(dataset.splits[name]):
             problems.append(Problem(name, "this split has no objects, so it is not scored"))
-        elif not _without(pool, dataset.splits[name], name, []):
+        elif kept := _without(pool, dataset.splits[name], name, notes):
+            problems += notes
+            return name, dataset.splits[name], kept
+        else:
             problems.append(
                 Problem(name, "this split holds every training image, so it is not scored")
             )
-        else:
-            return name
-    fifth = _fifth(pool)
-    if fifth and _can_train(_without(pool, fifth, "", [])):
-        return _FIFTH + train_name
+    fifth, notes = choose_fifth(pool), []
+    if fifth and _can_train(kept := _without(pool, fifth, FIFTH + train_name, notes)):
+        problems += notes
+        return FIFTH + train_name, fifth, kept
     problems.append(Problem(train_name, "too few different pictures to hold any out for a score"))
-    return "none"
-
-
-def _fifth(examples: Sequence[Example]) -> list[Example]:
-    """Hold out by a hash of the name, so that new images move no old one to the other side."""
-    draws = [_draw(example) for example in examples]
-    distinct = sorted(set(draws))
-    chosen = {draw for draw in distinct if draw < 0.2}
-    if not 0 < len(chosen) <= len(distinct) / 2:  # chance does this to a handful of images
-        chosen = set(distinct[: max(1, len(distinct) // 5)])
-    return [example for example, draw in zip(examples, draws, strict=True) if draw in chosen]
-
-
-def _draw(example: Example) -> float:
-    name = _original(example) or example.name.rpartition("/")[2]
-    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:6]) / 2**48
-
-
-def _original(example: Example) -> str | None:
-    """The name that Roboflow's augmented copies of one photograph share."""
-    match = re.fullmatch(r"(?:.*/)?(.+)\.rf\.[0-9A-Za-z]+", example.name)
-    return match[1] if match else None
+    return "none", [], list(pool)
 
 
 def _without(
     pool: Sequence[Example], held_out: Sequence[Example], split: str, problems: list[Problem]
 ) -> list[Example]:
     """Drop the held-out examples and their copies from `pool`, and report them."""
+    if not held_out:
+        return list(pool)
     names = {example.name for example in held_out}
-    marks = {mark: e for e in held_out for mark in (e.digest, _original(e)) if mark}
-    kept, shared = [], []
-    for example in pool:
-        if example.name in names:
-            shared.append(example.name)
-        elif twin := marks.get(example.digest) or marks.get(_original(example) or ""):
-            message = f"left out of training: the same picture as {twin.name} in {split}"
-            file = example.image.name if isinstance(example.image, Path) else example.name
-            problems.append(Problem(file, message))
-        else:
-            kept.append(example)
-    if shared:
+    others = [example for example in pool if example.name not in names]
+    copies = find_copies([*map(Picture.of, others)], [*map(Picture.of, held_out)])
+    for index, twin in copies.items():
+        example = others[index]
+        file = example.image.name if isinstance(example.image, Path) else example.name
+        message = f"left out of training: the same picture as {twin.name} in {split}"
+        problems.append(Problem(file, message))
+    if len(others) < len(pool) and not split.startswith(FIFTH):
+        shared = [example.name for example in pool if example.name in names]
         message = (
             f"left {count(len(shared), 'image')} of this split out of training: {some(shared)}"
         )
         problems.append(Problem(split, message))
-    return kept
+    return [example for index, example in enumerate(others) if index not in copies]

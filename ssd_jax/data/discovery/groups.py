@@ -1,0 +1,183 @@
+"""Pictures that belong on one side of a split: near-identical ones, and the frames of a video."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ssd_jax.data.discovery.copies import MAX_VERSIONS, source_name
+from ssd_jax.data.discovery.neighbours import Gallery, Picture, squared_distances, windows
+from ssd_jax.data.example import Example
+
+MOST_OF_A_CLASS = 0.7  # the share of its pictures that may be held out
+
+_NEAR = 0.25  # of the distance between two of the data set's less alike pictures
+_STILL = 0.2  # a distance between looks at which the camera has hardly moved
+_VIDEO = re.compile(r"(?<![a-z])(frames?|vid|video|clip|seq|mp4|mov|avi)(?![a-z])", re.IGNORECASE)
+
+Link = Sequence[int]  # indices of examples that stay together
+
+
+def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
+    """Ways to group the examples' indices, the safest first. Later ones have smaller groups."""
+    versions = defaultdict(list)
+    for index, example in enumerate(examples):
+        if source := source_name(example.name):
+            versions[source].append(index)
+    copies = [link for link in versions.values() if len(link) <= MAX_VERSIONS]
+    if all(example.thumbnail for example in examples) and len(examples) > 2:
+        gallery = Gallery([Picture.of(example) for example in examples])
+        usual, far = _spread(gallery)
+        near = _near_pairs(gallery, _NEAR * far)
+        runs = [run for run in _runs(examples, gallery) if _is_video(run, examples, gallery, usual)]
+        shots = [_shots(run, gallery, far) for run in runs]
+        pictures = class_counts(examples)
+        # A run that is all there is of a class is named after that class, and not after a video.
+        videos = [
+            [run] if largest_share(class_counts(examples[i] for i in run), pictures) < 0.9 else cut
+            for run, cut in zip(runs, shots, strict=True)
+        ]
+        yield _join(len(examples), itertools.chain(copies, near, *videos))
+        yield _join(len(examples), itertools.chain(copies, near, *shots))
+        yield _join(len(examples), itertools.chain(copies, runs))  # one camera, several videos
+        yield _join(len(examples), itertools.chain(copies, *shots))
+        yield _join(len(examples), itertools.chain(copies, *(_ends(r, examples) for r in runs)))
+    twins = defaultdict(list)
+    for index, example in enumerate(examples):
+        twins[example.digest or example.name, example.thumbnail].append(index)
+    yield _join(len(examples), [*copies, *twins.values()])
+
+
+def near_identical(scored: Sequence[Example], trained: Sequence[Example]) -> dict[str, str]:
+    """By name, the training picture that a scored one is nearly identical to, the closest first."""
+    asked, known = (
+        Gallery([Picture.of(example) for example in side if example.thumbnail])
+        for side in (scored, trained)
+    )
+    if len(known.pictures) < 3:
+        return {}
+    limit = _NEAR * _spread(known)[1]
+    pairs = []
+    for rows, columns in windows(asked, known):
+        distances = squared_distances(asked.looks[rows], known.looks[columns])
+        nearest = zip(distances.min(axis=1), rows, columns[distances.argmin(axis=1)], strict=True)
+        pairs += [pair for pair in nearest if pair[0] <= limit**2]
+    names: dict[str, str] = {}
+    for _, row, column in sorted(pairs):
+        names.setdefault(asked.pictures[row].name, known.pictures[column].name)
+    return names
+
+
+def class_counts(examples: Iterable[Example]) -> Counter[int]:
+    """The number of pictures that show each class."""
+    return Counter(label for example in examples for label in set(example.labels.tolist()))
+
+
+def largest_share(taken: Counter[int], pictures: Counter[int]) -> float:
+    """The most that is taken of any class's pictures."""
+    return max((number / pictures[label] for label, number in taken.items()), default=0)
+
+
+def _spread(gallery: Gallery) -> tuple[float, float]:
+    """The median distance between two pictures' looks, and the one that nine in ten are within."""
+    sample = gallery.looks[:: len(gallery.looks) // 128 + 1]
+    distances = squared_distances(sample, sample)[np.triu_indices(len(sample), 1)]
+    usual, far = np.sqrt(np.quantile(distances, (0.5, 0.9)).clip(0)).tolist()
+    return usual, far
+
+
+def _near_pairs(gallery: Gallery, limit: float) -> list[Link]:
+    """Enough of the pairs within `limit` to connect them: each one's nearest, first and last."""
+    pairs: set[tuple[int, int]] = set()
+    for rows, columns in windows(gallery, gallery):
+        distances = squared_distances(gallery.looks[rows], gallery.looks[columns])
+        distances[rows[:, None] == columns] = np.inf
+        near = distances <= limit**2
+        linked = near.any(axis=1)
+        last = len(columns) - 1 - near[:, ::-1].argmax(axis=1)
+        for choice in (distances.argmin(axis=1), near.argmax(axis=1), last):
+            pairs.update(zip(rows[linked].tolist(), columns[choice[linked]].tolist(), strict=True))
+    return list(pairs)
+
+
+def _runs(examples: Sequence[Example], gallery: Gallery) -> list[list[int]]:
+    """Files of one folder whose names differ in one number, in its order.
+
+    That is the last number, unless pictures follow each other better by an earlier one, as in
+    `0042_cam2`.
+    """
+    stems = [source_name(e.name) or e.name.rpartition("/")[2] for e in examples]
+    names = [re.split(r"([0-9]{1,18})", stem) for stem in stems]
+    homes = [
+        str(e.image).rpartition(e.image.name)[0] if isinstance(e.image, Path) else ""
+        for e in examples
+    ]
+    best: list[list[int]] = []
+    least = np.inf
+    for place in (-2, -4, -6):
+        series = defaultdict(list)
+        for index, (home, parts) in enumerate(zip(homes, names, strict=True)):
+            if len(parts) > -place:
+                series[home, *parts[:place], *parts[place + 1 :]].append((int(parts[place]), index))
+        runs = [[index for _, index in sorted(run)] for run in series.values() if len(run) > 2]
+        if runs and 2 * sum(map(len, runs)) >= sum(map(len, best)):
+            step = np.median(np.concatenate([_steps(run, gallery) for run in runs]))
+            if step < 0.8 * least or sum(map(len, runs)) > 2 * sum(map(len, best)):
+                best, least = runs, step
+    return best
+
+
+def _steps(run: Link, gallery: Gallery) -> np.ndarray:
+    return np.linalg.norm(np.diff(gallery.looks[run], axis=0), axis=1)
+
+
+def _is_video(run: Link, examples: Sequence[Example], gallery: Gallery, usual: float) -> bool:
+    """Photographs are numbered too. Frames say so, or are most like their neighbours."""
+    first = examples[run[0]]
+    folder = first.image.parent.name if isinstance(first.image, Path) else ""
+    if _VIDEO.search(f"{folder}/{source_name(first.name) or first.name}"):
+        return True
+    return bool(np.median(_steps(run, gallery)) < max(0.7 * usual, _STILL))
+
+
+def _shots(run: list[int], gallery: Gallery, far: float) -> list[list[int]]:
+    """Cut a run where the picture jumps, as it does between videos that were numbered through."""
+    steps = _steps(run, gallery)
+    usual = np.median(steps)
+    cuts = np.flatnonzero(steps > max(1.3 * usual, usual + 0.3 * (far - usual))) + 1
+    return [shot.tolist() for shot in np.split(np.array(run), cuts)]
+
+
+def _ends(run: Link, examples: Sequence[Example]) -> Iterator[Link]:
+    """The last fifth of a run and the rest, class by class if the classes come in turn."""
+    pictures = class_counts(examples[index] for index in run)
+    end = class_counts(examples[index] for index in run[len(run) * 4 // 5 :])
+    by_class = largest_share(end, pictures) > MOST_OF_A_CLASS or 2 * len(end) <= len(pictures)
+    parts = defaultdict(list)
+    for index in run:
+        labels = examples[index].labels.tolist() if by_class else ()
+        parts[min(labels, key=pictures.__getitem__, default=0)].append(index)
+    for part in parts.values():
+        yield from (part[: len(part) * 4 // 5], part[len(part) * 4 // 5 :])
+
+
+def _join(total: int, links: Iterable[Link]) -> list[list[int]]:
+    """The groups that the links connect."""
+    leaders = list(range(total))
+
+    def leader(index: int) -> int:
+        while leaders[index] != index:
+            leaders[index] = leaders[leaders[index]]
+            index = leaders[index]
+        return index
+
+    for link in links:
+        for first, second in itertools.pairwise(link):
+            leaders[leader(second)] = leader(first)
+    groups = defaultdict(list)
+    for index in range(total):
+        groups[leader(index)].append(index)
+    return list(groups.values())

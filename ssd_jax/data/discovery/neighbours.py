@@ -1,0 +1,93 @@
+"""Finding pictures that look alike, in time that grows no faster than their number."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import imagehash
+import numpy as np
+from PIL import Image
+
+from ssd_jax.data import thumbnails
+from ssd_jax.data.example import Example
+
+_WINDOW = 128  # each picture meets at least this many on either side of it, in each order
+
+
+class Picture(NamedTuple):
+    """What a picture is recognized by, and all that a run keeps of one."""
+
+    name: str
+    digest: str
+    thumbnail: bytes  # empty where the picture was never decoded
+    size: tuple[int, int]
+    boxes: np.ndarray  # [n, 4] corners in fractions of the picture
+
+    @classmethod
+    def of(cls, example: Example) -> "Picture":
+        height, width = int(example.height), int(example.width)
+        boxes = example.boxes / (width, height, width, height)
+        return cls(example.name, example.digest, example.thumbnail, (height, width), boxes)
+
+
+@dataclasses.dataclass
+class Gallery:
+    """Decoded pictures, ready to be searched."""
+
+    pictures: Sequence[Picture]
+
+    @functools.cached_property
+    def colours(self) -> np.ndarray:
+        """`[n, 192]`: each picture as 8x8 RGB, about its mean."""
+        small = thumbnails.colours(thumbnails.stack(p.thumbnail for p in self.pictures))
+        rows = small[:, ::2].astype(np.uint16) + small[:, 1::2]
+        values = (rows[:, :, ::2] + rows[:, :, 1::2]).reshape(-1, 192).astype(np.float32) / 4
+        return values - values.mean(axis=1, keepdims=True)
+
+    @functools.cached_property
+    def looks(self) -> np.ndarray:
+        """`colours` at unit length, whatever the exposure. Unrelated ones lie about 1.4 apart."""
+        return self.colours / np.linalg.norm(self.colours, axis=1, keepdims=True).clip(1)
+
+    @functools.cached_property
+    def mean_boxes(self) -> np.ndarray:
+        sums = [p.boxes.sum(axis=0) / max(len(p.boxes), 1) for p in self.pictures]
+        return np.array(sums, np.float32).reshape(-1, 4)
+
+    @functools.cached_property
+    def keys(self) -> list[np.ndarray]:
+        """Ways to sort the pictures so that like ones come together in at least one.
+
+        The perceptual hash goes first with each of its bytes in turn. On a fixed camera all hashes
+        are alike, so the last order is by where the objects are.
+        """
+        greys = thumbnails.greys(thumbnails.stack(p.thumbnail for p in self.pictures))
+        bits = [imagehash.phash(Image.fromarray(grey)).hash.ravel() for grey in greys]
+        hashes = np.packbits(bits, axis=1)
+        turns = [np.roll(hashes, turn, axis=1).view(">u8")[:, 0] for turn in range(8)]
+        return [*(turn.astype(np.uint64) for turn in turns), self.mean_boxes.sum(axis=1)]
+
+
+def windows(queries: Gallery, known: Gallery) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Indices of some queries, and of the known pictures that they are worth comparing with."""
+    count, total = len(queries.pictures), len(known.pictures)
+    if not count or not total:
+        return
+    if min(count, total) <= 8 * _WINDOW:  # comparing with all is then quicker than hashing
+        for start in range(0, count, _WINDOW):
+            yield np.arange(start, min(start + _WINDOW, count)), np.arange(total)
+        return
+    for asked, stored in zip(queries.keys, known.keys, strict=True):
+        order = np.argsort(stored, kind="stable")
+        places = np.searchsorted(stored[order], asked) // _WINDOW
+        by_place = np.argsort(places, kind="stable")
+        for rows in np.split(by_place, np.flatnonzero(np.diff(places[by_place])) + 1):
+            start = int(places[rows[0]]) * _WINDOW
+            yield rows, order[max(start - _WINDOW, 0) : start + 2 * _WINDOW]
+
+
+def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`[n, d]` and `[m, d]` to `[n, m]`."""
+    first, second = first - second[0], second - second[0]  # keeps small differences exact
+    return (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T

@@ -1,0 +1,109 @@
+import dataclasses
+import functools
+import hashlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ssd_jax.data import choose_splits
+from tests.data.exports import clean, names, split_names, voc
+from tests.data.scenes import SIZE, read, scenery, shot, video
+
+FRAMES = 12
+NAMES = {
+    "by video": lambda v, f: f"take{v}_{f:03}",
+    "number first": lambda v, f: f"{f}_cam{v}",
+    "numbered through": lambda v, f: f"img{v * FRAMES + f}",
+    "as frames": lambda v, f: f"frame_{v * FRAMES + f:05}",
+    "by Roboflow": lambda v, f: f"take{v}_mp4-{f}_jpg.rf.{v}a{f}",
+    "at random": lambda v, f: hashlib.md5(f"{v} {f}".encode()).hexdigest(),
+}
+CAMERAS = {
+    "still": lambda seed: video(seed, FRAMES),
+    "panning": lambda seed: video(seed, FRAMES, pan=6),
+    "racing": lambda seed: video(seed, FRAMES, pan=20),
+    "shared": lambda seed: video(seed, FRAMES, background=scenery(0)),
+    "studio": lambda seed: video(seed, FRAMES, background=Image.new("RGB", SIZE, "grey")),
+}
+
+
+@functools.cache
+def filmed(camera, seed):
+    return [shot("", *frame) for frame in CAMERAS[camera](seed)]
+
+
+def frames(camera, naming, videos):
+    return {
+        dataclasses.replace(frame, name=NAMES[naming](v, f)): v
+        for v in range(videos)
+        for f, frame in enumerate(filmed(camera, v))
+    }
+
+
+@pytest.mark.parametrize("videos", [2, 6])
+@pytest.mark.parametrize(
+    ("camera", "naming"),
+    [
+        *((camera, naming) for camera in ("still", "panning") for naming in NAMES),
+        *(("racing", naming) for naming in NAMES if naming != "at random"),
+        *((c, n) for c in ("shared", "studio") for n in ("by video", "by Roboflow")),
+    ],
+)
+def test_no_video_is_on_both_sides(camera, naming, videos):
+    examples = frames(camera, naming, videos)
+    source = {example.name: v for example, v in examples.items()}
+    chosen = choose_splits(read(*examples))
+    train, test = ({source[name] for name in names(side)} for side in (chosen.train, chosen.test))
+    assert len(test) == 1 and not train & test
+    assert len(chosen.train) + len(chosen.test) == len(examples)
+
+
+def test_one_video_gives_up_its_end():
+    examples = [shot(f"f{i}", *frame) for i, frame in enumerate(video(0, 30, pan=3))]
+    assert names(choose_splits(read(*examples)).test) == names(examples[24:])
+
+
+def test_a_video_of_each_class_leaves_every_class_on_both_sides():
+    examples = [
+        shot(f"take{label}_{i}", *frame, label=label)
+        for label in (1, 2, 3)
+        for i, frame in enumerate(video(label, 10))
+    ]
+    chosen = choose_splits(read(*examples))
+    for side in (chosen.train, chosen.test):
+        assert {example.labels[0] for example in side} == {1, 2, 3}
+
+
+def test_numbered_photographs_are_drawn_one_by_one_and_stay():
+    photos = [shot(f"IMG_{seed}", scenery(seed, (80, 80))) for seed in range(200)]
+    before, after = (names(choose_splits(read(*photos[:size])).test) for size in (100, 200))
+    numbers = [int(name[4:]) for name in after]
+    assert 30 <= len(after) <= 60 and np.diff(numbers).max() < 30
+    assert before == [name for name in after if int(name[4:]) < 100]
+
+
+def test_namesakes_in_many_folders_fall_on_both_sides(tmp_path):
+    for car in range(20):
+        for side in ("front", "back"):
+            voc(tmp_path / f"car{car}", side)
+    chosen = choose_splits(clean(tmp_path))
+    assert 4 <= len(chosen.test) <= 12
+    assert {name.split("/")[1] for name in names(chosen.train)} == {"front", "back"}
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits"),
+    [
+        ("trainset testset", {"train": ["0"], "test": ["1"]}),
+        ("TrainData validationset", {"train": ["0"], "val": ["1"]}),
+        ("bus car train", {}),
+        ("train/bus train/train test/bus test/train", {"train": ["0", "1"], "test": ["2", "3"]}),
+        ("train train train spare", {"train": ["0", "1", "2"]}),
+        ("train val spare other", {"train": ["0"], "val": ["1"]}),
+    ],
+)
+def test_which_folders_are_splits(tmp_path, folders, splits):
+    for index, folder in enumerate(folders.split()):
+        voc(tmp_path / folder, str(index))
+    assert split_names(clean(tmp_path)) == splits
