@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ssd_jax.data import choose_splits
-from tests.data.exports import clean, names, split_names, voc
+from ssd_jax.data import choose_splits, open_dataset
+from tests.data.exports import DOG, clean, coco, names, split_names, voc, yolo
 from tests.data.scenes import SIZE, read, scenery, shot, video
 
 FRAMES = 12
@@ -90,6 +90,23 @@ def test_namesakes_in_many_folders_fall_on_both_sides(tmp_path):
     chosen = choose_splits(clean(tmp_path))
     assert 4 <= len(chosen.test) <= 12
     assert {name.split("/")[1] for name in names(chosen.train)} == {"front", "back"}
+
+
+@pytest.mark.parametrize("layout", ["beside", "apart", "coco"])
+def test_many_namesakes_find_their_own_pictures(tmp_path, layout):
+    places = [f"day{day}/cam{camera}" for day in range(4) for camera in range(4)]
+    if layout == "coco":
+        coco(tmp_path / "a.json", {f"images/{place}/front.jpg": DOG for place in places})
+    for place in places if layout != "coco" else ():
+        yolo(
+            tmp_path,
+            "front",
+            None,
+            f"images/{place}",
+            f"{'images' if layout == 'beside' else 'labels'}/{place}",
+        )
+    found = {e.name: e.image for e in open_dataset(tmp_path).examples if len(e.boxes)}
+    assert found == {f"{place}/front": tmp_path / f"images/{place}/front.jpg" for place in places}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A data set's files, and which of them a name in an annotation or a list refers to."""
 
 import functools
+import itertools
 import os
 import re
 import unicodedata
@@ -28,6 +29,7 @@ SPLIT_WORDS |= {  # "trainset", "valimages"
     for ending in ("set", "sets", "data", "dataset", "split", "images", "imgs", "img", "labels")
 }
 _IMAGE_FOLDERS = ("images", "jpegimages")
+_FEW_NAMESAKES = 8
 
 
 @functools.lru_cache(maxsize=4096)
@@ -105,6 +107,7 @@ class Index:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for path in paths:
             self._by_stem[fold(_stem(path.name))].append(path)
+        self._by_folder: dict[str, dict[str, set[Path]]] = {}
 
     def __contains__(self, name: str) -> bool:
         return fold(_stem(path_parts(name)[-1])) in self._by_stem
@@ -118,7 +121,7 @@ class Index:
         folder of another split than `within` is only a namesake. One in `prefer`'s wins a tie.
         """
         parts = path_parts(name)
-        found = self._by_stem.get(fold(_stem(parts[-1])), [])
+        found = self._namesakes(parts, near)
         if within:
             found = [path for path in found if _compatible(within, self._folder.split_of(path))]
         if len(found) > 1:
@@ -129,6 +132,26 @@ class Index:
             first, second = map(self._folder.show, found[:2])
             raise FileError(f"{name!r} could be either {first} or {second}")
         return found[0] if found else None
+
+    def _namesakes(self, parts: list[str], near: Path) -> list[Path]:
+        """Of very many, only those in folders that the name or `near` has: ranking is slow."""
+        stem = fold(_stem(parts[-1]))
+        found = self._by_stem.get(stem, [])
+        if len(found) <= _FEW_NAMESAKES:
+            return found
+        if stem not in self._by_folder:
+            self._by_folder[stem] = defaultdict(set)
+            for path in found:
+                for name in self._folder.folders_of(path):
+                    self._by_folder[stem][fold(name)].add(path)
+        inside = self._by_folder[stem]
+        named = itertools.takewhile(inside.__contains__, map(fold, parts[-2::-1]))
+        home = [*self._folder.folders_of(near), near.stem.removeprefix("instances_")]
+        around = sorted((inside.get(fold(name), set()) for name in home), key=len)
+        left: set[Path] = set()
+        for paths in (*map(inside.__getitem__, named), *around):
+            left = (left & paths or left) if left else paths
+        return sorted(left) or found
 
     def _rank(self, path: Path, parts: list[str], near: Path, split: str | None) -> tuple[int, ...]:
         folders, home = self._folder.folders_of(path), self._folder.folders_of(near)
