@@ -78,7 +78,7 @@ def compare(options: Options, folder: Path) -> None:
     from benchmarks.speed.inputs import as_photo
     from ssd_jax import Prediction, UserError
     from ssd_jax.metrics import Scores, score
-    from ssd_jax.metrics.caps import coco_cap, most_objects
+    from ssd_jax.metrics.caps import most_objects
     from ssd_jax.models import DetectionSettings
     from ssd_jax.training import load_config
     from ssd_jax.training.inputs import read_inputs
@@ -107,7 +107,7 @@ def compare(options: Options, folder: Path) -> None:
     for name in options.peers:
         found, seconds, steps = run_apart(MODULE, "train_peer", options, name, task)
         predictions = [Prediction(**each, classes=classes) for each in found]
-        peer = score(test, classes, predictions, max_detections=coco_cap(test))
+        peer = score(test, classes, predictions)
         ratio = f"{(1 - ours.map_area) / (1 - peer.map_area):.2f}" if peer.map_area < 1 else ""
         show(f"torchvision {name}", seconds, steps, peer, ratio)
 

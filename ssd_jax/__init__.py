@@ -8,7 +8,7 @@ from ssd_jax.augment import Augmentation
 from ssd_jax.core import *  # noqa: F403
 
 if TYPE_CHECKING:
-    from ssd_jax.inference.detector import Detector
+    from ssd_jax.inference.detector import Detector, Precision
     from ssd_jax.training import Config
 
 __all__ = ["Augmentation", "load"]
@@ -16,18 +16,27 @@ __all__ += core.__all__
 
 
 def load(
-    run: str | os.PathLike[str], config: "Config | str | os.PathLike[str] | None" = None
+    run: str | os.PathLike[str],
+    config: "Config | str | os.PathLike[str] | None" = None,
+    *,
+    step: int | None = None,
+    precision: "Precision" = "auto",
+    **detection: float,
 ) -> "Detector":
-    """Opens a run's newest weights as a detector to call on images.
+    """Opens a run as a detector to call on images.
 
     Args:
         run: The run's folder.
-        config: The run's config or its file, needed only if the model has parts of your own.
+        config: The run's config or its file, needed only if the model has parts of your own. Where
+            its detection settings have changed since training, they apply.
+        step: The checkpoint to take. By default, the newest.
+        precision: What the layers compute in. `auto` is bfloat16 on a card that has it.
+        **detection: Other `DetectionSettings` than the run's, such as `nms_threshold=0.6`.
     """
-    from ssd_jax.inference.detector import Detector
+    from ssd_jax.inference.loading import open_detector
 
     if isinstance(config, str | os.PathLike):
         from ssd_jax.training import load_config
 
         config = load_config(config)
-    return Detector.open(run, own_parts=config.own_parts() if config else None)
+    return open_detector(run, config, step=step, precision=precision, detection=detection)

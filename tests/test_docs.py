@@ -7,7 +7,7 @@ import pytest
 
 from ssd_jax.data import from_arrays
 from ssd_jax.models import Network
-from ssd_jax.training.start import make_blueprint
+from ssd_jax.training.feed import make_batches
 from ssd_jax.training.step import TrainStep
 
 ROOT = Path(__file__).parents[1]
@@ -28,10 +28,10 @@ def test_the_first_example_runs(page, name):
 def test_an_idea_from_the_recipes_makes_a_training_step(number):
     config = run_example("docs/recipes.md", number)["get_config"]()
     data = from_arrays([(np.zeros((40, 40, 3), np.uint8), [[5, 5, 30, 30]], ["cat"])])
-    network = Network(make_blueprint(config, data.classes), frozen_stages=config.frozen_stages)
+    network = Network(config.blueprint(data.classes), frozen_stages=config.frozen_stages)
     step = TrainStep(config, network, 10)
     weights = {name: np.zeros(shape, np.float32) for name, shape in network.shapes.items()}
-    batch = next(step.batches(data.examples).load(range(1), range(config.batch_size)))
+    batch = next(make_batches(config, data.examples).load(range(1), range(config.batch_size)))
     _, scalars = jax.eval_shape(lambda weights: step(step.init(weights), batch), weights)
     assert scalars["loss"].shape == ()
 

@@ -29,8 +29,8 @@ from ssd_jax.data.batches import BATCHES_AHEAD, Batch
 from ssd_jax.devices import Cluster
 from ssd_jax.inference.detector import Detector
 from ssd_jax.training import Config, load_config, optimizers
+from ssd_jax.training.feed import make_batches
 from ssd_jax.training.loop import compile_step
-from ssd_jax.training.start import make_blueprint
 from ssd_jax.training.step import TrainStep
 
 Bound = functools.partial  # a jitted function with all of its arguments
@@ -114,7 +114,7 @@ def training(case: Case) -> Measurement:
 
 def prediction(case: Case) -> Measurement:
     detector, path = make_detector(case), case.photos[0].path
-    images = detector.resize(read_image(path))[None]
+    images = detector.blueprint.preprocess.apply(read_image(path))[None]
     program = Bound(jax.jit(detector.detect), detector.weights, images)
     precision = str(detector.network.dtype)
     return _measure(case, lambda: detector(path, threshold=0), program, 1, precision=precision)
@@ -168,7 +168,7 @@ def make_config(case: Case) -> Config:
 def make_train_step(case: Case) -> TrainStep:
     config = make_config(case)
     network = models.Network(
-        make_blueprint(config, _class_names()),
+        config.blueprint(_class_names()),
         config.dtype(),
         frozen_stages=config.frozen_stages,
         frozen_batch_norm=config.frozen_batch_norm,
@@ -177,16 +177,16 @@ def make_train_step(case: Case) -> TrainStep:
 
 
 def load_batches(case: Case, train_step: TrainStep) -> Iterator[Batch]:
-    batches = train_step.batches(list(map(_as_example, case.photos)))
+    batches = make_batches(train_step.config, list(map(_as_example, case.photos)))
     return batches.load(range(train_step.steps), range(case.batch))
 
 
 def make_detector(case: Case) -> Detector:
     """Random weights, biased to find as many candidates in the first photograph as trained ones."""
-    blueprint = make_blueprint(make_config(case), _class_names())
+    blueprint = make_config(case).blueprint(_class_names())
     plain = Detector(blueprint, models.Network(blueprint).init(jax.random.key(0)))
-    images = plain.resize(read_image(case.photos[0].path))[None]
-    _, logits = jax.jit(plain.network.apply)(plain.weights, images)
+    images = plain.blueprint.preprocess.apply(read_image(case.photos[0].path))[None]
+    logits = jax.jit(plain.network.apply)(plain.weights, images)["logits"]
     shift = background_shift(np.asarray(logits[0]))
     biases = {
         name: plain.weights[name].at[:: CLASSES + 1].add(shift)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from ssd_jax.augment.color import distort_colors
 from ssd_jax.augment.resampling import resample
 from ssd_jax.augment.windows import MIN_IOUS, crop_objects, sample_crop, sample_zoom_out
+from ssd_jax.core.checks import check_objects, check_pixels
 from ssd_jax.core.structs import Objects
 
 
@@ -59,6 +60,8 @@ class Augmentation:
 
         `extent` is the picture's (height, width), if it fills only the top left of `image`.
         """
+        check_pixels(image)
+        check_objects(objects)
         window_key, color_key = jax.random.split(key)
         objects = objects._replace(boxes=objects.boxes.clip(0, 1))
         window = self.window(window_key, objects)

@@ -5,12 +5,12 @@ import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import jax
 import tyro
 
-import ssd_jax
+from ssd_jax.cli.loading import Loading
 from ssd_jax.cli.run_data import is_own_data, reading_for
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
@@ -26,15 +26,18 @@ from ssd_jax.data import (
 from ssd_jax.data.discovery.splits import HELD_OUT, split_to_score
 from ssd_jax.devices import Cluster
 from ssd_jax.metrics import pair_classes, read_detections, score
-from ssd_jax.metrics.caps import coco_cap
+from ssd_jax.metrics.caps import most_objects
 from ssd_jax.pages.drawing.saving import require_ours
 from ssd_jax.pages.report import Evaluation, write_report
+
+if TYPE_CHECKING:
+    from ssd_jax.inference.detector import Detector
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
-class Evaluate:
+class Evaluate(Loading):
     """Score a run, or any detector's result files."""
 
     folder: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="RUN")] = None
@@ -49,12 +52,12 @@ class Evaluate:
     """Print one JSON object instead of a table."""
     report: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
     """Also write an HTML page with curves, a confusion matrix and the worst mistakes."""
-    config: str | None = None
-    """The run's config file, if its model has parts of your own."""
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
 
     def run(self) -> int:
+        if self.detections and (self.step is not None or self.detection.given()):
+            raise UserError("--step and --detection.NAME apply to a run, not to --detections.")
         if self.report:
             require_ours(self.report.expanduser())
         if self.folder and not self.detections:
@@ -86,8 +89,8 @@ class Evaluate:
         record = read_record(run)
         source = self.data or record.get("source")
         if source is None:
-            raise UserError(f"{run} was not trained from a folder. Give one with --data=DIR.")
-        detector = ssd_jax.load(run, self.config)
+            raise UserError(f"{run} does not know where its data lies. Give it with --data=DIR.")
+        detector = self.load(run, "float32")
         dataset = open_on_all_hosts(source, reading_for(record, source, self.reading))
         own_split = record["data"]["test"]["split"] if is_own_data(record, source) else None
         split, examples = self._examples(dataset, own_split)
@@ -96,8 +99,26 @@ class Evaluate:
             examples = held_out(examples, trained_on)
         elif seen := sum(example.digest in trained_on for example in examples):
             log.warning("The model was trained on %d of them, so this is no held-out score.", seen)
+        detector = self._with_room(detector, run, examples)
         predictions, scores = predict_and_score(detector, examples, dataset.classes)
         return Evaluation(split, examples, predictions, scores, trained_on=seen)
+
+    def _with_room(self, detector: "Detector", run: str, examples: Sequence[Example]) -> "Detector":
+        """Other data may be more crowded than the run's. A cap that the user chose stays."""
+        from ssd_jax.inference.detector import Detector
+        from ssd_jax.inference.loading import asked_detection
+        from ssd_jax.models import DetectionSettings
+        from ssd_jax.training import load_config
+
+        asked = load_config(self.config).detection if self.config else asked_detection(run)
+        own = (asked or DetectionSettings()).changes_from(
+            DetectionSettings()
+        ) | self.detection.given()
+        room = detector.blueprint.detection.room_for(most_objects(examples))
+        if not (raised := {name: cap for name, cap in room.items() if name not in own}):
+            return detector
+        log.info("Crowded images raise the caps: %s", raised)
+        return Detector(detector.blueprint.with_detection(**raised), detector.weights)
 
     def _score_files(self, path: Path) -> Evaluation:
         if self.data is None:
@@ -106,7 +127,7 @@ class Evaluate:
         dataset = open_dataset(self.data, self.reading, images=False, only=only)
         split, examples = self._examples(dataset, None)
         predictions = pair_classes(read_detections(path, dataset, examples), dataset.classes)
-        scores = score(examples, dataset.classes, predictions, max_detections=coco_cap(examples))
+        scores = score(examples, dataset.classes, predictions)
         return Evaluation(split, examples, predictions, scores)
 
     def _examples(self, dataset: Dataset, own_split: str | None) -> tuple[str, Sequence[Example]]:

@@ -22,6 +22,8 @@ COMMANDS = {
     "train": "train.Train",
     "evaluate": "evaluate.Evaluate",
     "predict": "predict.Predict",
+    "sweep": "sweep.Sweep",
+    "compare": "compare.Compare",
     "check": "check.Check",
     "export": "export.Export",
     "explain": "explain.Explain",
@@ -51,8 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(f"error: {error}")
     except Exception:
         _fail(traceback.format_exc())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    except KeyboardInterrupt as interruption:
+        log.info("%s", interruption)  # a run says where it has saved
+        sys.exit(130)  # not 0, so that a script or a scheduler does not take it for finished
 
 
 def _fail(message: str) -> None:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import tyro
 from tqdm import tqdm
 
-import ssd_jax
+from ssd_jax.cli.loading import Loading
 from ssd_jax.cli.run_data import reading_for
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
@@ -28,7 +28,7 @@ Results = Iterable[tuple[Any, Prediction]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Predict:
+class Predict(Loading):
     """Find the objects in images, and write labelled pictures or result files."""
 
     folder: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
@@ -43,18 +43,18 @@ class Predict:
     """Labelled pictures, the VOC devkit's files, or COCO JSON."""
     data: str | None = None
     """For --format=coco: the data set whose ids to write. By default, the run's own."""
-    config: str | None = None
-    """The run's config file, if its model has parts of your own."""
+    precision: Literal["auto", "float32", "bfloat16"] | None = None
+    """What the layers compute in. By default auto for pictures and float32 for result files."""
 
     def run(self) -> int:
-        threshold = self.threshold
+        threshold, pictures = self.threshold, self.format == "pictures"
         if threshold is None:
-            threshold = 0.5 if self.format == "pictures" else 0.01
+            threshold = 0.5 if pictures else 0.01
         if not 0 <= threshold <= 1:
             raise UserError(f"--threshold is a score from 0 to 1, not {threshold}.")
         names = output_names(self._find_images())
         start_jax()
-        detector = ssd_jax.load(self.folder, self.config)
+        detector = self.load(self.folder, self.precision or ("auto" if pictures else "float32"))
         unreadable = []
 
         def skip(error: UserError) -> None:
@@ -63,7 +63,7 @@ class Predict:
 
         found = detector.stream(names, threshold, on_error=skip)
         results = tqdm(found, "Detecting", len(names), unit="image")
-        if self.format == "pictures":
+        if pictures:
             write_pictures(
                 results, {path: self.out / f"{name}.jpg" for path, name in names.items()}
             )

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import logging
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,19 +10,19 @@ import jax
 import tyro
 from etils import epath
 
-from ssd_jax.cli.overrides import mirror, override
+from ssd_jax.cli.overrides import TYRO, changes, mirror, override
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import load_pixels
 from ssd_jax.devices import Cluster
 from ssd_jax.pages.drawing.boxes import draw_prediction
 from ssd_jax.pages.drawing.sheet import contact_sheet
-from ssd_jax.training import Config, Interrupted, Result, load_config, train
-
-# The weights of the run given to --init fix these.
-_MODEL_SETTINGS = ("backbone", "neck", "head", "image_size", "antialias", "variances", "weights")
-
-log = logging.getLogger(__name__)
+from ssd_jax.runs import checkpoints
+from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.record import is_run
+from ssd_jax.training import Config, Result, load_config, stored_config, train
+from ssd_jax.training.settings import MODEL
+from ssd_jax.training.workdir import has_begun
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,8 +38,9 @@ class Machine:
 class Train(Machine):
     """Train a detector, or go on with the same run, and score it on held-out images."""
 
-    file: Annotated[str, tyro.conf.arg(name="config", metavar="FILE|NAME")]
-    """A file, or finetune (for your own data), mobile, classic, shapes, voc, voc512 or coco."""
+    file: Annotated[str | None, tyro.conf.arg(name="config", metavar="FILE|NAME")]
+    """A file, or finetune, mobile, classic, shapes, voc, voc512 or coco. By default, the stored
+    settings of the run that is resumed or forked, and else finetune."""
     settings: Annotated[Any, tyro.conf.arg(name="config")]
     data: str | None = None
     """A folder of labelled images, or tfds:NAME."""
@@ -48,6 +48,10 @@ class Train(Machine):
     """The run's folder. By default it is runs/CONFIG-DATA-seedN."""
     init: str | None = None
     """Start from this run. Classes of the same name keep their weights."""
+    fork: str | None = None
+    """Go on from this run in a new folder, with other settings such as more steps."""
+    step: int | None = None
+    """The checkpoint to fork at. By default, the newest."""
     profile: bool = False
     """Trace a few steps into the run's folder, for XProf or TensorBoard."""
 
@@ -55,39 +59,35 @@ class Train(Machine):
     def parse(cls, arguments: list[str]) -> "Train":
         """Starts JAX and loads the config first, because the other arguments depend on it."""
         first = argparse.ArgumentParser("ssd-jax train", add_help=False, allow_abbrev=False)
-        first.add_argument(
-            "--config", required={"-h", "--help"}.isdisjoint(arguments), default="finetune"
-        )
-        file = first.parse_known_args(arguments)[0].config
+        for name in ("config", "data", "workdir", "fork"):
+            first.add_argument(f"--{name}")
+        named = first.parse_known_args(arguments)[0]
         machine, _ = tyro.cli(Machine, args=arguments, return_unknown_args=True, add_help=False)
         start_jax(machine.cluster, deterministic=machine.deterministic)
-        config = load_config(file)
-        parsed = tyro.cli(
-            cls,
-            default=cls(file, mirror(config)),
-            args=arguments,
-            prog="ssd-jax train",
-            use_underscores=True,
-            config=(tyro.conf.UsePythonSyntaxForLiteralCollections,),
-        )
-        changed = override(config, parsed.settings)
-        for name in _MODEL_SETTINGS if parsed.init else ():
-            if getattr(changed, name) != getattr(config, name):
-                raise UserError(f"--init keeps that run's model, so --config.{name} cannot apply.")
-        new_length = changed.epochs != config.epochs or changed.min_steps != config.min_steps
-        if changed.steps and new_length:
-            raise UserError("epochs and min_steps apply only with --config.steps=None.")
-        return dataclasses.replace(parsed, settings=changed)
+        config = _config(**vars(named))
+        default = cls(named.config, mirror(config))
+        parsed = tyro.cli(cls, default=default, args=arguments, prog="ssd-jax train", **TYRO)
+        typed = changes(config, parsed.settings)
+        for name in typed if parsed.init or parsed.fork else ():
+            if name.partition(".")[0] in MODEL:
+                option = "--init" if parsed.init else "--fork"
+                raise UserError(
+                    f"{option} keeps that run's model, so --config.{name} cannot apply."
+                )
+        return dataclasses.replace(parsed, settings=override(config, typed))
 
     def run(self) -> int:
-        workdir = self.workdir or self._default_workdir(self.settings)
+        workdir = self.workdir or self._default_workdir()
         try:
             result = train(
-                self.settings, self.data, workdir=workdir, init=self.init, profile=self.profile
+                self.settings,
+                self.data,
+                workdir=workdir,
+                init=self.init,
+                fork=self.fork,
+                step=self.step,
+                profile=self.profile,
             )
-        except Interrupted as interruption:
-            log.info("%s", interruption)
-            return 130  # not 0, so that a script or a scheduler does not take the run for finished
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -97,13 +97,28 @@ class Train(Machine):
             _print_result(result, epath.Path(workdir).expanduser())
         return 0
 
-    def _default_workdir(self, config: Config) -> str:
-        names = [Path(self.file).stem]
-        if self.data:
-            names.append(
-                self.data if self.data.startswith("tfds:") else Path(self.data).resolve().name
-            )
-        return "runs/" + re.sub(r"[^\w.-]+", "-", "-".join([*names, f"seed{config.seed}"]))
+    def _default_workdir(self) -> str:
+        if self.fork:
+            step = self.step or max(checkpoints.saved_steps(self.fork), default=0)
+            return f"{self.fork.rstrip('/')}-from{step}"
+        return "runs/" + run_name(self.file or "finetune", self.data, self.settings.seed)
+
+
+def run_name(file: str, data: str | None, seed: int, *more: str) -> str:
+    """A folder's name for a run, such as finetune-pets-seed0."""
+    names = [Path(file).stem]
+    if data:
+        names.append(data if data.startswith("tfds:") else Path(data).resolve().name)
+    return re.sub(r"[^\w.-]+", "-", "-".join([*names, *more, f"seed{seed}"]))
+
+
+def _config(config: str | None, data: str | None, workdir: str | None, fork: str | None) -> Config:
+    if config:
+        return load_config(config)
+    # A command that failed before its first step is being corrected, so its settings are dropped.
+    if workdir and (has_begun(run_folder(workdir)) or (is_run(workdir) and not (data or fork))):
+        return stored_config(workdir)
+    return stored_config(fork) if fork else load_config("finetune")
 
 
 def _print_result(result: Result, run: epath.Path) -> None:

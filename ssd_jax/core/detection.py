@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from ssd_jax.core._cpu import one_by_one_on_cpu, sparse_candidates
 from ssd_jax.core.boxes import MAX_LOG_SCALE, VARIANCES, decode, iou, widen
+from ssd_jax.core.checks import check_fraction, check_priors
 from ssd_jax.core.selection import Best, first_max
 from ssd_jax.core.structs import Detections
 
@@ -59,6 +60,7 @@ def nms(
     """
     chex.assert_rank(scores, 1)
     chex.assert_shape(boxes, (len(scores), 4))
+    check_fraction("The IoU threshold", threshold)
     if len(scores) == 0:
         return jnp.zeros(max_out, jnp.int32), jnp.zeros(max_out, bool)
     _, indices, valid = _suppress(widen(boxes)[None], widen(scores)[None], threshold, max_out)
@@ -132,10 +134,29 @@ def detect(
     """
     chex.assert_shape([offsets, priors], (len(priors), 4))
     chex.assert_shape(logits, (len(priors), None))
+    check_priors(priors)
     boxes = decode(offsets, priors, variances=variances, max_log_scale=max_log_scale)
+    thresholds, caps = (score_threshold, nms_threshold), (max_per_class, max_detections)
+    return keep_best(boxes, logits, *thresholds, *caps, across_classes, clip_first, scores)
+
+
+def keep_best(
+    boxes: jax.Array,
+    logits: jax.Array,
+    score_threshold: float,
+    nms_threshold: float,
+    max_per_class: int,
+    max_detections: int,
+    across_classes: bool,
+    clip_first: bool,
+    scores: Callable[[jax.Array], jax.Array] = widen,
+) -> Detections:
+    """`detect`, from decoded `[P, 4]` corners. By default `logits` are `[P, C]` scores already."""
+    check_fraction("score_threshold", score_threshold)
+    check_fraction("nms_threshold", nms_threshold)
     if clip_first:
         boxes = boxes.clip(0, 1)
-    per_class = min(max_per_class, len(priors))
+    per_class = min(max_per_class, len(boxes))
 
     @one_by_one_on_cpu
     def candidates(logits: jax.Array, least: jax.Array) -> Best:

@@ -52,6 +52,7 @@ class PriorSpec:
     levels: tuple[Level, ...]
     # What is capped at 1: nothing in the reference, sizes in torchvision, centres too in amdegroot.
     clip: Literal["nothing", "sizes", "all"] = "nothing"
+    in_pixels: bool = False  # whether sizes stay as they are at another input size
 
     @classmethod
     def square(
@@ -83,12 +84,13 @@ class PriorSpec:
             Level((math.ceil(image_size / step),) * 2, (step, step), cells_wide * step, None, ())
             for step in steps
         )
-        return cls((image_size, image_size), levels)
+        return cls((image_size, image_size), levels, in_pixels=True)
 
     def fit(self, image_size: Size, maps: Sequence[Size]) -> "PriorSpec":
         """The same priors for another input size or other maps, whose cells tile the image evenly.
 
-        Sizes keep their share of the image's area.
+        Sizes keep their share of the image's area. Those of `points` keep their pixels, as the
+        steps between their cells do.
 
         >>> spec = VOC300.fit((600, 600), [(n, n) for n in (75, 38, 19, 10, 8, 6)])
         >>> spec.levels[0].step, spec.levels[0].min_size
@@ -98,7 +100,8 @@ class PriorSpec:
             raise ValueError(f"The priors have {len(self.levels)} levels, for {len(maps)} maps.")
         if image_size == self.image_size and list(maps) == [level.cells for level in self.levels]:
             return self
-        scale = math.sqrt(math.prod(image_size) / math.prod(self.image_size))
+        area = math.prod(image_size) / math.prod(self.image_size)
+        scale = 1 if self.in_pixels else math.sqrt(area)
         levels = tuple(
             Level(
                 cells=cells,
@@ -109,7 +112,7 @@ class PriorSpec:
             )
             for level, cells in zip(self.levels, maps, strict=True)
         )
-        return PriorSpec(image_size, levels, self.clip)
+        return dataclasses.replace(self, image_size=image_size, levels=levels)
 
 
 _MAPS_300 = (38, 19, 10, 5, 3, 1)

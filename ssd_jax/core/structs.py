@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 BACKGROUND = 0
 IGNORED = -1
 
+Outputs = dict[str, jax.Array]  # a model's predictions by name, each [P, numbers for a prior]
+
 
 class Objects(NamedTuple):
     """The labelled objects of one image, padded to n rows."""
@@ -31,6 +33,8 @@ class Matches(NamedTuple):
     overlap: jax.Array  # [P], the IoU with that object
     positive: jax.Array  # [P]
     ignored: jax.Array | None = None  # [P], priors that are neither object nor background
+    soft_targets: jax.Array | None = None  # [P], the score from 0 to 1 that a positive aims at
+    box_weights: jax.Array | None = None  # [P], how much a positive counts in the box loss
 
 
 class Targets(NamedTuple):

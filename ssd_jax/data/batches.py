@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import threading
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from ssd_jax.core.structs import Objects
 from ssd_jax.data import load_pixels
 from ssd_jax.data.example import Example
 from ssd_jax.data.prefetch import prefetch
-from ssd_jax.data.resize import resize
+from ssd_jax.models.preprocess import resize
 
 BATCHES_AHEAD = 3
 
@@ -30,7 +31,8 @@ class Batches:
     """Shuffles each epoch anew, and runs the epochs together so that every batch is full.
 
     Pictures are resized to the canvas. Unless `stretch`, a side that fits is left as it is, which
-    halves the host's work and spares the picture one interpolation.
+    halves the host's work and spares the picture one interpolation. Up to `cache_bytes` of them
+    are kept for the later epochs.
     """
 
     def __init__(
@@ -41,9 +43,12 @@ class Batches:
         seed: int,
         *,
         stretch: bool = True,
+        cache_bytes: int = 0,
     ) -> None:
         self.examples, self.batch_size, self.canvas = examples, batch_size, canvas
         self.stretch = stretch
+        self._kept: dict[int, np.ndarray] = {}
+        self._room, self._lock = cache_bytes, threading.Lock()
         self._counts = np.array([np.sum(~example.crowd) for example in examples])
         self._order = functools.lru_cache(maxsize=4)(
             lambda epoch: np.random.default_rng([seed, epoch]).permutation(len(examples))
@@ -69,27 +74,44 @@ class Batches:
     def load(self, steps: range, slots: range) -> Iterator[Batch]:
         """One host's `slots` of each step's batch. Slots past the batch size hold filler."""
 
-        def jobs() -> Iterator[tuple[Example | None, int]]:
+        def jobs() -> Iterator[tuple[Batch, int, int | None]]:
             for step in steps:
-                indices, rows = self.indices(step), self.padding(step)
-                for slot in slots:
-                    yield (self.examples[indices[slot]] if slot < len(indices) else None), rows
+                batch, indices = self._filler(len(slots), self.padding(step)), self.indices(step)
+                for place, slot in enumerate(slots):
+                    yield batch, place, indices[slot] if slot < len(indices) else None
 
-        loaded = prefetch(lambda job: self._load_one(*job), jobs(), BATCHES_AHEAD * len(slots))
-        for _ in steps:
-            yield jax.tree.map(
-                lambda *parts: np.stack(parts), *itertools.islice(loaded, len(slots))
-            )
+        # Each thread writes its picture straight into the batch, so nothing is left to stack.
+        filled = prefetch(lambda job: self._fill(*job), jobs(), BATCHES_AHEAD * len(slots))
+        return itertools.islice(filled, len(slots) - 1, None, len(slots))
 
-    def _load_one(self, example: Example | None, rows: int) -> Batch:
-        boxes, labels = np.zeros((rows, 4), np.float32), np.zeros(rows, np.int32)
-        image, extent = np.zeros((*self.canvas, 3), np.uint8), np.array(self.canvas, np.int32)
-        if example is not None:
-            pixels = load_pixels(example, at_least=self.canvas)
-            if not self.stretch:
-                extent = np.minimum(extent, pixels.shape[:2], dtype=np.int32)
-            height, width = extent.tolist()
-            image[:height, :width] = resize(pixels, (height, width))
-            count = np.sum(~example.crowd)
-            boxes[:count], labels[:count] = example.trained_objects()
-        return Batch(image, Objects(boxes, labels, labels > 0), example is not None, extent)  # type: ignore[arg-type]
+    def _filler(self, size: int, rows: int) -> Batch:
+        boxes, labels = np.zeros((size, rows, 4), np.float32), np.zeros((size, rows), np.int32)
+        images, extents = (
+            np.zeros((size, *self.canvas, 3), np.uint8),
+            np.tile(self.canvas, (size, 1)),
+        )
+        objects = Objects(boxes, labels, labels > 0)  # type: ignore[arg-type]
+        return Batch(images, objects, np.zeros(size, bool), extents.astype(np.int32))  # type: ignore[arg-type]
+
+    def _fill(self, batch: Any, place: int, index: int | None) -> Batch:
+        if index is not None:
+            pixels, count = self._picture(index), self._counts[index]
+            height, width = batch.extents[place] = pixels.shape[:2]
+            batch.images[place, :height, :width], batch.real[place] = pixels, True
+            boxes, labels, valid = (column[place, :count] for column in batch.objects)
+            boxes[:], labels[:] = self.examples[index].trained_objects()
+            valid[:] = True
+        return batch
+
+    def _picture(self, index: int) -> np.ndarray:
+        """In a random order no picture is likelier than another, so the first to come stay."""
+        if index in self._kept:
+            return self._kept[index]
+        pixels = load_pixels(self.examples[index], at_least=self.canvas)
+        height, width = self.canvas if self.stretch else map(min, self.canvas, pixels.shape)
+        pixels = resize(pixels, (height, width))
+        with self._lock:
+            if pixels.nbytes <= self._room and index not in self._kept:
+                self._kept[index] = pixels.copy()  # a user's source may reuse its array
+                self._room -= pixels.nbytes
+        return pixels

@@ -12,11 +12,16 @@ T = TypeVar("T")
 
 
 class Devices:
-    """One `data` axis: weights are on every device, and a batch is split along its first axis."""
+    """One `data` axis: weights are on every device, and a batch is split along its first axis.
 
-    def __init__(self) -> None:
+    Args:
+        local: Take this host's devices alone, for work that the hosts do not share.
+    """
+
+    def __init__(self, *, local: bool = False) -> None:
         guard_compilation_cache()
-        devices = sorted(jax.devices(), key=lambda device: device.process_index)
+        devices = jax.local_devices() if local else jax.devices()
+        devices = sorted(devices, key=lambda device: device.process_index)
         mesh = Mesh(np.array(devices), ("data",))
         self.count = len(devices)
         self.replicated = NamedSharding(mesh, PartitionSpec())

@@ -23,18 +23,23 @@ FLIPPED_SHARE = 0.02  # rounding can decide between near-equal scores, or at a t
 
 def resize(run: Run, detector: Detector) -> None:
     """Shrinks and enlarges. A pixel may round the other way."""
-    height, width = detector.blueprint.priors.image_size
+    height, width = detector.blueprint.preprocess.size
     for size in (2 * height + 7, 3 * width // 2), (height // 3, width // 2 + 1):
         image = _picture(*size)
-        _require_close("resized pixels", run(image)["pixels"], detector.resize(image)[None], 1)
+        _require_close(
+            "resized pixels",
+            run(image)["pixels"],
+            detector.blueprint.preprocess.apply(image)[None],
+            1,
+        )
 
 
 def network(run: Run, detector: Detector) -> None:
     """Compares every prior's outputs."""
-    pixels = _picture(*detector.blueprint.priors.image_size)[None].astype(np.float32)
+    pixels = _picture(*detector.blueprint.preprocess.size)[None].astype(np.float32)
     expected = jax.device_get(jax.jit(detector.network.apply)(detector.weights, pixels))
     found = run(pixels)
-    for name, values in zip(("offsets", "logits"), expected, strict=True):
+    for name, values in expected.items():
         if not np.isfinite(values).all():
             raise UserError(f"The model's {name} are not finite in JAX, so nothing was exported.")
         _require_close(name, found[name], values, TOLERANCE * max(1, np.abs(values).max()))
@@ -43,21 +48,25 @@ def network(run: Run, detector: Detector) -> None:
 def detection(run: Run, blueprint: Blueprint) -> None:
     """Feeds in random predictions, from a crowd of objects down to none."""
     rng, detect = np.random.default_rng(0), jax.jit(blueprint.detect)
-    count = sum(level.count for level in blueprint.priors.levels)
     size = np.array([640, 480, 640, 480], np.float32)
     for doubt in 0, 4, 8, 30:
-        offsets = rng.standard_normal((1, count, 4), np.float32)
-        logits = rng.standard_normal((1, count, len(blueprint.classes) + 1), np.float32)
-        logits[..., 1:] -= doubt
-        _require_same(run(offsets, logits, size), detect(offsets[0], logits[0]), size)
+        shapes = blueprint.output_shapes.items()
+        outputs = {name: rng.standard_normal(shape, np.float32) for name, shape in shapes}
+        outputs["logits"][:, 1:] -= doubt
+        _require_same(run(*(x[None] for x in outputs.values()), size), detect(outputs), size)
 
 
 def whole(run: Run, run_resize: Run, detector: Detector) -> None:
     """Starts JAX from the export's own resized pixels, which `resize` has vouched for."""
     image = _picture(401, 533)
     outputs = jax.jit(detector.network.apply)(detector.weights, run_resize(image)["pixels"])
-    expected = jax.jit(detector.blueprint.detect)(*(batch[0] for batch in outputs))
+    expected = jax.jit(detector.blueprint.detect)(first_image(outputs))
     _require_same(run(image), expected, np.array([533, 401, 533, 401]))
+
+
+def first_image(outputs: Mapping[str, Any]) -> dict[str, Any]:
+    """An export's batch has one image."""
+    return {name: batch[0] for name, batch in outputs.items()}
 
 
 def _picture(height: int, width: int) -> np.ndarray:

@@ -72,7 +72,7 @@ def _checked_model(form: ModuleType, detector: Detector, raw: bool) -> bytes:
     run_resize = form.load(form.serialize(resize, blueprint))
     check.resize(run_resize, detector)
     check.detection(form.load(form.serialize(detection, blueprint)), blueprint)
-    model = form.serialize(form.join(resize, network, detection), blueprint)
+    model = form.serialize(form.join(resize, network, detection, blueprint), blueprint)
     check.whole(form.load(model), run_resize, detector)
     return model
 
@@ -83,9 +83,9 @@ def _decoding(blueprint: Blueprint) -> bytes:
     del settings["fixed_caps"]
     facts = {
         "classes": blueprint.classes,
-        "image_size": blueprint.priors.image_size,
-        "antialias": blueprint.antialias,
-        "scores": describe(blueprint.scores)["call"],
+        "image_size": blueprint.preprocess.size,
+        "antialias": blueprint.preprocess.antialias,
+        "scores": describe(blueprint.decoder or blueprint.scores)["call"],
         "variances": blueprint.variances,
         **settings,
         "priors": make_priors(blueprint.priors).tolist(),

@@ -8,9 +8,7 @@ import onnx
 import onnxruntime
 from onnx import ModelProto
 
-from ssd_jax.core.boxes import decode
-from ssd_jax.core.priors import make_priors
-from ssd_jax.export.check import Run
+from ssd_jax.export.check import Run, first_image
 from ssd_jax.export.graphs import chain, convert, parse
 from ssd_jax.inference.detector import Detector
 from ssd_jax.models import Blueprint
@@ -18,9 +16,9 @@ from ssd_jax.models import Blueprint
 
 def resize(blueprint: Blueprint) -> ModelProto:
     """From a uint8 `image` of any size to `pixels`, and the `size` that scales boxes to it."""
-    height, width = blueprint.priors.image_size
+    height, width = blueprint.preprocess.size
     # Like Pillow, antialiasing rounds to bytes after each axis and ignores what lies outside.
-    smooth, floats = int(blueprint.antialias), onnx.TensorProto.FLOAT
+    smooth, floats = int(blueprint.preprocess.antialias), onnx.TensorProto.FLOAT
     bilinear = f'Resize<mode = "linear", antialias = {smooth}, exclude_outside = {smooth}>'
     return parse(f"""
         resize (uint8[height, width, 3] image)
@@ -43,31 +41,32 @@ def resize(blueprint: Blueprint) -> ModelProto:
 
 
 def network(detector: Detector) -> ModelProto:
-    """From `pixels` to `offsets` and `logits`."""
+    """From `pixels` to `offsets`, `logits` and any further outputs."""
+    names = list(detector.blueprint.output_shapes)
 
-    def stage(pixels: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def stage(pixels: jax.Array) -> list[jax.Array]:
         with jax.ensure_compile_time_eval():  # keeps the unused random keys out of the graph
-            return detector.network.apply(detector.weights, pixels)
+            outputs = detector.network.apply(detector.weights, pixels)
+        return [outputs[name] for name in names]
 
-    shape = 1, *detector.blueprint.priors.image_size, 3
-    return convert(stage, {"pixels": shape}, ["offsets", "logits"])
+    shape = 1, *detector.blueprint.preprocess.size, 3
+    return convert(stage, {"pixels": shape}, names)
 
 
 def detection(blueprint: Blueprint) -> ModelProto:
-    """From `offsets`, `logits` and `size` to detections in pixels, without padding."""
-    settings, priors = blueprint.detection, np.asarray(make_priors(blueprint.priors))
-    classes, per_class = len(blueprint.classes), min(settings.max_per_class, len(priors))
+    """From the network's outputs and `size` to detections in pixels, without padding."""
+    settings = blueprint.detection
+    shapes = {name: (1, *shape) for name, shape in blueprint.output_shapes.items()}
+    classes, per_class = len(blueprint.classes), min(settings.max_per_class, shapes["logits"][1])
     # Boxes compete within a group. ONNX calls the groups a batch.
     groups, rivals = (1, classes * per_class) if settings.across_classes else (classes, per_class)
 
-    def candidates(offsets: jax.Array, logits: jax.Array) -> tuple[jax.Array, jax.Array]:
-        growth = settings.max_log_scale
-        boxes = decode(offsets[0], priors, variances=blueprint.variances, max_log_scale=growth)
-        best, prior = jax.lax.top_k(blueprint.scores(logits[0]).T, per_class)
+    def candidates(*outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
+        boxes, scores = blueprint.decode(first_image(dict(zip(shapes, outputs, strict=True))))
+        best, prior = jax.lax.top_k(scores.T, per_class)
         boxes = (boxes.clip(0, 1) if settings.clip_first else boxes)[prior]
         return boxes.reshape(groups, rivals, 4), best.reshape(groups, 1, rivals)
 
-    shapes = {"offsets": (1, len(priors), 4), "logits": (1, len(priors), classes + 1)}
     suppression = parse(f"""
         suppression (float[{groups}, {rivals}, 4] rivals, float[{groups}, 1, {rivals}] rival_scores,
                      float[4] size)
@@ -98,7 +97,9 @@ def detection(blueprint: Blueprint) -> ModelProto:
     return chain(convert(candidates, shapes, ["rivals", "rival_scores"]), suppression, "decode/")
 
 
-def join(resize: ModelProto, network: ModelProto, detection: ModelProto) -> ModelProto:
+def join(
+    resize: ModelProto, network: ModelProto, detection: ModelProto, blueprint: Blueprint
+) -> ModelProto:
     """The three stages as one model."""
     return chain(resize, chain(network, detection, "network/"), "resize/")
 

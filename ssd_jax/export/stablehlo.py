@@ -1,5 +1,6 @@
 """Serialized StableHLO, through `jax.export`."""
 
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.export import Exported
 
-from ssd_jax.export.check import Run
+from ssd_jax.export.check import Run, first_image
 from ssd_jax.inference.detector import Detector
 from ssd_jax.models import Blueprint
 
@@ -23,11 +24,13 @@ def resize(blueprint: Blueprint) -> Exported:
     """From a uint8 image of any size to `pixels`, and the `size` that scales boxes to it."""
 
     def stage(image: jax.Array) -> Arrays:
-        height, width = blueprint.priors.image_size
+        height, width = blueprint.preprocess.size
         pixels = image.astype(jnp.float32)
         for shape in (image.shape[0], width, 3), (height, width, 3):
-            pixels = jax.image.resize(pixels, shape, "bilinear", antialias=blueprint.antialias)
-            if blueprint.antialias:  # Pillow rounds after each axis
+            pixels = jax.image.resize(
+                pixels, shape, "bilinear", antialias=blueprint.preprocess.antialias
+            )
+            if blueprint.preprocess.antialias:  # Pillow rounds after each axis
                 pixels = jnp.floor(pixels + 0.5)
         size = jnp.stack([jnp.asarray(side) for side in image.shape[1::-1] * 2])
         return {"pixels": pixels[None], "size": size.astype(jnp.float32)}
@@ -36,36 +39,35 @@ def resize(blueprint: Blueprint) -> Exported:
 
 
 def network(detector: Detector) -> Exported:
-    """From `pixels` to `offsets` and `logits`."""
-
-    def stage(pixels: jax.Array) -> Arrays:
-        offsets, logits = detector.network.apply(detector.weights, pixels)
-        return {"offsets": offsets, "logits": logits}
-
-    return _export(stage, _floats(1, *detector.blueprint.priors.image_size, 3))
+    """From `pixels` to `offsets`, `logits` and any further outputs."""
+    stage = functools.partial(detector.network.apply, detector.weights)
+    return _export(stage, _floats(1, *detector.blueprint.preprocess.size, 3))
 
 
 def detection(blueprint: Blueprint) -> Exported:
-    """From `offsets`, `logits` and `size` to padded detections in pixels."""
+    """From the network's outputs and `size` to padded detections in pixels."""
     # The format has no metadata, so the names are one more output.
     classes = np.frombuffer(json.dumps(blueprint.classes).encode(), np.uint8)
 
-    def stage(offsets: jax.Array, logits: jax.Array, size: jax.Array) -> Arrays:
-        found = blueprint.detect(offsets[0], logits[0])
+    shapes = blueprint.output_shapes
+
+    def stage(*inputs: jax.Array) -> Arrays:
+        *outputs, size = inputs
+        found = blueprint.detect(first_image(dict(zip(shapes, outputs, strict=True))))
         return found._asdict() | {"boxes": found.boxes * size, "classes": jnp.asarray(classes)}
 
-    count = sum(level.count for level in blueprint.priors.levels)
-    labels = len(blueprint.classes) + 1
-    return _export(stage, _floats(1, count, 4), _floats(1, count, labels), _floats(4))
+    return _export(stage, *(_floats(1, *shape) for shape in shapes.values()), _floats(4))
 
 
-def join(resize: Exported, network: Exported, detection: Exported) -> Exported:
+def join(
+    resize: Exported, network: Exported, detection: Exported, blueprint: Blueprint
+) -> Exported:
     """The three stages as one model."""
 
     def detect(image: jax.Array) -> Arrays:
         resized = resize.call(image)
         outputs = network.call(resized["pixels"])
-        return detection.call(outputs["offsets"], outputs["logits"], resized["size"])
+        return detection.call(*(outputs[name] for name in blueprint.output_shapes), resized["size"])
 
     return _export(detect, _any_image())
 
@@ -82,7 +84,13 @@ def load(content: bytes) -> Run:
 
 
 def _export(function: Callable[..., Arrays], *inputs: Any) -> Exported:
-    return jax.export.export(jax.jit(function), platforms=PLATFORMS)(*inputs)
+    # By default each operation carries its Python traceback, with the paths of the user's files.
+    limit = jax.config.values["jax_traceback_in_locations_limit"]
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    try:
+        return jax.export.export(jax.jit(function), platforms=PLATFORMS)(*inputs)
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", limit)
 
 
 def _any_image() -> jax.ShapeDtypeStruct:

@@ -1,32 +1,30 @@
-"""Images in, boxes out."""
+"""Pictures in, boxes out. One picture, a stream and a scored split all take the same path."""
 
+import copy
 import functools
 import itertools
-import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any, Literal, TypeVar, overload
 
 import jax
 import numpy as np
-from etils import epath
 from PIL import Image
 
+from ssd_jax.core.checks import check_fraction
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Detections, Prediction
-from ssd_jax.data import load_pixels, read_image
-from ssd_jax.data.example import Example
+from ssd_jax.data import Example, load_pixels, read_image
 from ssd_jax.data.prefetch import prefetch
-from ssd_jax.data.resize import resize
-from ssd_jax.devices import Devices
+from ssd_jax.devices import Devices, fast_dtype
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
-from ssd_jax.runs import checkpoints
-from ssd_jax.runs.record import read_blueprint, read_record
 
-log = logging.getLogger(__name__)
+PIXELS_PER_DEVICE = 32 * 300 * 300  # a batch that keeps an accelerator busy
 
-AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image
+AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image | Example
+Precision = Literal["auto", "float32", "bfloat16"]
+Source = TypeVar("Source", bound=AnyImage)
 
 
 class Detector:
@@ -38,30 +36,34 @@ class Detector:
         weights: Arrays by name.
     """
 
-    def __init__(self, blueprint: Blueprint, weights: Weights) -> None:
-        self.blueprint, self.network = blueprint, Network(blueprint)
+    def __init__(
+        self, blueprint: Blueprint, weights: Weights, precision: Precision = "float32"
+    ) -> None:
+        self.blueprint = blueprint
+        self.network = Network(blueprint, fast_dtype() if precision == "auto" else precision)
         self.network.check(weights)
         self.weights = jax.device_put(weights)
-        self._detect = jax.jit(self.detect)
+        self._devices = devices = Devices(local=True)
+        network = self.network
 
-    @classmethod
-    def open(
-        cls, run: str | os.PathLike[str], own_parts: Mapping[str, Callable[..., Any]] | None = None
-    ) -> "Detector":
-        """Opens the newest whole checkpoint of a run. See `ssd_jax.load`."""
-        run = epath.Path(run).expanduser()
-        blueprint = read_blueprint(run, own_parts)
-        checkpoint = checkpoints.restore(run)
-        if checkpoint is None:
-            raise UserError(f"{run} has no checkpoint yet. Run its train command again.")
-        if checkpoint.step < (steps := read_record(run).get("steps", 0)):
-            log.warning("Using the weights of step %d, out of %d.", checkpoint.step, steps)
-        return cls(blueprint, checkpoint.weights)
+        # Only this host may be compiling, so it must not wait for others to share the tuning.
+        @functools.partial(jax.jit, compiler_options={"xla_gpu_shard_autotuning": False})
+        def detect(weights: Weights, images: jax.Array) -> Detections:
+            return devices.vmap(blueprint.detect)(network.apply(weights, images))
+
+        self._detect = detect
 
     @property
     def classes(self) -> tuple[str, ...]:
         """The class names. Label i is `classes[i - 1]`."""
         return self.blueprint.classes
+
+    def with_weights(self, weights: Weights) -> "Detector":
+        """This detector with other weights. The two share their compiled code."""
+        self.network.check(weights)
+        other = copy.copy(self)
+        other.weights = jax.device_put(weights)
+        return other
 
     @overload
     def __call__(self, images: AnyImage, threshold: float = ...) -> Prediction: ...
@@ -71,78 +73,53 @@ class Detector:
         """The detections that score `threshold` or more, in each image's own pixels, best first."""
         if isinstance(images, list | tuple):
             return [prediction for _, prediction in self.stream(images, threshold)]
-        pixels = read_image(images)
-        found = jax.device_get(self._detect(self.weights, self.resize(pixels)[None]))
-        return self._prediction(found, 0, pixels.shape, threshold)
-
-    def resize(self, pixels: np.ndarray) -> np.ndarray:
-        """The network's input for uint8 RGB pixels."""
-        return resize(pixels, self.blueprint.priors.image_size, antialias=self.blueprint.antialias)
+        return self([images], threshold)[0]
 
     def detect(self, weights: Weights, images: jax.Array) -> Detections:
         """The pure function behind it all: `[B, height, width, 3]` resized images to detections."""
-        return jax.vmap(self.blueprint.detect)(*self.network.apply(weights, images))
+        return jax.vmap(self.blueprint.detect)(self.network.apply(weights, images))
 
     def stream(
         self,
-        images: Iterable[AnyImage],
+        images: Iterable[Source],
         threshold: float = 0.5,
         on_error: Callable[[UserError], None] | None = None,
-    ) -> Iterator[tuple[AnyImage, Prediction]]:
-        """Each image with its detections, in order, in flat memory and with one compilation.
+    ) -> Iterator[tuple[Source, Prediction]]:
+        """Each image with its detections, in order, in flat memory and on all of a host's devices.
 
         An unreadable image raises its error, or is skipped after `on_error` has had it.
         """
-
-        def load(image: Any) -> tuple[AnyImage, tuple[int, ...], np.ndarray] | None:
-            try:
-                pixels = read_image(image)
-            except UserError as error:
-                if on_error is None:
-                    raise
-                return on_error(error)
-            return image, pixels.shape, self.resize(pixels)
-
-        size = _images_per_device()
+        check_fraction("threshold", threshold)
+        size, weights = (
+            self._batch_size(images),
+            jax.device_put(self.weights, self._devices.replicated),
+        )
+        load = functools.partial(self._load, on_error=on_error)
         loaded = filter(None, prefetch(load, images, ahead=2 * size + 2))
         while batch := list(itertools.islice(loaded, size)):
+            # The last batch is filled up with its last image, and the extra results are dropped.
             inputs = np.stack([batch[min(slot, len(batch) - 1)][2] for slot in range(size)])
-            found = jax.device_get(self._detect(self.weights, inputs))
-            for slot, (image, shape, _) in enumerate(batch):
-                yield image, self._prediction(found, slot, shape, threshold)
+            found = jax.device_get(
+                self._detect(weights, jax.device_put(inputs, self._devices.sharded))
+            )
+            for (image, shape, _), boxes, labels, scores, valid in zip(batch, *found, strict=False):
+                kept = valid & (scores >= threshold)
+                boxes = self.blueprint.preprocess.invert(boxes[kept], shape)
+                yield image, Prediction(boxes, labels[kept], scores[kept], self.classes)
 
-    def predict_examples(self, examples: Sequence[Example]) -> Iterator[Prediction]:
-        """All detections of each example, using every device. Each host reads only its share."""
-        devices = Devices()
-        size = devices.count * _images_per_device()
-        starts, slots = range(0, len(examples), size), devices.slots(size)
-        # The last batch is filled up with the last example, and the extra results are dropped.
-        share = (
-            examples[min(start + slot, len(examples) - 1)] for start in starts for slot in slots
-        )
-        loaded = prefetch(
-            lambda example: self.resize(load_pixels(example)), share, 2 * len(slots) + 2
-        )
-        weights = devices.replicate(jax.device_get(self.weights))
+    def _load(self, image: Any, on_error: Callable[[UserError], None] | None) -> Any:
+        """The image, its (height, width) and the network's input."""
+        try:
+            pixels = load_pixels(image) if isinstance(image, Example) else read_image(image)
+        except UserError as error:
+            if on_error is None:
+                raise
+            return on_error(error)
+        return image, pixels.shape[:2], self.blueprint.preprocess.apply(pixels)
 
-        @functools.partial(jax.jit, out_shardings=devices.replicated)
-        def detect(weights: Weights, images: jax.Array) -> Detections:
-            return devices.vmap(self.blueprint.detect)(*self.network.apply(weights, images))
-
-        for start in starts:
-            images = devices.shard(np.stack(list(itertools.islice(loaded, len(slots)))))
-            found = jax.device_get(detect(weights, images))
-            for slot, example in enumerate(examples[start : start + size]):
-                yield self._prediction(found, slot, (example.height, example.width), 0.0)
-
-    def _prediction(
-        self, found: Any, slot: int, shape: tuple[int, ...], threshold: float
-    ) -> Prediction:
-        kept = found.valid[slot] & (found.scores[slot] >= threshold)
-        boxes = found.boxes[slot][kept] * np.array([shape[1], shape[0]] * 2, np.float32)
-        return Prediction(boxes, found.labels[slot][kept], found.scores[slot][kept], self.classes)
-
-
-def _images_per_device() -> int:
-    """A CPU gains nothing from a batch but its memory."""
-    return 1 if jax.default_backend() == "cpu" else 8
+    def _batch_size(self, images: Iterable[Any]) -> int:
+        """A CPU gains nothing from a batch. Elsewhere there are few sizes, as each is compiled."""
+        count, (height, width) = self._devices.count, self.blueprint.preprocess.size
+        if jax.default_backend() == "cpu" or (isinstance(images, Sized) and len(images) <= count):
+            return count
+        return count * min(max(PIXELS_PER_DEVICE // (height * width), 1), 32)

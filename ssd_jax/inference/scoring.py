@@ -4,6 +4,8 @@ import logging
 from collections.abc import Collection, Sequence
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
 from tqdm import tqdm
 
 from ssd_jax.core.structs import Prediction
@@ -19,7 +21,7 @@ from ssd_jax.data import (
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.metrics import Scores, pair_classes, score
-from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS, coco_cap, most_objects
+from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS
 
 log = logging.getLogger(__name__)
 
@@ -46,29 +48,27 @@ def held_out(examples: Sequence[Example], trained_on: Collection[str]) -> list[E
     return kept
 
 
-def evaluate(
-    detector: Detector, examples: Sequence[Example], classes: Sequence[str], *, coco: bool = True
-) -> Scores:
-    """Scores each example once. The detector's classes pair with `classes` by name."""
-    return predict_and_score(detector, examples, classes, coco=coco)[1]
-
-
 def predict_and_score(
     detector: Detector, examples: Sequence[Example], classes: Sequence[str], *, coco: bool = True
 ) -> tuple[list[Prediction], Scores]:
-    """`evaluate`, with each example's detections as they were scored."""
-    blueprint = detector.blueprint.with_room_for(most_objects(examples))
-    if blueprint is not detector.blueprint:
-        detector = Detector(blueprint, detector.weights)
+    """Each example's detections, and their scores. Classes pair with `classes` by name."""
+    share = examples[jax.process_index() :: jax.process_count()]
     quiet = True if jax.process_index() else None
-    progress = tqdm(
-        detector.predict_examples(examples),
-        "Scoring",
-        len(examples),
-        leave=False,
-        unit="image",
-        disable=quiet,
-    )
-    cap = COCO_MAX_DETECTIONS if blueprint.detection.fixed_caps else coco_cap(examples)
-    predictions = pair_classes(list(progress), classes)
+    found = detector.stream(share, threshold=0)
+    progress = tqdm(found, "Scoring", len(share), leave=False, unit="image", disable=quiet)
+    own = [prediction for _, prediction in progress]
+    predictions = pair_classes(_of_all_hosts(own, len(examples), detector), classes)
+    cap = COCO_MAX_DETECTIONS if detector.blueprint.detection.fixed_caps else None
     return predictions, score(examples, classes, predictions, max_detections=cap, coco=coco)
+
+
+def _of_all_hosts(own: list[Prediction], count: int, detector: Detector) -> list[Prediction]:
+    """Hosts exchange arrays of one shape, so each image's rows are padded with label 0."""
+    if (hosts := jax.process_count()) == 1:
+        return own
+    rows = np.zeros((-(-count // hosts), detector.blueprint.detection.max_detections, 6), "f4")
+    for image, found in zip(rows, own, strict=False):
+        image[: len(found.scores)] = np.column_stack([found.boxes, found.labels, found.scores])
+    images = np.concatenate(multihost_utils.process_allgather(rows).swapaxes(0, 1))[:count]
+    real = (image[image[:, 4] > 0] for image in images)
+    return [Prediction(r[:, :4], r[:, 4].astype(int), r[:, 5], detector.classes) for r in real]

@@ -5,6 +5,7 @@ from ssd_jax.metrics.results.coco import CocoWriter
 from ssd_jax.metrics.results.reading import read_detections
 from ssd_jax.metrics.results.voc import VocWriter
 from ssd_jax.metrics.results.writer import ResultWriter
+from ssd_jax.metrics.scorer import Scorer
 from ssd_jax.metrics.scores import ClassScores, Scores, score
 from ssd_jax.metrics.voc import Curve, Outcome, Verdicts, judge, precision_recall
 
@@ -14,6 +15,7 @@ __all__ = [
     "Curve",
     "Outcome",
     "ResultWriter",
+    "Scorer",
     "Scores",
     "Verdicts",
     "VocWriter",

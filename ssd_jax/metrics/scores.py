@@ -5,11 +5,13 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
 from ssd_jax.data.text import align
-from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS
+from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS, coco_cap
 from ssd_jax.metrics.coco import SIZES, coco_figures
 from ssd_jax.metrics.pairing import pair_classes
 from ssd_jax.metrics.voc import Curve, precision_recall
@@ -89,7 +91,7 @@ def score(
     classes: Sequence[str],
     predictions: Sequence[Prediction],
     *,
-    max_detections: int = COCO_MAX_DETECTIONS,
+    max_detections: int | None = None,
     coco: bool = True,
 ) -> Scores:
     """Scores `predictions[i]` against `examples[i]`.
@@ -99,13 +101,19 @@ def score(
         classes: The data's class names. The predictions' own classes pair with them by name.
         predictions: Boxes in each example's pixels.
         max_detections: How many detections of a class in an image COCO AP counts. VOC counts all.
+            By default 100, or for crowded images twice their objects.
         coco: Whether to compute COCO AP, which takes most of the time.
     """
     if len(examples) != len(predictions):
         raise ValueError(f"{len(examples)} examples, but {len(predictions)} predictions.")
     if not examples:
         raise UserError("There are no images to score.")
-    paired = pair_classes(predictions, classes)
+    _check_boxes("true", examples, [classes] * len(examples))
+    _check_boxes("predicted", predictions, [found.classes for found in predictions])
+    paired, max_detections = (
+        pair_classes(predictions, classes),
+        max_detections or coco_cap(examples),
+    )
     curves = precision_recall(examples, paired)
     figures = coco_figures(examples, paired, max_detections) if coco else {}
     names = next(iter(figures.values()), {})
@@ -118,6 +126,24 @@ def score(
         coco={name: _mean(each[name] for each in figures.values()) for name in names} or None,
         max_detections=max_detections,
     )
+
+
+def _check_boxes(
+    kind: str,
+    images: Sequence[Example | Prediction],
+    classes: Sequence[Sequence[str]],
+) -> None:
+    """VOC adds a pixel to each side, by which any two boxes in fractions would overlap."""
+    sides = [np.max(image.boxes) for image in images if len(image.labels)]
+    if sides and max(sides) <= 1.5:
+        raise UserError(f"The {kind} boxes look like fractions. Multiply them by the image's size.")
+    for image, names in zip(images, classes, strict=True):
+        if len(image.labels) and not 1 <= np.min(image.labels) <= np.max(image.labels) <= len(
+            names
+        ):
+            raise UserError(
+                f"The {kind} labels must run from 1 to {len(names)}: label i is classes[i - 1]."
+            )
 
 
 def _class_scores(curve: Curve | None, coco_ap: float | None) -> ClassScores:

@@ -8,6 +8,7 @@ from ssd_jax.models.blueprint import Blueprint, DetectionSettings
 from ssd_jax.models.heads import ConvHead, DepthwiseHead, SharedHead
 from ssd_jax.models.necks import RESNET_EXTRAS, SSD300_EXTRAS, SSD512_EXTRAS, ExtraLayers
 from ssd_jax.models.network import Network
+from ssd_jax.models.preprocess import Preprocess
 from ssd_jax.models.pyramid import FeaturePyramid
 from ssd_jax.models.ssd import CAFFE, IMAGENET, SSD, Normalization
 
@@ -28,6 +29,7 @@ __all__ = [
     "MobileNetV2",
     "Network",
     "Normalization",
+    "Preprocess",
     "ResNet",
     "SharedHead",
     "TinyNet",

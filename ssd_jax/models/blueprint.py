@@ -1,21 +1,23 @@
 """Everything about a detector but its weights."""
 
 import dataclasses
-import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 
-from ssd_jax.core.boxes import MAX_LOG_SCALE, VARIANCES
-from ssd_jax.core.detection import detect, softmax_scores
+from ssd_jax.core.boxes import MAX_LOG_SCALE, VARIANCES, decode
+from ssd_jax.core.detection import keep_best, softmax_scores
+from ssd_jax.core.parts import call_part, require_shape
 from ssd_jax.core.priors import VOC300, PriorSpec, make_priors
-from ssd_jax.core.structs import Detections
+from ssd_jax.core.structs import Detections, Outputs
 from ssd_jax.models.backbones.vgg import VGG16
 from ssd_jax.models.heads import ConvHead
 from ssd_jax.models.necks import ExtraLayers
-from ssd_jax.models.ssd import IMAGENET, MakeModule, Normalization
+from ssd_jax.models.preprocess import Preprocess
+from ssd_jax.models.ssd import IMAGENET, MakeModule, Normalization, output_widths
 
-log = logging.getLogger(__name__)
+# From one image's outputs and the priors, to [P, 4] corners and [P, C] scores.
+Decoder = Callable[[Outputs, jax.Array], tuple[jax.Array, jax.Array]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,45 +47,71 @@ class DetectionSettings:
         if not (0 <= self.score_threshold <= 1 and 0 <= self.nms_threshold <= 1):
             raise ValueError("score_threshold and nms_threshold must lie between 0 and 1.")
 
-    def fit(self, most_objects: int) -> "DetectionSettings":
-        """Raises the caps for images of this many objects, each of which fires several priors."""
-        if self.fixed_caps:
-            return self
-        return dataclasses.replace(
-            self,
-            max_per_class=max(self.max_per_class, 8 * most_objects),
-            max_detections=max(self.max_detections, 2 * most_objects),
-        )
+    def room_for(self, most_objects: int) -> dict[str, int]:
+        """The caps that must rise for this many objects, each of which fires several priors.
+
+        >>> DetectionSettings().room_for(60)
+        {'max_per_class': 480}
+        """
+        needed = {"max_per_class": 8 * most_objects, "max_detections": 2 * most_objects}
+        rising = {name: cap for name, cap in needed.items() if cap > getattr(self, name)}
+        return {} if self.fixed_caps else rising
+
+    def changes_from(self, other: "DetectionSettings") -> dict[str, float]:
+        """The settings that are not as in `other`."""
+        return {name: value for name, value in vars(self).items() if value != getattr(other, name)}
 
 
 @dataclasses.dataclass(frozen=True)
 class Blueprint:
-    """A detector's classes, network, priors, preprocessing and decoding."""
+    """The description of a detector: a config builds it, and a run stores it."""
 
     classes: tuple[str, ...]
+    preprocess: Preprocess = dataclasses.field(default_factory=Preprocess)
+    normalization: Normalization = IMAGENET
     backbone: MakeModule = VGG16
     neck: MakeModule = ExtraLayers
     head: MakeModule = ConvHead
-    scores: Callable[[jax.Array], jax.Array] = softmax_scores
+    outputs: Mapping[str, int] = dataclasses.field(default_factory=dict)
     priors: PriorSpec = VOC300
     variances: tuple[float, float] = VARIANCES
-    normalization: Normalization = IMAGENET
-    antialias: bool = True
+    scores: Callable[[jax.Array], jax.Array] = softmax_scores
+    decoder: Decoder | None = None
     detection: DetectionSettings = dataclasses.field(default_factory=DetectionSettings)
 
-    def with_room_for(self, most_objects: int) -> "Blueprint":
-        """This detector, with caps on its detections that suit images of this many objects."""
-        detection = self.detection.fit(most_objects)
-        if detection == self.detection:
-            return self
-        log.info("Crowded images raise the cap to %d detections.", detection.max_detections)
-        return dataclasses.replace(self, detection=detection)
+    def __post_init__(self) -> None:
+        if self.preprocess.size != self.priors.image_size:
+            raise ValueError(f"The priors are not for an input of {self.preprocess.size}.")
 
-    def detect(self, offsets: jax.Array, logits: jax.Array) -> Detections:
-        """`ssd_jax.detect` for one image, with this detector's priors and settings."""
-        settings = dataclasses.asdict(self.detection)
-        del settings["fixed_caps"]
+    @property
+    def output_shapes(self) -> dict[str, tuple[int, int]]:
+        """The shape of each output for one image."""
+        count = sum(level.count for level in self.priors.levels)
+        widths = output_widths(len(self.classes), self.outputs)
+        return {name: (count, width) for name, width in widths.items()}
+
+    def with_detection(self, **changes: float) -> "Blueprint":
+        """This detector with other thresholds or caps."""
+        return dataclasses.replace(self, detection=dataclasses.replace(self.detection, **changes))  # type: ignore[arg-type]
+
+    def decode(self, outputs: Outputs) -> tuple[jax.Array, jax.Array]:
+        """One image's outputs as `[P, 4]` corners and `[P, C]` scores."""
         priors = make_priors(self.priors)
-        return detect(
-            offsets, logits, priors, scores=self.scores, variances=self.variances, **settings
-        )
+        if self.decoder:
+            boxes, scores = call_part(self.decoder, outputs, priors)
+        else:
+            growth = self.detection.max_log_scale
+            boxes = decode(
+                outputs["offsets"], priors, variances=self.variances, max_log_scale=growth
+            )
+            scores = self.scores(outputs["logits"])
+        part = self.decoder or self.scores
+        require_shape(part, "the boxes", boxes, priors.shape)
+        require_shape(part, "the scores", scores, (len(priors), len(self.classes)))
+        return boxes, scores
+
+    def detect(self, outputs: Outputs) -> Detections:
+        """`ssd_jax.detect` for one image, with this detector's decoding and settings."""
+        settings = dataclasses.asdict(self.detection)
+        del settings["fixed_caps"], settings["max_log_scale"]
+        return keep_best(*self.decode(outputs), **settings)

@@ -12,11 +12,11 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.core.structs import Outputs
 from ssd_jax.models.blueprint import Blueprint
 from ssd_jax.models.ssd import SSD
 
 Weights = dict[str, Any]  # arrays by dotted path, such as "backbone.conv1.kernel"
-Outputs = tuple[jax.Array, jax.Array]  # offsets [B, P, 4] and logits [B, P, C + 1]
 
 
 class Network:
@@ -43,7 +43,10 @@ class Network:
         frozen_batch_norm: bool = False,
     ) -> None:
         self.blueprint, self.dtype = blueprint, jnp.dtype(dtype)
-        model = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
+        try:
+            model = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
+        except (TypeError, ValueError) as error:
+            raise UserError(f"The model cannot be built: {error}") from error
         self.backbone = model.backbone
         model.eval()
         self._graph, state = nnx.split(model)
@@ -78,9 +81,9 @@ class Network:
         return weights
 
     def apply(self, weights: Weights, images: jax.Array) -> Outputs:
-        """The outputs for `[B, height, width, 3]` RGB from 0 to 255."""
+        """The outputs by name, each `[B, P, ...]`, for `[B, height, width, 3]` RGB, 0 to 255."""
         with self._precision():
-            return self._merge(self._graph, weights, jax.random.key(0))(images)
+            return self._merge(self._graph, weights, jax.random.key(0)).outputs(images)
 
     def apply_training(
         self, weights: Weights, images: jax.Array, key: jax.Array
@@ -88,7 +91,7 @@ class Network:
         """The outputs in training mode, and the updated statistics of batch norm."""
         model = self._merge(self._training_graph, weights, key)
         with self._precision():
-            return model(images), _flatten(nnx.state(model, nnx.BatchStat))
+            return model.outputs(images), _flatten(nnx.state(model, nnx.BatchStat))
 
     def check(self, weights: Weights) -> None:
         """Refuses weights that are not exactly this network's."""
@@ -117,6 +120,7 @@ class Network:
             backbone=self.blueprint.backbone,
             neck=self.blueprint.neck,
             head=self.blueprint.head,
+            outputs=self.blueprint.outputs,
             normalization=self.blueprint.normalization,
             rngs=nnx.Rngs(key),
             dtype=self.dtype,

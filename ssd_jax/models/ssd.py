@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import chex
@@ -12,7 +12,10 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from ssd_jax.core.boxes import widen
+from ssd_jax.core.checks import check_pixels
+from ssd_jax.core.parts import name_of, require_shape
 from ssd_jax.core.priors import VOC300, PriorSpec, Size
+from ssd_jax.core.structs import Outputs
 from ssd_jax.models.backbones.vgg import VGG16
 from ssd_jax.models.heads import ConvHead
 from ssd_jax.models.necks import ExtraLayers
@@ -41,6 +44,8 @@ class SSD(nnx.Module):
         neck: `(channels, rngs=, dtype=)` makes a module from those to a map for each level.
         head: `(channels, outputs, rngs=, dtype=)` makes a module for one map. One whose
             `shared` is true reads every map.
+        outputs: Further outputs, as the numbers for each prior by name. Each gets heads of its
+            own. The name `offsets` changes their usual 4.
         normalization: What the backbone expects.
         rngs: For the initial weights.
         dtype: What the layers compute in. Weights stay float32.
@@ -59,11 +64,13 @@ class SSD(nnx.Module):
         backbone: MakeModule = VGG16,
         neck: MakeModule = ExtraLayers,
         head: MakeModule = ConvHead,
+        outputs: Mapping[str, int] | None = None,
         normalization: Normalization = IMAGENET,
         rngs: nnx.Rngs,
         dtype: DTypeLike = jnp.float32,
     ) -> None:
         self.num_classes, self.image_size = num_classes, priors.image_size
+        self.widths = tuple(output_widths(num_classes, outputs or {}).items())
         self.normalization, self.dtype = normalization, dtype
         features, maps = map_shapes(backbone, neck, priors.image_size)
         if [shape[:2] for shape in maps] != [level.cells for level in priors.levels]:
@@ -71,14 +78,14 @@ class SSD(nnx.Module):
         self.backbone = backbone(rngs=rngs, dtype=dtype)
         self.neck = neck([shape[2] for shape in features], rngs=rngs, dtype=dtype)
         self.box_heads, self.class_heads = nnx.List[nnx.Module](), nnx.List[nnx.Module]()
+        self.other_heads = nnx.Dict[nnx.List]({name: nnx.List() for name, _ in self.widths[2:]})
         forms = [
             (shape[2], len(level.shapes)) for shape, level in zip(maps, priors.levels, strict=True)
         ]
+        self.per_cell = tuple(per_cell for _, per_cell in forms)
         for channels, per_cell in forms:
-            self.box_heads.append(head(channels, per_cell * 4, rngs=rngs, dtype=dtype))
-            self.class_heads.append(
-                head(channels, per_cell * (num_classes + 1), rngs=rngs, dtype=dtype)
-            )
+            for name, width in self.widths:
+                self._heads(name).append(head(channels, per_cell * width, rngs=rngs, dtype=dtype))
             if getattr(self.box_heads[0], "shared", False):
                 if len(set(forms)) > 1:
                     raise ValueError(
@@ -88,17 +95,38 @@ class SSD(nnx.Module):
 
     def __call__(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
         """From `[B, height, width, 3]` RGB, 0 to 255, to `[B, P, 4]` and `[B, P, C + 1]`."""
+        outputs = self.outputs(images)
+        return outputs["offsets"], outputs["logits"]
+
+    def outputs(self, images: jax.Array) -> Outputs:
+        """`offsets`, `logits` and any further outputs, by name."""
         chex.assert_shape(images, (None, *self.image_size, 3))
+        check_pixels(images)
         mean, std = map(jnp.array, self.normalization)
         maps = self.neck(self.backbone(((images - mean) / std).astype(self.dtype)))
 
         def by_prior(heads: nnx.List, width: int) -> jax.Array:
-            levels = [
-                head(x).reshape(len(x), -1, width) for head, x in zip(itertools.cycle(heads), maps)
-            ]
+            levels = []
+            for head, x, per_cell in zip(itertools.cycle(heads), maps, self.per_cell):
+                values = head(x)
+                require_shape(head, "the output", values, (*x.shape[:3], per_cell * width))
+                levels.append(values.reshape(len(x), -1, width))
             return widen(jnp.concatenate(levels, axis=1))
 
-        return by_prior(self.box_heads, 4), by_prior(self.class_heads, self.num_classes + 1)
+        return {name: by_prior(self._heads(name), width) for name, width in self.widths}
+
+    def _heads(self, output: str) -> nnx.List:
+        usual = {"offsets": self.box_heads, "logits": self.class_heads}
+        return usual[output] if output in usual else self.other_heads[output]
+
+
+def output_widths(num_classes: int, outputs: Mapping[str, int]) -> dict[str, int]:
+    """The numbers that each output has for a prior.
+
+    >>> output_widths(20, {"centerness": 1})
+    {'offsets': 4, 'logits': 21, 'centerness': 1}
+    """
+    return {"offsets": 4, "logits": num_classes + 1, **outputs}
 
 
 @functools.lru_cache(maxsize=16)
@@ -109,8 +137,15 @@ def map_shapes(
 
     def run() -> tuple[list[jax.Array], list[jax.Array]]:
         options = {"rngs": nnx.Rngs(0), "dtype": jnp.float32}
-        features = backbone(**options)(jnp.zeros((1, *image_size, 3), jnp.float32))
-        return features, neck([x.shape[-1] for x in features], **options)(features)
+        images = jnp.zeros((1, *image_size, 3), jnp.float32)
+        features = _maps(backbone, backbone(**options)(images))
+        return features, _maps(neck, neck([x.shape[-1] for x in features], **options)(features))
 
     features, maps = jax.eval_shape(run)
     return [x.shape[1:] for x in features], [x.shape[1:] for x in maps]
+
+
+def _maps(part: MakeModule, maps: Any) -> list[jax.Array]:
+    if not isinstance(maps, list | tuple) or any(getattr(x, "ndim", 0) != 4 for x in maps):
+        raise ValueError(f"{name_of(part)} must give a list of [batch, rows, columns, channels].")
+    return list(maps)

@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 from typing import Any, Literal
 
-from etils import epath
-
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import COCO300, VOC300
 from ssd_jax.models import Blueprint, Network
@@ -16,6 +14,7 @@ from ssd_jax.ports.classes import read_classes, usual_classes
 from ssd_jax.ports.layouts import AMDEGROOT, TORCHVISION, Port
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.claim import claim
+from ssd_jax.runs.folders import run_folder
 from ssd_jax.weights.tensor_files import Tensors, bgr_to_rgb, read_tensors, to_weight
 
 log = logging.getLogger(__name__)
@@ -44,14 +43,14 @@ def import_checkpoint(
     checkpoint: str | os.PathLike[str], run: str | os.PathLike[str], given: Conventions = _ASSUMED
 ) -> Blueprint:
     """Writes a checkpoint of torchvision's or amdegroot's SSD300 as a run, in a new folder."""
-    folder = epath.Path(run).expanduser()
+    folder = run_folder(run)
     if (folder / record.RECORD).exists():
         raise UserError(f"{folder} already holds a run. Choose a new or empty folder.")
     blueprint, weights = read_checkpoint(checkpoint, given)
     with claim(folder):
         checkpoints.save(folder, checkpoints.Checkpoint(0, weights, {}))
         imported = {"file": Path(checkpoint).name, "given": given}
-        record.write_json(folder / record.RECORD, record.make_record(blueprint, imported=imported))
+        record.write_record(folder, record.make_record(blueprint, imported=imported))
     return blueprint
 
 

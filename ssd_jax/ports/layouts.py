@@ -6,7 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from ssd_jax.models import CAFFE, Blueprint, DetectionSettings, ExtraLayers, Normalization
+from ssd_jax.models import (
+    CAFFE,
+    Blueprint,
+    DetectionSettings,
+    ExtraLayers,
+    Normalization,
+    Preprocess,
+)
 
 _DEPTHS = (2, 2, 3, 3, 3)
 _LAYERS = (
@@ -54,7 +61,7 @@ TORCHVISION = Port(
         classes=(),
         neck=functools.partial(ExtraLayers, epsilon=1e-24),  # its 1e-12 is outside the root
         normalization=Normalization((0.48235 * 255, 0.45882 * 255, 0.40784 * 255), CAFFE.std),
-        antialias=False,
+        preprocess=Preprocess(antialias=False),
         detection=DetectionSettings(
             clip_first=True, max_log_scale=math.log(1000 / 16), fixed_caps=True
         ),
@@ -74,7 +81,7 @@ AMDEGROOT = Port(
         classes=(),
         neck=functools.partial(ExtraLayers, epsilon=1e-20),  # its 1e-10 is outside the root
         normalization=CAFFE,
-        antialias=False,
+        preprocess=Preprocess(antialias=False),
         detection=DetectionSettings(max_per_class=200, fixed_caps=True),
     ),
 )

@@ -26,7 +26,6 @@ from ssd_jax.runs.folders import (
     written_locally,
 )
 
-KEPT = 3
 # A folder does not appear at once in a bucket. Until it is whole, this empty file lies beside it.
 _UNFINISHED = ".unfinished"
 
@@ -49,7 +48,7 @@ def saved_steps(run: str | os.PathLike[str]) -> list[int]:
     )
 
 
-def save(run: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
+def save(run: str | os.PathLike[str], checkpoint: Checkpoint, kept: int = 3) -> None:
     """Writes a checkpoint, and only then deletes the oldest."""
     folder = _folder(run)
     _delete_unfinished(folder)
@@ -59,7 +58,7 @@ def save(run: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
         raise FileExistsError(f"{path} exists already.")
     with _unfinished(path), written_locally(path) as local, _checkpointer() as checkpointer:
         checkpointer.save(local, tree | {"checksum": _checksum(tree)})
-    for step in saved_steps(run)[:-KEPT]:
+    for step in saved_steps(run)[:-kept]:
         _delete(folder / str(step))
 
 

@@ -1,18 +1,39 @@
-"""Records of earlier formats, brought up to date in memory."""
+"""Records of earlier formats, brought up to date as they are read."""
 
 import re
 from typing import Any
 
 _PUBLIC_NAMES = {
     r"ssd_jax\.(adaptive|boxes|detection|focal|giou|losses|matching|priors)\.": "ssd_jax.",
-    r"ssd_jax\.augment\.pipeline\.": "ssd_jax.",
+    r"ssd_jax\.augment\.\w+\.": "ssd_jax.",
     r"ssd_jax\.models\.\w+\.": "ssd_jax.models.",
+}
+_NEW_SETTINGS = {
+    "outputs": {},
+    "decoder": None,
+    "objective": {"call": "ssd_jax.multibox_loss", "keywords": {}},
+    "scored_weights": None,
 }
 
 
-def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 stored a part by the path of its file."""
-    return _renamed(record) | {"format": 2}
+def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 stored a part by the path of its file, and had no plan and no `Preprocess`."""
+    record = _renamed(old) | {"format": 2}
+    model = record["model"]
+    size, antialias = model["priors"]["image_size"], model.pop("antialias")
+    model |= {"preprocess": {"size": size, "antialias": antialias}, "outputs": {}, "decoder": None}
+    if "settings" not in record:  # an imported run
+        return record
+    settings = record["settings"] = record["settings"] | _NEW_SETTINGS
+    if record["init"]:  # it stored the config's model, which it did not use
+        kept = ("backbone", "neck", "head", "priors", "variances")
+        settings |= {name: model[name] for name in kept}
+        settings |= {"image_size": size, "antialias": antialias, "weights": None}
+    chosen = {"steps": record["steps"]}
+    if settings["matcher"]["call"] == "ssd_jax.match_adaptive":
+        chosen["matcher.force_best"] = False
+    plan = {name: {"value": value, "reason": "as the run began"} for name, value in chosen.items()}
+    return record | {"plan": plan}
 
 
 def _renamed(value: Any) -> Any:
@@ -21,6 +42,9 @@ def _renamed(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     value = {key: _renamed(item) for key, item in value.items()}
-    for old, new in _PUBLIC_NAMES.items() if isinstance(value.get("call"), str) else ():
-        value["call"] = re.sub(f"^{old}", new, value["call"])
+    if isinstance(value.get("call"), str) and "source" in value:  # a user's own
+        value["call"] = value["call"].rpartition(".")[2]
+    elif isinstance(value.get("call"), str):
+        for old, new in _PUBLIC_NAMES.items():
+            value["call"] = re.sub(f"^{old}", new, value["call"])
     return value

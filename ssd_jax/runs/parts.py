@@ -1,28 +1,50 @@
-"""Settings and callables as JSON, and the way back for the package's own model parts."""
+"""Settings and callables as JSON, and the way back for the package's own parts."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import inspect
-import sys
-import sysconfig
+import json
 import types
-from collections.abc import Callable, Iterator, Mapping
+import typing
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 from flax import nnx
 
 from ssd_jax import augment, core, models
+from ssd_jax.runs import code
+from ssd_jax.runs.privacy import without_paths
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_PACKAGES = (("ssd_jax", core), ("ssd_jax", augment), ("ssd_jax.models", models))
+_PUBLIC = {
+    f"{prefix}.{name}": part
+    for prefix, package in _PACKAGES
+    for name in package.__all__
+    if inspect.isfunction(part := getattr(package, name))
+    or (inspect.isclass(part) and issubclass(part, nnx.Module | augment.Augmentation))
+}
+# Keywords of our own parts that training fills in, and that are therefore no settings.
+_FILLED_IN = (
+    "matcher",
+    "box_loss",
+    "class_loss",
+    "variances",
+    "levels",
+    "soft_targets",
+    "box_weights",
+)
+_LONGEST_LIST = 4096
 
 
 def describe(value: Any, _within: tuple[int, ...] = ()) -> Any:
     """A JSON form of a setting that changes when its behaviour may have.
 
-    A callable is its qualified name and keyword values. One that a user wrote also has a hash of
-    its source, and of the constants and functions that it uses.
+    A callable is its name and keyword values. One of ours goes by its public name, so that files
+    can move. One that a user wrote also has a hash of its code, and of all that this reads.
 
     >>> import ssd_jax
     >>> describe(functools.partial(ssd_jax.match, threshold=0.4))
@@ -34,6 +56,8 @@ def describe(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return "itself"
     inner = functools.partial(describe, _within=(*_within, id(value)))
     if isinstance(value, Mapping):
+        if value and all(map(_is_array, value.values())) and len(value) > 8:  # a model's weights
+            return _hash({str(name): _hash_array(array) for name, array in value.items()})
         return {str(key): inner(item) for key, item in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         return inner(value._asdict())
@@ -41,107 +65,84 @@ def describe(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return [inner(item) for item in value]
     if isinstance(value, set | frozenset):
         return sorted(map(inner, value), key=repr)
-    if hasattr(value, "__array__") and not isinstance(value, type):
-        return np.asarray(value).tolist()
+    if _is_array(value):
+        return np.asarray(value).tolist() if np.size(value) <= _LONGEST_LIST else _hash_array(value)
+    if typing.get_origin(value):  # a type hint
+        return str(value)
     if callable(value):
-        return _describe_call(value, inner)
+        return _describe_call(value, _within)
     plain = dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace)
-    if hasattr(value, "__dict__") and (plain or _is_users(type(value))):
+    if hasattr(value, "__dict__") and (plain or code.is_users(type(value))):
         return inner(vars(value))
-    return str(value) if hasattr(value, "__fspath__") else qualified_name(type(value))
+    return str(value) if hasattr(value, "__fspath__") else public_name(type(value))
 
 
-def _describe_call(part: Any, inner: Callable[[Any], Any]) -> dict[str, Any]:
-    given = part if isinstance(part, functools.partial) else functools.partial(part)
-    part, arguments, keywords = inspect.unwrap(given.func), given.args, keyword_values(given)
+def _describe_call(value: Any, within: tuple[int, ...]) -> dict[str, Any]:
+    given = value if isinstance(value, functools.partial) else functools.partial(value)
+    part = inspect.unwrap(given.func, stop=lambda f: inspect.isfunction(f) and code.is_users(f))
+    arguments, keywords = given.args, keyword_values(given)
     if inspect.ismethod(part):
-        arguments = (vars(part.__self__), *arguments)
+        arguments, part = (vars(part.__self__), *arguments), part.__func__
     elif not (inspect.isroutine(part) or inspect.isclass(part)):
-        keywords, part = getattr(part, "__dict__", {}) | given.keywords, type(part)
-    description = {"call": qualified_name(part), "keywords": inner(keywords)}
+        state, part = getattr(part, "__dict__", {}), type(part)
+        shown = (name for name in state if code.is_users(part) or not name.startswith("_"))
+        keywords = {name: state[name] for name in shown} | given.keywords
+    inner = functools.partial(describe, _within=(*within, id(value), id(part)))
+    description = {"call": public_name(part), "keywords": inner(keywords)}
     if arguments:
         description["arguments"] = inner(arguments)
     if inspect.isfunction(part) and part.__closure__:
         description["closure"] = inner([cell.cell_contents for cell in part.__closure__])
-    if _is_users(part):
-        text = repr((_source(part), inner(dict(_used_globals(part)))))
-        description["source"] = hashlib.sha256(text.encode()).hexdigest()[:16]
+    if code.is_users(part) and (inspect.isfunction(part) or inspect.isclass(part)):
+        behaviour = without_paths(inner(code.behaviour(part)))[0]
+        description["source"] = f"{code.VERSION}:{_hash(behaviour)}"
     return description
 
 
 def keyword_values(part: Callable[..., Any]) -> dict[str, Any]:
     """A callable's keywords. Defaults count, so that a later release cannot change a stored run."""
     given = part if isinstance(part, functools.partial) else functools.partial(part)
-    # An NNX module's metaclass hides the signature of its class.
-    function = given.func.__init__ if inspect.isclass(given.func) else given.func
-    try:
-        parameters = list(inspect.signature(function).parameters.values())[len(given.args) :]
-    except ValueError:  # a builtin
-        parameters = []
+    parameters = list(_parameters(given.func).values())[len(given.args) :]
+    hidden = ("dtype",) if code.is_users(given.func) else ("dtype", *_FILLED_IN)
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
-    defaults.pop("dtype", None)  # the run's precision sets it
-    return defaults | given.keywords
+    return {name: value for name, value in defaults.items() if name not in hidden} | given.keywords
 
 
-def qualified_name(part: Any) -> str:
-    """A part of ours goes by its public name, such as `ssd_jax.models.VGG16`, so files can move."""
-    for prefix, package in (("ssd_jax", core), ("ssd_jax", augment), ("ssd_jax.models", models)):
-        if (part.__name__, part) in vars(package).items():
-            return f"{prefix}.{part.__name__}"
-    return f"{part.__module__}.{part.__qualname__}"
+def public_name(part: Any) -> str:
+    """Such as `ssd_jax.models.VGG16`. A user's part has its bare name, so its file can move."""
+    if code.is_users(part):
+        return part.__name__
+    names = (name for name, public in _PUBLIC.items() if public is part)
+    return next(names, f"{getattr(part, '__module__', 'builtins')}.{part.__qualname__}")
 
 
-def _is_users(part: Any) -> bool:
-    module = part.__module__ or "builtins"
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    known = module.split(".")[0] in ("ssd_jax", *sys.stdlib_module_names)
-    return not known and not file.startswith(_INSTALLED)
-
-
-def _functions(part: Any) -> list[types.FunctionType]:
-    members = vars(part).values() if inspect.isclass(part) else [part]
-    return [member for member in members if inspect.isfunction(member)]
-
-
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
-
-
-def _source(part: Any) -> Any:
-    try:
-        return inspect.getsource(part)
-    except (OSError, TypeError):  # typed at a prompt
-        codes = [code for function in _functions(part) for code in _codes(function.__code__)]
-        return [(code.co_code, code.co_names, describe(code.co_consts)) for code in codes]
-
-
-def _used_globals(part: Any) -> Iterator[tuple[str, Any]]:
-    for function in _functions(part):
-        for name in (name for code in _codes(function.__code__) for name in code.co_names):
-            if name in function.__globals__ and not inspect.ismodule(function.__globals__[name]):
-                yield name, function.__globals__[name]
-
-
-def resolve(description: Mapping[str, Any]) -> Callable[..., Any] | None:
-    """The model part that `describe` described, or None unless it is wholly the package's own.
+def resolve(
+    description: Mapping[str, Any], others: Iterable[Callable[..., Any]] = ()
+) -> Callable[..., Any] | None:
+    """The part that `describe` described, or None unless it is wholly ours or among `others`.
 
     Nothing is imported by a stored name, so loading a run cannot run code.
+
+    Raises:
+        ValueError: For keywords that the part cannot take.
     """
-    exported = (getattr(models, name) for name in models.__all__)
-    modules = [part for part in exported if inspect.isclass(part) and issubclass(part, nnx.Module)]
-    parts: list[Any] = [core.softmax_scores, core.sigmoid_scores, *modules]
-    part = {qualified_name(part): part for part in parts}.get(description["call"])
-    keywords = description["keywords"]
-    if (
-        part is None
-        or "arguments" in description
-        or any(isinstance(v, dict) for v in keywords.values())
-    ):
+    part = (_PUBLIC | {public_name(other): other for other in others}).get(description["call"])
+    if part is None or description.keys() != {"call", "keywords"}:
         return None
-    return functools.partial(part, **{name: tuples(value) for name, value in keywords.items()})
+    keywords: dict[str, Any] = {}
+    for name, value in description["keywords"].items():
+        if name not in _parameters(part):
+            raise ValueError(f"{description['call']} has no keyword {name}")
+        if isinstance(value, dict):
+            keywords[name] = resolve(value, others) if "call" in value else None
+            if keywords[name] is None:
+                return None
+            continue
+        with contextlib.suppress(TypeError):  # a type that msgspec does not know
+            msgspec.convert(value, _parameters(part)[name].annotation)
+        keywords[name] = tuples(value)
+    is_value = inspect.isclass(part) and not issubclass(part, nnx.Module)
+    return part(**keywords) if is_value else functools.partial(part, **keywords)
 
 
 def tuples(value: Any) -> Any:
@@ -151,24 +152,20 @@ def tuples(value: Any) -> Any:
     return tuple(map(tuples, value)) if isinstance(value, list) else value
 
 
-def differences(stored: Any, current: Any, path: str = "") -> list[str]:
-    """Where two descriptions differ. A later release may add settings of its own.
+def _parameters(part: Any) -> Mapping[str, inspect.Parameter]:
+    try:  # an NNX module's metaclass hides the signature of its class
+        return inspect.signature(part.__init__ if inspect.isclass(part) else part).parameters
+    except ValueError:  # a builtin
+        return {}
 
-    >>> differences({"a": {"b": 1}, "c": 2}, {"a": {"b": 3}, "c": 2})
-    ['a.b was 1 and is now 3']
-    """
-    if isinstance(stored, dict) and isinstance(current, dict):
-        if stored.get("call") != current.get("call"):
-            return differences(stored.get("call"), current.get("call"), path)
-        if not stored.get("call", "ssd_jax.").startswith("ssd_jax."):
-            stored = stored | {"keywords": dict.fromkeys(current["keywords"]) | stored["keywords"]}
-        found = []
-        for key, value in stored.items():
-            inner = path if key == "keywords" else f"{path}.{key}".lstrip(".")
-            found += differences(value, current.get(key), inner)
-        return found
-    if stored == current:
-        return []
-    if path.endswith(".source"):
-        return [f"the code of {path.removesuffix('.source')} was edited"]
-    return [f"{path} was {stored!r:.80} and is now {current!r:.80}"]
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__array__") and not isinstance(value, type)
+
+
+def _hash(description: Any) -> str:
+    return hashlib.sha256(json.dumps(description).encode()).hexdigest()[:16]
+
+
+def _hash_array(array: Any) -> str:
+    return hashlib.sha256(np.asarray(array).tobytes()).hexdigest()[:16]

@@ -1,30 +1,75 @@
 """`run.json`: what a run's detector is, and how it came to be."""
 
+import contextlib
 import importlib.metadata
 import json
 import logging
 import os
 import platform
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Required, TypedDict
 
+import msgspec
 from etils import epath
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.priors import Level, PriorSpec
-from ssd_jax.models import Blueprint, DetectionSettings, Normalization
+from ssd_jax.core.priors import PriorSpec
+from ssd_jax.data import ReadOptions
+from ssd_jax.models import Blueprint, DetectionSettings, Normalization, Preprocess
+from ssd_jax.runs.differences import differences
+from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.migrations import from_format_1
-from ssd_jax.runs.parts import describe, differences, resolve, tuples
+from ssd_jax.runs.parts import describe, resolve
+from ssd_jax.runs.privacy import HIDDEN, with_paths, without_paths
 
 FORMAT = 2
 RECORD = "run.json"
+PATHS = ".paths.json"
+SCORES = "scores.json"
 TRAINED_ON = "trained_on.txt"
-MODEL_PARTS = ("backbone", "neck", "head", "scores")
 _LIBRARIES = {"ssd-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow"}
 
 log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
+Parts = Mapping[str, Callable[..., Any] | None]  # a model's backbone, neck, head, scores, decoder
+
+
+class _Split(TypedDict):
+    split: str
+    images: int
+    fingerprint: str
+
+
+class _Data(TypedDict):
+    classes: list[str]
+    train: _Split
+    test: _Split
+
+
+class _Choice(TypedDict):
+    value: Any
+    reason: str
+
+
+class _Fork(TypedDict):
+    run: str
+    step: int
+
+
+class _Training(TypedDict, total=False):
+    """What a trained run's record has beside its model, and an imported one's lacks."""
+
+    settings: Required[dict[str, Any]]  # as the user asked for them
+    plan: Required[dict[str, _Choice]]  # the settings that the data decided
+    steps: Required[int]  # where it ends
+    data: Required[_Data]
+    category_ids: Required[dict[str, int]]
+    source: Required[str | None]
+    reading: Required[ReadOptions]
+    operation: dict[str, int | float]  # the settings that may change on the way
+    init: str | None
+    fork: _Fork | None
 
 
 def make_record(blueprint: Blueprint, **history: Any) -> Record:
@@ -43,6 +88,14 @@ def make_record(blueprint: Blueprint, **history: Any) -> Record:
     }
 
 
+def write_record(run: epath.Path, record: Record) -> None:
+    """Stores a record. Its absolute paths go to a hidden file, so that `run.json` can be shared."""
+    shared, paths = without_paths(record)
+    if paths:
+        write_json(run / PATHS, paths)
+    write_json(run / RECORD, shared)
+
+
 def write_whole(path: epath.Path, text: str) -> None:
     """Writes the whole file or none of it."""
     partial = path.with_name(f".{path.name}.partial")
@@ -55,68 +108,91 @@ def write_json(path: epath.Path, value: Any) -> None:
     write_whole(path, json.dumps(value, indent=1))
 
 
+def is_run(folder: str | os.PathLike[str]) -> bool:
+    """Whether a folder has a record."""
+    return (run_folder(folder) / RECORD).exists()
+
+
 def read_record(run: str | os.PathLike[str]) -> Record:
     """A run's record, in the current format."""
-    path = epath.Path(run) / RECORD
-    if not path.exists():
+    if not is_run(run):
         raise UserError(f"{run} is not a run: it has no {RECORD}.")
+    folder = run_folder(run)
+    with blaming_the_record(run):
+        record = json.loads((folder / RECORD).read_bytes())
+        if record["format"] > FORMAT:
+            raise UserError(
+                f"{run} has format {record['format']}, from a newer ssd-jax. Upgrade to open it."
+            )
+        record = from_format_1(record) if record["format"] == 1 else record
+        if record.keys() & _Training.__required_keys__:
+            msgspec.convert(record, _Training)
+            ReadOptions(**record["reading"])
+        paths = json.loads((folder / PATHS).read_bytes()) if (folder / PATHS).exists() else {}
+        record = with_paths(record, paths)
+        lost = str(record.get("source")).startswith(HIDDEN)
+        return record | {"source": None} if lost else record
+
+
+@contextlib.contextmanager
+def blaming_the_record(run: str | os.PathLike[str]) -> Iterator[None]:
+    """Explains the errors that come of using a record which someone has edited."""
     try:
-        record = json.loads(path.read_bytes())
-        newer = record["format"] > FORMAT
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged: {error}") from None
-    if newer:
-        raise UserError(
-            f"{run} has format {record['format']}, from a newer ssd-jax. Upgrade to open it."
-        )
-    return from_format_1(record) if record["format"] == 1 else record
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise UserError(f"{run}/{RECORD} is damaged: {cause}") from None
 
 
-def read_blueprint(
-    run: str | os.PathLike[str], own_parts: Mapping[str, Callable[..., Any]] | None = None
-) -> Blueprint:
-    """A run's blueprint. `own_parts` supplies those of `MODEL_PARTS` that are not the package's."""
+def read_blueprint(run: str | os.PathLike[str], given: Parts | None = None) -> Blueprint:
+    """A run's blueprint. `given` supplies those of its parts that are not the package's."""
+    record = read_record(run)
+    with blaming_the_record(run):
+        model = record["model"]
+        types: dict[str, Any] = {
+            "classes": tuple[str, ...],
+            "preprocess": Preprocess,
+            "outputs": dict[str, int],
+            "priors": PriorSpec,
+            "variances": tuple[float, float],
+            "detection": DetectionSettings,
+        }
+        fields = {name: from_json(name, model[name], kind) for name, kind in types.items()}
+        levels = [model["normalization"][name] for name in Normalization._fields]
+        fields["normalization"] = from_json("normalization", levels, Normalization)
+        for role in ("backbone", "neck", "head", "scores", "decoder"):
+            if role != "decoder" or model[role]:
+                fields[role] = resolve(model[role]) or _given_part(run, role, model[role], given)
+        return Blueprint(**fields)
+
+
+def from_json(name: str, stored: Any, kind: Any) -> Any:
+    """A plain setting as a value of its type, or a `ValueError` that names it."""
     try:
-        model = tuples(read_record(run)["model"])
-        priors = model["priors"]
-        return Blueprint(
-            classes=model["classes"],
-            priors=PriorSpec(
-                priors["image_size"],
-                tuple(Level(**level) for level in priors["levels"]),
-                priors["clip"],
-            ),
-            variances=model["variances"],
-            normalization=Normalization(**model["normalization"]),
-            antialias=model["antialias"],
-            detection=DetectionSettings(**model["detection"]),
-            **{role: _part(run, role, model[role], own_parts) for role in MODEL_PARTS},
-        )
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{epath.Path(run) / RECORD} is damaged: {error!r}") from None
+        value = msgspec.convert(stored, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{name}: {error}") from None
+    if isinstance(stored, dict) and (unknown := stored.keys() - describe(value).keys()):
+        raise ValueError(f"{name} has no setting {min(unknown)}")
+    return value
 
 
-def _part(
-    run: str | os.PathLike[str],
-    role: str,
-    stored: Mapping[str, Any],
-    own_parts: Mapping[str, Callable[..., Any]] | None,
+def _given_part(
+    run: str | os.PathLike[str], role: str, stored: Mapping[str, Any], given: Parts | None
 ) -> Any:
-    if part := resolve(stored):
-        return part
-    if own_parts is None:
+    if not (given and given[role]):
         raise UserError(
             f"{run} has {stored['call']} as its {role}, and a run never brings code of its own."
             " Give the config that defines it: --config=FILE, or load(run, config=...)."
         )
-    for difference in differences(stored, tuples(describe(own_parts[role])), role):
+    for difference in differences(stored, describe(given[role]), role):
         log.warning(
             "The config differs from the one that %s was trained with: %s.", run, difference
         )
-    return own_parts[role]
+    return given[role]
 
 
 def read_trained_on(run: str | os.PathLike[str]) -> set[str]:
     """The digests of the pictures that a run, or one that it started from, was trained on."""
-    path = epath.Path(run) / TRAINED_ON
+    path = run_folder(run) / TRAINED_ON
     return set(path.read_text().split()) if path.exists() else set()

@@ -2,27 +2,29 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import jax
 import optax
 
 from ssd_jax.augment import Augmentation
+from ssd_jax.core import ClassLoss, UserError, localization_loss, match, multibox_loss
 from ssd_jax.core.boxes import VARIANCES
-from ssd_jax.core.losses.localization import localization_loss
-from ssd_jax.core.losses.multibox import ClassLoss
-from ssd_jax.core.matching.threshold import match
+from ssd_jax.core.losses.multibox import Sums
 from ssd_jax.core.priors import VOC300, PriorSpec, Size
 from ssd_jax.core.structs import Matches, Objects
 from ssd_jax.data import ReadOptions
 from ssd_jax.devices import fast_dtype
-from ssd_jax.models import VGG16, ConvHead, DetectionSettings, ExtraLayers
-from ssd_jax.models.ssd import MakeModule
+from ssd_jax.models import VGG16, Blueprint, ConvHead, DetectionSettings, ExtraLayers, Preprocess
+from ssd_jax.models.blueprint import Decoder
+from ssd_jax.models.network import Weights
+from ssd_jax.models.ssd import MakeModule, map_shapes
+from ssd_jax.runs.record import Parts
 from ssd_jax.training.optimizers import caffe_sgd, step_decay
 
-# These change how a run is carried out and not what it learns, so it may resume with others.
-OPERATIONAL = ("data", "reading", "accumulate", "checkpoint_every", "evaluate_every", "log_every")
+# What an objective gets or may name beside the model's outputs, so no output can be called so.
+_RESERVED = "logits objects priors image levels variances matcher box_loss class_loss".split()  # noqa: SIM905
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,12 +42,16 @@ class Config:
     backbone: MakeModule = VGG16
     neck: MakeModule = ExtraLayers
     head: MakeModule = ConvHead
+    outputs: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """Further outputs, as the numbers for each prior by name. Each gets heads of its own."""
     priors: PriorSpec = VOC300
     image_size: int | tuple[int, int] = 300
     """The network's input: a side, or (height,width). The priors follow it."""
     antialias: bool = True
     """Whether images are resized with antialiasing. The published recipes do without."""
     variances: tuple[float, float] = VARIANCES
+    decoder: Decoder | None = None
+    """From outputs to boxes and scores. By default `decode`, and the class loss's scores."""
     detection: DetectionSettings = dataclasses.field(default_factory=DetectionSettings)
 
     weights: str | None = "timm/vgg16.tv_in1k"
@@ -64,6 +70,8 @@ class Config:
     )
     canvas_scale: float = 512 / 300
     """Images reach the device at this multiple of the input's size, to keep detail for crops."""
+    objective: Callable[..., Sums] = multibox_loss
+    """From one image's outputs and objects to the sums that training lowers."""
     matcher: Callable[..., Matches] = match
     box_loss: Callable[..., jax.Array] = localization_loss
     class_loss: ClassLoss = dataclasses.field(default_factory=ClassLoss)
@@ -85,24 +93,39 @@ class Config:
     """Split each batch into this many passes, to fit a small memory."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """What the layers compute in. auto is bfloat16 on a TPU or a GPU that has it, else float32."""
+    scored_weights: Callable[[Any, Weights], Weights] | None = None
+    """From the optimizer's state and the weights, to the weights that are scored and stored."""
     seed: int = 0
 
+    cache_gib: float = 2.0
+    """The memory in which each host keeps decoded pictures, from one epoch to the next."""
     checkpoint_every: int = 1000
     """Steps between checkpoints."""
+    keep_checkpoints: int = 3
+    """How many of the newest checkpoints stay."""
     evaluate_every: int = 5000
     """Steps between reports of held-out AP, which choose nothing."""
     log_every: int = 10
     """Steps between logged means."""
+    callbacks: Sequence[Callable[..., Mapping[str, float] | None]] = ()
+    """Called with each report of held-out AP, to log figures of their own or to end the run."""
 
     def __post_init__(self) -> None:
         counts = "steps min_steps batch_size accumulate checkpoint_every evaluate_every log_every"
         amounts = "learning_rate epochs canvas_scale object_prior box_weight"
-        for name in (*counts.split(), *amounts.split()):
+        for name in (*counts.split(), "keep_checkpoints", *amounts.split()):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise ValueError(f"{name} must be above 0, not {value}.")
         if not 0 <= self.seed < 2**31 or self.frozen_stages < 0 or min(self.variances) <= 0:
             raise ValueError("Need 0 <= seed < 2**31, frozen_stages >= 0 and variances above 0.")
+        if not 0 <= self.cache_gib < math.inf:
+            raise ValueError(f"cache_gib must be 0 or more, not {self.cache_gib}.")
+        for name, width in self.outputs.items():
+            if not name.isidentifier() or name in _RESERVED or width < 1:
+                raise ValueError(f"An output needs a name of its own and a width: {name}={width}.")
+        if self.outputs.get("offsets", 4) != 4 and not self.decoder:
+            raise ValueError("Offsets of another width than 4 need a decoder.")
         if not all(32 <= side <= 4096 for side in self.size):
             raise ValueError(f"image_size must lie between 32 and 4096, not {self.image_size}.")
         if self.accumulate > self.batch_size:
@@ -116,15 +139,29 @@ class Config:
         size = self.image_size
         return (size, size) if isinstance(size, int) else (size[0], size[1])
 
-    def total_steps(self, images: int) -> int:
-        """The run's length on this many training images."""
-        return self.steps or max(self.min_steps, math.ceil(self.epochs * images / self.batch_size))
+    @property
+    def parts(self) -> Parts:
+        """The callables that a trained detector needs."""
+        named = {role: getattr(self, role) for role in ("backbone", "neck", "head", "decoder")}
+        return named | {"scores": self.class_loss.scores}
 
     def dtype(self) -> str:
         """What the layers compute in on this machine."""
         return fast_dtype() if self.precision == "auto" else self.precision
 
-    def own_parts(self) -> dict[str, Any]:
-        """The callables that a trained detector needs."""
-        scores = self.class_loss.scores
-        return {"backbone": self.backbone, "neck": self.neck, "head": self.head, "scores": scores}
+    def blueprint(self, classes: Sequence[str]) -> Blueprint:
+        """This config's detector for these classes, with priors that follow its maps."""
+        try:
+            _, maps = map_shapes(self.backbone, self.neck, self.size)
+            priors = self.priors.fit(self.size, [shape[:2] for shape in maps])
+        except (TypeError, ValueError) as error:
+            raise UserError(f"The config's model cannot be built: {error}") from error
+        return Blueprint(
+            classes=tuple(classes),
+            preprocess=Preprocess(self.size, self.antialias),
+            outputs=dict(self.outputs),
+            priors=priors,
+            variances=self.variances,
+            detection=self.detection,
+            **self.parts,  # type: ignore[arg-type]
+        )

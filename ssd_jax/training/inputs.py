@@ -34,17 +34,27 @@ class Inputs:
 
 def read_inputs(config: Config, data: Source | None) -> Inputs:
     """Opens `data`, or else the config's own, and refuses what cannot be trained on."""
+    return choose_inputs(config, *open_data(config, data))
+
+
+def open_data(config: Config, data: Source | None) -> tuple[str | None, Dataset]:
+    """Where the data lies, if it is not in memory, and the data."""
     if data is None:
         data = config.data() if callable(config.data) else config.data
     if data is None:
-        raise UserError("This config has no data of its own. Give a folder with --data=DIR.")
+        raise UserError("There is no data to train on. Give a folder with --data=DIR.")
     dataset = open_on_all_hosts(
         data if isinstance(data, Dataset) else os.fspath(data), config.reading
     )
     require_usable(dataset)
+    return _source(data), dataset
+
+
+def choose_inputs(config: Config, source: str | None, dataset: Dataset) -> Inputs:
+    """The config's splits of the data."""
     splits = choose_splits(dataset, config.train_split, config.test_split)
     require_usable(dataclasses.replace(dataset, problems=splits.problems))
-    return Inputs(_source(data), dataset.classes, splits, dataset.category_ids_for(splits.test))
+    return Inputs(source, dataset.classes, splits, dataset.category_ids_for(splits.test))
 
 
 def _source(data: Source) -> str | None:

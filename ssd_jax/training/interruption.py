@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterator
 
 
-class Interrupted(Exception):
-    """A run was asked to stop, and has saved its state."""
+class Interrupted(KeyboardInterrupt):
+    """A run was asked to stop, and has saved its state. `except Exception` lets it through."""
 
 
 @contextlib.contextmanager

@@ -3,16 +3,17 @@
 import contextlib
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
-from jax.typing import ArrayLike
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
 from ssd_jax.data.batches import Batch, Batches
+from ssd_jax.training.feed import Feed
 from ssd_jax.training.interruption import stop_requests
 from ssd_jax.training.progress import Progress
 from ssd_jax.training.state import State
@@ -23,16 +24,68 @@ PROFILED_STEPS = 5
 
 log = logging.getLogger(__name__)
 
-CompiledStep = Callable[[State, Batch, ArrayLike], tuple[State, dict[str, jax.Array]]]
+Scalars = dict[str, jax.Array]
 
 
-def compile_step(train_step: TrainStep) -> CompiledStep:
+class Diverged(UserError):
+    """The loss or its gradient is no longer finite."""
+
+
+def run_steps(
+    train_step: TrainStep,
+    state: State,
+    steps: range,
+    batches: Batches,
+    writer: Writer,
+    review: Callable[[State, Mapping[str, float]], bool],
+    profile: str | None = None,
+) -> State:
+    """Trains through `steps` or to a request to stop, and saves.
+
+    `review` gets the state and the logged means every `evaluate_every` steps, and may end the run.
+    """
+    config, devices = train_step.config, train_step.devices
+    compiled, slots = compile_step(train_step), devices.slots(config.batch_size, config.accumulate)
+    flags = [devices.shard(np.full(len(slots), stop)) for stop in (False, True)]
+    unread: list[tuple[int, Scalars, float]] = []
+    scalars: Scalars = {}
+
+    with (
+        stop_requests() as requested,
+        contextlib.closing(Feed(batches, steps, slots, devices)) as feed,
+        contextlib.closing(Progress(train_step, writer.log)) as progress,
+        _tracing(profile) as trace,
+    ):
+        for step in range(steps.start + 1, steps.stop + 1):
+            trace(step - steps.start)
+            batch, waited = feed.next(running=scalars.get("loss"))
+            stop = flags[requested.is_set() or writer.failure is not None]
+            state, scalars = compiled(state, batch, stop)
+            unread.append((step, scalars, waited))
+
+            # Reading a step's scalars waits for it, so the host stays one step behind, and the
+            # device never idles. Only a checkpoint needs every step before it to be known good.
+            last, reviewed = step == steps.stop, step % config.evaluate_every == 0
+            due, stopping = last or reviewed or step % config.checkpoint_every == 0, False
+            while len(unread) > (0 if due or stopping else 1):
+                stopping |= _read(*unread.pop(0), progress, batches)
+            if reviewed and not last:  # before the checkpoint, so that no kill can skip it
+                stopping |= review(state, progress.means)
+            if due or stopping:
+                writer.save(state, train_step.scored_weights(state))
+            if stopping:
+                break
+        writer.wait()
+    return state
+
+
+def compile_step(train_step: TrainStep) -> Callable[[State, Batch, Any], tuple[State, Scalars]]:
     """The step on all devices, with its state donated.
 
     It also tells every host whether any wants to stop, so that all stop at the same step.
     """
 
-    def step(state: State, batch: Batch, stop: jax.Array) -> tuple[State, dict[str, jax.Array]]:
+    def step(state: State, batch: Batch, stop: jax.Array) -> tuple[State, Scalars]:
         state, scalars = train_step(state, batch)
         return state, scalars | {"stop": stop.any()}
 
@@ -41,58 +94,20 @@ def compile_step(train_step: TrainStep) -> CompiledStep:
     return jax.jit(step, in_shardings=shardings, out_shardings=devices.replicated, donate_argnums=0)
 
 
-def run_steps(
-    train_step: TrainStep,
-    state: State,
-    batches: Batches,
-    writer: Writer,
-    report: Callable[[int, State], None],
-    profile: str | None = None,
-) -> State:
-    """Trains to the end or to a request to stop, and saves. `report` is for held-out AP."""
-    config, steps = train_step.config, range(int(state.step), train_step.steps)
-    compiled, devices = compile_step(train_step), train_step.devices
-    slots = devices.slots(config.batch_size, config.accumulate)
-    progress = Progress(train_step, writer.log)
-    unread: list[tuple[int, dict[str, jax.Array]]] = []
-
-    with stop_requests() as requested, contextlib.closing(progress), _tracing(profile) as trace:
-        for step, batch in enumerate(batches.load(steps, slots), steps.start + 1):
-            trace(step - steps.start)
-            stop = np.full(len(slots), requested.is_set() or writer.failure is not None)
-            state, scalars = compiled(state, devices.shard(batch), devices.shard(stop))
-            unread.append((step, scalars))
-
-            # Reading a step's scalars waits for it, so the host stays one step behind, and the
-            # device never idles. Only a checkpoint needs every step before it to be known good.
-            due = step % config.checkpoint_every == 0 or step % config.evaluate_every == 0
-            stopping = False
-            while len(unread) > (0 if due or stopping or step == steps.stop else 1):
-                stopping |= _read(*unread.pop(0), progress, batches)
-            if due or stopping or step == steps.stop:
-                writer.save(state)
-            if stopping:
-                break
-            if step % config.evaluate_every == 0 and step < steps.stop:
-                report(step, state)
-        writer.wait()
-    return state
-
-
-def _read(step: int, on_device: dict[str, jax.Array], progress: Progress, batches: Batches) -> bool:
+def _read(
+    step: int, on_device: Scalars, waited: float, progress: Progress, batches: Batches
+) -> bool:
     """Checks and shows a step's scalars, and tells whether a host asked to stop."""
     scalars = {name: float(value) for name, value in jax.device_get(on_device).items()}
     stop = bool(scalars.pop("stop"))
-    if not all(map(math.isfinite, scalars.values())):
+    if not math.isfinite(scalars["loss"] + scalars["gradient_norm"]):
         examples = (batches.examples[index] for index in batches.indices(step - 1))
         files = (str(one.image) if isinstance(one.image, Path) else one.name for one in examples)
-        raise UserError(
+        raise Diverged(
             f"Step {step} gave a loss of {scalars['loss']:.4g} and a gradient of length"
-            f" {scalars['gradient_norm']:.4g}, on {printable(', '.join(dict.fromkeys(files)))}.\n"
-            "The checkpoints before it are kept. Try a lower --config.learning_rate, in a new"
-            " --workdir."
+            f" {scalars['gradient_norm']:.4g}, on {printable(', '.join(dict.fromkeys(files)))}."
         )
-    progress.update(step, scalars)
+    progress.update(step, scalars, waited)
     return stop
 
 

@@ -12,13 +12,16 @@ from tqdm import tqdm
 from ssd_jax.data import printable
 from ssd_jax.runs.parts import describe
 from ssd_jax.training.inputs import Inputs
+from ssd_jax.training.plan import Plan
 from ssd_jax.training.step import TrainStep
+
+MOST_WAITING = 0.2  # the share of time that a device may wait for data without a word
 
 log = logging.getLogger(__name__)
 
 
-def introduce(inputs: Inputs, train_step: TrainStep) -> None:
-    """Names the devices, splits, classes, model and augmentation."""
+def introduce(inputs: Inputs, train_step: TrainStep, plan: Plan) -> None:
+    """Names the devices, splits, classes, model and augmentation, and the plan's choices."""
     config, network, splits = train_step.config, train_step.network, inputs.splits
     priors = network.blueprint.priors
     sizes = {name: math.prod(shape) for name, shape in network.shapes.items()}
@@ -37,6 +40,8 @@ def introduce(inputs: Inputs, train_step: TrainStep) -> None:
     }
     for name, text in lines.items():
         log.info("%s: %s", name, printable(text))
+    for name, (value, reason) in plan.items():
+        log.info("Chose %s=%s: %s", name, value, printable(reason))
 
 
 class Progress:
@@ -46,12 +51,14 @@ class Progress:
         self, train_step: TrainStep, write: Callable[[int, Mapping[str, float]], None]
     ) -> None:
         self._config, self._steps, self._write = train_step.config, train_step.steps, write
+        self.means: Mapping[str, float] = {}  # as last logged
         self._bar: tqdm | None = None
         self._window: list[Mapping[str, float]] = []
-        self._first, self._since = 0, (0, 0.0)
+        self._first, self._since, self._waited = 0, (0, 0.0), 0.0
+        self._starved: int | None = 0  # steps in a row with much waiting; None once that is said
 
-    def update(self, step: int, scalars: Mapping[str, float]) -> None:
-        """Counts `step`, from 1, as done."""
+    def update(self, step: int, scalars: Mapping[str, float], waited: float) -> None:
+        """Counts `step`, from 1, as done. Before it the device `waited` these seconds for data."""
         self._window.append(scalars)
         speed = {}
         if self._bar is None:  # only now, so that compiling counts in neither speed nor time left
@@ -59,7 +66,11 @@ class Progress:
             self._first, self._since = step, (step, time.perf_counter())
         else:
             images = (step - self._since[0]) * self._config.batch_size
-            speed = {"images_per_second": images / (time.perf_counter() - self._since[1])}
+            seconds, self._waited = time.perf_counter() - self._since[1], self._waited + waited
+            speed = {
+                "images_per_second": images / seconds,
+                "waiting": min(self._waited / seconds, 1),
+            }
             text = f"{speed['images_per_second']:,.1f} images/s, loss {scalars['loss']:.3f}"
             self._bar.set_postfix_str(text, refresh=False)
             self._bar.update()
@@ -70,11 +81,25 @@ class Progress:
                 name: sum(one[name] for one in self._window) / len(self._window) for name in scalars
             }
             self._write(step, means | speed)
-            self._window, self._since = [], (step, time.perf_counter())
+            self.means = means
+            self._check_waiting(speed.get("waiting", 0))
+            self._window, self._since, self._waited = [], (step, time.perf_counter()), 0.0
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+
+    def _check_waiting(self, share: float) -> None:
+        if self._starved is None:
+            return
+        self._starved = self._starved + len(self._window) if share > MOST_WAITING else 0
+        if self._starved >= 50:
+            self._starved = None
+            log.warning(
+                "The device waits for pictures %.0f%% of the time. Later epochs are faster if they"
+                " fit in --config.cache_gib; more CPU cores or a faster disk help too.",
+                100 * share,
+            )
 
     def _open_bar(self, step: int) -> tqdm:
         interval = 0.2 if sys.stderr.isatty() else 30  # a log file needs few lines

@@ -1,7 +1,7 @@
 """A run from start to finish."""
 
 import contextlib
-import logging
+import functools
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,22 +13,24 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example
 from ssd_jax.devices import Devices, on_first_host
 from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.scoring import evaluate, held_out
+from ssd_jax.inference.scoring import held_out, predict_and_score
 from ssd_jax.metrics import Scores
 from ssd_jax.models import Blueprint, Network
+from ssd_jax.runs import checkpoints
 from ssd_jax.runs.claim import claim
-from ssd_jax.runs.record import read_trained_on, write_json
+from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.record import SCORES, read_trained_on, write_json
 from ssd_jax.training.config import Config
+from ssd_jax.training.feed import make_batches
 from ssd_jax.training.inputs import Source, read_inputs
 from ssd_jax.training.interruption import Interrupted
-from ssd_jax.training.loop import run_steps
+from ssd_jax.training.loop import Diverged, run_steps
 from ssd_jax.training.progress import introduce
-from ssd_jax.training.state import State, to_state
+from ssd_jax.training.review import Review
+from ssd_jax.training.state import to_state
 from ssd_jax.training.step import TrainStep
-from ssd_jax.training.workdir import begin_or_resume
+from ssd_jax.training.workdir import Origin, begin_or_resume, end_early
 from ssd_jax.training.writer import Writer
-
-log = logging.getLogger(__name__)
 
 
 class Result(NamedTuple):
@@ -46,6 +48,8 @@ def train(
     *,
     workdir: str | os.PathLike[str],
     init: str | os.PathLike[str] | None = None,
+    fork: str | os.PathLike[str] | None = None,
+    step: int | None = None,
     profile: bool = False,
 ) -> Result:
     """Trains a detector in `workdir`, or goes on with the same run there, and scores it.
@@ -54,55 +58,61 @@ def train(
         config: The experiment.
         data: A folder, `tfds:NAME` or a `Dataset`. By default, the config's own.
         workdir: A new or empty folder, or one that holds this very run.
-        init: Another run to start from.
+        init: Another run, whose weights to start from.
+        fork: Another run on the same data, to go on from with this config's settings.
+        step: The checkpoint of `fork` to go on from. By default, its newest.
         profile: Whether to trace a few steps for the profiler.
 
     Raises:
         UserError: For a wrong file or setting, a loss that is not finite, or a failed write.
         Interrupted: After Ctrl-C or SIGTERM, once the state is saved.
     """
-    run, devices = epath.Path(workdir).expanduser(), Devices()
-    inputs = read_inputs(config, data)
+    run, devices = run_folder(workdir), Devices()
+    origin, inputs = Origin.of(init, fork, step), read_inputs(config, data)
     with contextlib.ExitStack() as stack:
         confirm_claim = on_first_host(lambda: stack.enter_context(claim(run)))
-        blueprint, checkpoint = begin_or_resume(run, config, inputs, init)
-        network = _network(config, blueprint, devices)
+        config, plan, blueprint, checkpoint, last = begin_or_resume(run, config, inputs, origin)
         train_step = TrainStep(
-            config, network, config.total_steps(len(inputs.splits.train)), devices
+            config, _network(config, blueprint, devices), config.steps or last, devices
         )
-        network.check(checkpoint.weights)
-        introduce(inputs, train_step)
+        train_step.network.check(checkpoint.weights)
+        introduce(inputs, train_step, plan)
 
-        batches = train_step.batches(inputs.splits.train)
+        steps, batches = range(checkpoint.step, last), make_batches(config, inputs.splits.train)
         test = held_out(inputs.splits.test, read_trained_on(run))
-        writer = Writer(run, checkpoint.step, confirm_claim)
+        writer = Writer(run, checkpoint.step, config.keep_checkpoints, confirm_claim)
         stack.callback(writer.close)
+        review = Review(train_step, test, writer.log, functools.partial(end_early, run))
         state = devices.replicate(to_state(checkpoint, train_step.init))
         del checkpoint
 
-        def report(step: int, state: State) -> None:
-            if test:
-                detector = Detector(blueprint, jax.device_get(state.weights))
-                scores = evaluate(detector, test, inputs.classes, coco=False)
-                figures = {
-                    "map_11_point": scores.map_11_point or 0,
-                    "map_area": scores.map_area or 0,
-                }
-                log.info(
-                    "Step %d: held-out mAP %.4f (11-point), %.4f (area)", step, *figures.values()
-                )
-                writer.log(step, figures)
-
-        state = run_steps(train_step, state, batches, writer, report, str(run) if profile else None)
+        try:
+            state = run_steps(
+                train_step, state, steps, batches, writer, review, str(run) if profile else None
+            )
+        except Diverged as error:
+            writer.wait()
+            raise UserError(f"{error}\n{_after_divergence(run, config)}") from None
         on_first_host(writer.raise_failure)
-        if (step := int(state.step)) < train_step.steps:
-            raise Interrupted(f"Stopped and saved at step {step}. The same command goes on.")
+        if (reached := int(state.step)) < last and not review.ended:
+            raise Interrupted(f"Stopped and saved at step {reached}. The same command goes on.")
 
-        detector = Detector(blueprint, jax.device_get(state.weights))
-        scores = evaluate(detector, test, inputs.classes) if test else None
+        weights = jax.device_get(state.weights | train_step.scored_weights(state))
+        detector = Detector(blueprint, weights, "float32")
+        scores = predict_and_score(detector, test, inputs.classes)[1] if test else None
         if scores:
-            on_first_host(lambda: write_json(run / "scores.json", scores.to_json()))
+            on_first_host(lambda: write_json(run / SCORES, scores.to_json()))
     return Result(detector, inputs.splits.test_name, test, scores)
+
+
+def _after_divergence(run: epath.Path, config: Config) -> str:
+    lower = f"--config.learning_rate={config.learning_rate / 3:.2g}"
+    if saved := checkpoints.saved_steps(run):
+        return (
+            f"The checkpoints of steps {', '.join(map(str, saved))} are kept. To go on from one at"
+            f" a lower rate: ssd-jax train --fork={run} --step={saved[-1]} {lower}"
+        )
+    return f"Try a lower rate, such as {lower}, in a new --workdir."
 
 
 def _network(config: Config, blueprint: Blueprint, devices: Devices) -> Network:

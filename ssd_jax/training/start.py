@@ -1,45 +1,36 @@
-"""Where a run starts: from a pretrained backbone, or from another run."""
+"""A run's first weights: a pretrained backbone's, or another run's."""
 
 import dataclasses
 import logging
 import math
 import os
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
-from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.loading import open_detector
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
-from ssd_jax.models.ssd import map_shapes
 from ssd_jax.training.config import Config
 from ssd_jax.weights.pretrained import load_backbone
 
 log = logging.getLogger(__name__)
 
 
-def make_blueprint(config: Config, classes: tuple[str, ...]) -> Blueprint:
-    """The config's detector for these classes, with priors that follow its maps."""
-    try:
-        _, maps = map_shapes(config.backbone, config.neck, config.size)
-        priors = config.priors.fit(config.size, [shape[:2] for shape in maps])
-    except ValueError as error:
-        raise UserError(f"The config's model cannot be built: {error}") from error
-    return Blueprint(
-        classes=classes,
-        priors=priors,
-        variances=config.variances,
-        antialias=config.antialias,
-        detection=config.detection,
-        **config.own_parts(),
-    )
+class Start(NamedTuple):
+    """A detector before its first step."""
+
+    blueprint: Blueprint
+    weights: Weights
+    revision: str | None = None  # of a backbone from Hugging Face
 
 
-def from_backbone(config: Config, classes: tuple[str, ...]) -> tuple[Blueprint, Weights]:
+def from_backbone(config: Config, classes: tuple[str, ...]) -> Start:
     """The config's detector, with fresh weights on top of its pretrained backbone."""
-    network = Network(make_blueprint(config, classes))
+    network = Network(config.blueprint(classes))
     if config.weights is None:
         if config.frozen_stages:
             raise UserError(
@@ -47,27 +38,37 @@ def from_backbone(config: Config, classes: tuple[str, ...]) -> tuple[Blueprint, 
                 " --config.frozen_stages=0 --config.frozen_batch_norm=False."
             )
         log.info("Start: random weights")
-        return network.blueprint, _fresh(config, network, {})
+        return Start(network.blueprint, _fresh(config, network, {}))
     log.info("Start: the backbone from %s", config.weights)
     backbone = load_backbone(network, config.weights, config.weights_channels)
     blueprint = dataclasses.replace(network.blueprint, normalization=backbone.normalization)
-    return blueprint, _fresh(config, network, backbone.weights)
+    return Start(blueprint, _fresh(config, network, backbone.weights), backbone.revision)
 
 
-def from_run(
-    config: Config, classes: tuple[str, ...], run: str | os.PathLike[str]
-) -> tuple[Blueprint, Weights]:
-    """Another run's detector for these classes. Those of the same name keep their head weights.
+def with_model_of(config: Config, blueprint: Blueprint) -> Config:
+    """Weights only work with the network, priors and preprocessing that they learned with."""
+    kept = ("backbone", "neck", "head", "priors", "variances")
+    return dataclasses.replace(
+        config,
+        image_size=blueprint.preprocess.size,
+        antialias=blueprint.preprocess.antialias,
+        weights=None,
+        **{name: getattr(blueprint, name) for name in kept},
+    )
 
-    Weights only work with the network, priors and preprocessing that they learned with, so those
-    are the run's and not the config's.
-    """
-    old = Detector.open(run, config.own_parts())
+
+def from_run(config: Config, classes: tuple[str, ...], run: str | os.PathLike[str]) -> Start:
+    """Another run's detector for these classes. Those of the same name keep their head weights."""
+    old = open_detector(run, config)
     blueprint = dataclasses.replace(
-        old.blueprint, classes=classes, detection=config.detection, scores=config.class_loss.scores
+        config.blueprint(classes), normalization=old.blueprint.normalization
     )
     network, stored = Network(blueprint), jax.device_get(old.weights)
-    shared = {name: value for name, value in stored.items() if name not in network.class_weights}
+    shared = {
+        name: value
+        for name, value in stored.items()
+        if network.shapes.get(name) == value.shape and name not in network.class_weights
+    }
     weights = _fresh(config, network, shared)
     kept = [name for name in classes if name in old.classes]
     to_labels, from_labels = (
@@ -76,11 +77,11 @@ def from_run(
     for name in network.class_weights:
         old_values = _by_class(stored[name], old.classes)
         _by_class(weights[name], classes)[..., to_labels] = old_values[..., from_labels]
-    log.info("Start: %s, with its network, priors and preprocessing", run)
+    log.info("Start: %s, with its network, priors, input size and preprocessing", run)
     log.info("  classes that keep their weights: %s", printable(", ".join(kept) or "none"))
     fresh = [name for name in classes if name not in kept]
     log.info("  classes that start fresh: %s", printable(", ".join(fresh) or "none"))
-    return blueprint, weights
+    return Start(blueprint, weights)
 
 
 def _fresh(config: Config, network: Network, given: Weights) -> Weights:

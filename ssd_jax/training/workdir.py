@@ -1,69 +1,184 @@
 """Beginning a run in its folder, or picking it up where it stopped."""
 
+import dataclasses
+import json
 import logging
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from etils import epath
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.devices import from_every_host, on_first_host
-from ssd_jax.metrics.caps import most_objects
 from ssd_jax.models import Blueprint
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.checkpoints import Checkpoint
-from ssd_jax.runs.journal import read_journal
-from ssd_jax.runs.parts import describe, differences
+from ssd_jax.runs.differences import differences
+from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.journal import METRICS, read_journal
+from ssd_jax.runs.parts import describe, tuples
+from ssd_jax.runs.record import Record
 from ssd_jax.training import start
-from ssd_jax.training.config import OPERATIONAL, Config
+from ssd_jax.training.config import Config
 from ssd_jax.training.inputs import Inputs
+from ssd_jax.training.plan import Choice, Plan, follow, plan
+from ssd_jax.training.settings import MODEL, OPERATION, learned_settings
 
 log = logging.getLogger(__name__)
 
+Folder = str | os.PathLike[str]
 
-def begin_or_resume(
-    run: epath.Path, config: Config, inputs: Inputs, init: str | os.PathLike[str] | None
-) -> tuple[Blueprint, Checkpoint]:
+
+class Origin(NamedTuple):
+    """The run that this one takes its weights from, or that it forks at a step."""
+
+    init: str | None = None
+    fork: dict[str, Any] | None = None  # its `run` and `step`
+
+    @classmethod
+    def of(cls, init: Folder | None, fork: Folder | None, step: int | None) -> "Origin":
+        """From `train`'s arguments."""
+        if (init and fork) or (step is not None and not fork):
+            raise UserError("Give either --init, or --fork and perhaps the --step to fork at.")
+        if not fork:
+            return cls(init=str(run_folder(init)) if init else None)
+        record.read_record(fork)  # which refuses a folder that is no run
+        saved = checkpoints.saved_steps(fork)
+        if not saved:
+            raise UserError(f"{fork} has no checkpoint yet.")
+        return cls(fork={"run": str(run_folder(fork)), "step": saved[-1] if step is None else step})
+
+
+class Begun(NamedTuple):
+    """A run that is ready for its next step."""
+
+    config: Config  # complete, with the plan's choices
+    plan: Plan
+    blueprint: Blueprint
+    checkpoint: Checkpoint
+    last_step: int  # before `config.steps`, if a callback ended the run
+
+
+def has_begun(run: epath.Path) -> bool:
+    """A run that has logged no step has nothing to lose, and must not block its correction."""
+    if not record.is_run(run):
+        return False
+    fork = record.read_record(run).get("fork")  # which refuses another program's run.json
+    logged = (entry["step"] > (fork["step"] if fork else 0) for entry in read_journal(run))
+    return bool(checkpoints.saved_steps(run)) or any(logged)
+
+
+def begin_or_resume(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> Begun:
     """The run's detector and its last good state. A folder with another run is refused."""
-    settings = {name: value for name, value in vars(config).items() if name not in OPERATIONAL}
-    parent = epath.Path(init).expanduser().resolve() if init else None
-    identity = {"settings": settings, "data": inputs.identity(), "init": parent and parent.name}
-    origin = {"source": inputs.source, "reading": config.reading}  # the data may move
-    if (run / record.RECORD).exists():
-        _refuse_other_run(run, describe(identity))
+    begun = has_begun(run)
+    if begun and origin == Origin():
+        origin = Origin(*map(record.read_record(run).get, Origin._fields))
+    if origin.init or origin.fork:
+        owner = run if begun else origin.init or origin.fork["run"]  # type: ignore[index]
+        config = start.with_model_of(config, record.read_blueprint(owner, config.parts))
+    if begun:
+        _refuse_other_run(run, config, inputs, origin)
     checkpoint = checkpoints.restore(run)
     step = checkpoint.step if checkpoint else 0
     if len(set(from_every_host(step))) > 1:
         raise UserError(f"The hosts find different checkpoints in {run}. They must share it.")
     on_first_host(lambda: checkpoints.set_aside_after(run, step))
-    if checkpoint:
-        log.info("Resuming from step %d", step)
-        updated = record.read_record(run) | describe(origin)
-        on_first_host(lambda: record.write_json(run / record.RECORD, updated))
-        return record.read_blueprint(run, config.own_parts()), checkpoint
+    return (
+        _resume(run, config, inputs, checkpoint)
+        if checkpoint
+        else _begin(run, config, inputs, origin)
+    )
 
-    if parent:
-        blueprint, weights = start.from_run(config, inputs.classes, parent)
+
+def end_early(run: epath.Path, step: int) -> None:
+    """Makes this step the run's last, so that the same command does not go on."""
+    on_first_host(lambda: record.write_record(run, record.read_record(run) | {"steps": step}))
+
+
+def _resume(run: epath.Path, config: Config, inputs: Inputs, checkpoint: Checkpoint) -> Begun:
+    log.info("Resuming from step %d", checkpoint.step)
+    stored, blueprint = record.read_record(run), record.read_blueprint(run, config.parts)
+    choices = {name: Choice(**tuples(choice)) for name, choice in stored["plan"].items()}
+    with record.blaming_the_record(run):
+        complete = follow(config, choices)
+        if not 0 < stored["steps"] <= complete.steps:
+            raise ValueError(f"it cannot end at step {stored['steps']}")
+    on_first_host(lambda: record.write_record(run, stored | _changeable(config, inputs)))
+    return Begun(complete, choices, blueprint, checkpoint, stored["steps"])
+
+
+def _begin(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> Begun:
+    choices = plan(config, inputs.splits)
+    complete, parent = follow(config, choices), origin.init or (origin.fork or {}).get("run")
+    assert complete.steps
+    if origin.fork:
+        blueprint, checkpoint = _forked(complete, inputs, **origin.fork)
+        revision = None
     else:
-        blueprint, weights = start.from_backbone(config, inputs.classes)
-    blueprint = blueprint.with_room_for(most_objects(inputs.splits.train))
+        blueprint, weights, revision = (
+            start.from_run(complete, inputs.classes, parent)
+            if parent
+            else start.from_backbone(complete, inputs.classes)
+        )
+        checkpoint = Checkpoint(0, weights, {})
+    history = {
+        "settings": learned_settings(config),
+        "plan": choices,
+        "steps": complete.steps,
+        "data": inputs.identity(),
+        "category_ids": inputs.category_ids,
+        "weights_revision": revision,
+        **origin._asdict(),
+    }
 
     def write() -> None:
         digests = {example.digest for example in inputs.splits.train}
         digests |= record.read_trained_on(parent) if parent else set()
         record.write_whole(run / record.TRAINED_ON, "\n".join(sorted(digests)))
-        steps = config.total_steps(len(inputs.splits.train))
-        history = {"steps": steps, **origin, "category_ids": inputs.category_ids, **identity}
-        record.write_json(run / record.RECORD, record.make_record(blueprint, **history))
+        stored = record.make_record(blueprint, **history) | _changeable(config, inputs)
+        record.write_record(run, stored)
+        if origin.fork:  # so that its curves are whole
+            past = (entry for entry in read_journal(parent) if entry["step"] <= checkpoint.step)  # type: ignore[arg-type]
+            record.write_whole(run / METRICS, "".join(json.dumps(entry) + "\n" for entry in past))
 
     on_first_host(write)
-    return blueprint, Checkpoint(0, weights, {})
+    return Begun(complete, choices, blueprint, checkpoint, complete.steps)
 
 
-def _refuse_other_run(run: epath.Path, identity: dict[str, Any]) -> None:
-    stored = record.read_record(run)  # which refuses another program's file of that name
-    if not (checkpoints.saved_steps(run) or read_journal(run)):
-        return  # a run that logged no step has nothing to lose, and must not block its correction
-    if changed := differences({key: stored.get(key) for key in identity}, identity):
-        lines = [f"{run} holds a different run:", *changed]
-        raise UserError("\n  ".join(lines) + "\nChoose another --workdir, or delete that one.")
+def _forked(config: Config, inputs: Inputs, run: str, step: int) -> tuple[Blueprint, Checkpoint]:
+    if changed := differences(
+        record.read_record(run).get("data"), describe(inputs.identity()), "data"
+    ):
+        lines = [f"A fork trains on the data of {run}, but:", *changed]
+        raise UserError("\n  ".join(lines) + "\nFor other data, start from it with --init.")
+    if not config.steps or config.steps <= step:
+        raise UserError(f"{run} is at step {step}, so a fork needs --config.steps above that.")
+    log.info("Start: step %d of %s", step, run)
+    blueprint = record.read_blueprint(run, config.parts)
+    checkpoint = checkpoints.restore(run, step)
+    assert checkpoint
+    parts = {"scores": config.class_loss.scores, "decoder": config.decoder}
+    return dataclasses.replace(blueprint, detection=config.detection, **parts), checkpoint  # type: ignore[arg-type]
+
+
+def _changeable(config: Config, inputs: Inputs) -> Record:
+    """The data may move, and a run may go on in another way."""
+    operation = {name: getattr(config, name) for name in OPERATION}
+    return describe({"source": inputs.source, "reading": config.reading, "operation": operation})
+
+
+def _refuse_other_run(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> None:
+    stored = record.read_record(run)
+    settings = learned_settings(config)
+    if origin != Origin():  # the model's were just taken from the record
+        settings |= {name: stored.get("settings", {}).get(name) for name in MODEL}
+    identity = describe({"settings": settings, "data": inputs.identity(), **origin._asdict()})
+    with record.blaming_the_record(run):
+        changed = differences({key: stored.get(key) for key in identity}, identity)
+    if changed:
+        raise UserError(
+            "\n  ".join([f"{run} holds a different run:", *changed])
+            + f"\nTo go on with its own settings: ssd-jax train --workdir={run}"
+            + f"\nTo go on from it with these, such as more steps: --fork={run} for --workdir"
+            + "\nTo start afresh: another --workdir"
+        )

@@ -9,6 +9,7 @@ from etils import epath
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.devices import on_first_host
+from ssd_jax.models.network import Weights
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.journal import Journal
 from ssd_jax.training.state import State, to_checkpoint
@@ -18,25 +19,25 @@ class Writer:
     """Training goes on while it writes. After a failure it writes no more, and sets `failure`."""
 
     def __init__(
-        self, run: epath.Path, step: int, confirm_claim: Callable[[], None] | None
+        self, run: epath.Path, step: int, kept: int, confirm_claim: Callable[[], None] | None
     ) -> None:
         self.failure: Exception | None = None
-        self._run, self._confirm_claim = run, confirm_claim
+        self._run, self._kept, self._confirm_claim = run, kept, confirm_claim
         on_first_host(lambda: confirm_claim and confirm_claim())
         self._journal = on_first_host(lambda: Journal(run, step))
         self._thread = ThreadPoolExecutor(1)
-        self._saved = step
+        self._saved = max(checkpoints.saved_steps(run), default=0)
 
     def log(self, step: int, scalars: Mapping[str, float]) -> None:
         """Logs scalars for the state after `step` steps."""
         self._submit(lambda journal: journal.write(step, scalars))
 
-    def save(self, state: State) -> None:
+    def save(self, state: State, scored: Weights) -> None:
         """Starts a checkpoint. It first waits for the last one, so that copies cannot pile up."""
         if self._journal is None:
             return
         self.wait()
-        checkpoint = to_checkpoint(state)
+        checkpoint = to_checkpoint(state, scored)
 
         def write(journal: Journal) -> None:
             if not all(np.isfinite(value).all() for value in jax.tree.leaves(checkpoint.weights)):
@@ -44,7 +45,7 @@ class Writer:
             if self._confirm_claim:
                 self._confirm_claim()
             if checkpoint.step > self._saved:
-                checkpoints.save(self._run, checkpoint)
+                checkpoints.save(self._run, checkpoint, self._kept)
                 self._saved = checkpoint.step
             journal.publish()
 

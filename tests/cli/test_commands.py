@@ -100,7 +100,7 @@ def test_without_settings_a_config_is_unchanged(name):
         ("train --config=shapes --config.epochs=50", "only with --config.steps=None"),
         ("train --config=shapes --config.box_weight=-1", "box_weight must be above 0"),
         ("evaluate --detections=d --data=~/nowhere-at-all", f"{Path.home()}/nowhere-at-all"),
-        ("train --config=finetune", "--data=DIR"),
+        ("train", "--data=DIR"),
         ("train --config=finetuned", "finetune, "),
         ("train --config=broken.py", "broken.py, line 2: NameError"),
         ("evaluate nowhere", "nowhere is not a run"),
@@ -176,3 +176,34 @@ def test_each_form_of_real_data_trains(form, command, real_data, tmp_path):
     )
     losses = [entry["loss"] for entry in read_journal(tmp_path / "run")]
     assert np.mean(losses[-5:]) < np.mean(losses[:5])
+
+
+def test_a_run_needs_no_config_to_go_on_or_fork_and_names_no_path(command, tmp_path):
+    data = write_coco(tmp_path / "data", **shapes_dataset(13, 7).splits)
+    command("train", f"--config={tiny.__file__}", f"--data={data}", "--workdir=run")
+    assert str(tmp_path) not in (tmp_path / "run/run.json").read_text()
+    scores = (tmp_path / "run/scores.json").read_text()
+    shutil.rmtree("run/checkpoints/6")
+    command("train", "--workdir=run")
+    assert "run-from4" in command("train", "--fork=run", "--step=4")
+    for run in ("run", "run-from4"):
+        assert (tmp_path / run / "scores.json").read_text() == scores
+
+    (tmp_path / "run/.paths.json").unlink()  # as for someone who was sent the run
+    for arguments in ("train", "--workdir=run"), ("evaluate", "run"):
+        assert "--data=DIR" in command(*arguments, fails=True)
+
+
+def test_evaluate_follows_the_detection_settings_of_a_flag_or_a_config(command, tiny_run, tmp_path):
+    data = write_coco(tmp_path / "data", test=shapes_dataset(13, 7).splits["test"])
+    (tmp_path / "strict.py").write_text(
+        "from ssd_jax.models import DetectionSettings as D\nfrom tests import tiny\n"
+        "def get_config():\n    return tiny.get_config(detection=D(score_threshold=1))"
+    )
+    assert json.loads((tiny_run / "scores.json").read_text())["map_area"] > 0
+    for choice in "--detection.score_threshold=1", "--config=strict.py":
+        scores = json.loads(command("evaluate", tiny_run, f"--data={data}", choice, "--json"))
+        assert scores["map_area"] == 0
+    assert "It has: 2, 4, 6" in command(
+        "evaluate", tiny_run, f"--data={data}", "--step=3", fails=True
+    )

@@ -9,7 +9,7 @@ from ssd_jax.data import load_pixels
 from ssd_jax.data.batches import Batches
 from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.data.prefetch import prefetch
-from ssd_jax.data.resize import resize
+from ssd_jax.models.preprocess import resize
 
 EXAMPLES = shapes_dataset(train=10, test=0).examples
 
@@ -84,3 +84,17 @@ def test_a_picture_that_fits_is_left_as_it_is_and_augmented_alike(canvas):
             augment(key, alone, objects, (40, 50)),
         )
         np.testing.assert_allclose(found[0], expected[0], atol=0.05)
+
+
+@pytest.mark.parametrize(("room", "reads"), [(0, 30), (4 * 192, 22), (10**6, 10)])
+def test_pictures_are_decoded_once_as_far_as_the_budget_allows(room, reads):
+    calls = []
+
+    def counted(example):
+        return dataclasses.replace(example, image=lambda: calls.append(1) or example.image())
+
+    batches = Batches([*map(counted, EXAMPLES)], 10, (8, 8), seed=0, cache_bytes=room)
+    epochs = [next(batches.load(range(step, step + 1), range(10))) for step in range(3)]
+    assert len(calls) == reads
+    plain = list(Batches(EXAMPLES, 10, (8, 8), seed=0).load(range(3), range(10)))
+    jax.tree.map(np.testing.assert_array_equal, epochs, plain)

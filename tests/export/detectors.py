@@ -13,13 +13,14 @@ CLASSES = ("<b>x</b>", 'a, "b"', "猫")
 PRIORS = PriorSpec.square(32, (4, 2), (8, 16), (8, 14, 24), (4, 4)).fit((32, 48), [(4, 6), (2, 3)])
 
 
-def blueprint(**changes):
+def blueprint(antialias=True, **changes):
     """Its input is not square, so that swapped sides show."""
     parts = {
         "backbone": functools.partial(models.TinyNet, width=4),
         "neck": functools.partial(models.ExtraLayers, extras=()),
         "head": models.DepthwiseHead,
         "priors": PRIORS,
+        "preprocess": models.Preprocess(changes.get("priors", PRIORS).image_size, antialias),
     }
     return models.Blueprint(CLASSES, **parts | changes)
 

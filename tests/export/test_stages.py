@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from ssd_jax.data.resize import resize
 from ssd_jax.export import onnx, stablehlo
 from ssd_jax.models import DetectionSettings
+from ssd_jax.models.preprocess import resize
 from tests.export.detectors import blueprint, noise
 
 FORMATS = pytest.mark.parametrize("form", [onnx, stablehlo], ids=["onnx", "stablehlo"])
@@ -52,7 +52,8 @@ def test_onnx_suppression_follows_the_settings(settings, changes):
         rng = np.random.default_rng(seed)
         offsets, logits = 2 * rng.standard_normal((2, 1, 120, 4), np.float32)
         logits[..., 1:] -= shift
-        found, expected = run(offsets, logits, size), jax.device_get(detect(offsets[0], logits[0]))
+        found = run(offsets, logits, size)
+        expected = jax.device_get(detect({"offsets": offsets[0], "logits": logits[0]}))
         assert found["labels"].tolist() == expected.labels[expected.valid].tolist()
         np.testing.assert_allclose(found["scores"], expected.scores[expected.valid], atol=1e-5)
         np.testing.assert_allclose(found["boxes"], expected.boxes[expected.valid] * size, atol=1e-3)

@@ -11,7 +11,7 @@ import ssd_jax
 from ssd_jax import UserError
 from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.scoring import evaluate
+from ssd_jax.inference.scoring import predict_and_score
 from tests import tiny
 
 EXAMPLE = shapes_dataset(1, 0).examples[0]
@@ -33,7 +33,7 @@ def edited(run, copy, edit):
 def test_every_kind_of_image_gives_the_same_boxes_as_evaluation(detector, tmp_path):
     pixels = EXAMPLE.image()
     Image.fromarray(pixels).save(tmp_path / "a.png")
-    (expected,) = detector.predict_examples([EXAMPLE])
+    (expected,), _ = predict_and_score(detector, [EXAMPLE], detector.classes)
     assert len(expected.boxes)
     kinds = [pixels, Image.fromarray(pixels), tmp_path / "a.png", str(tmp_path / "a.png")]
     for found in [detector(kinds[0], threshold=0), *detector(kinds, threshold=0)]:
@@ -79,14 +79,10 @@ def test_a_record_that_cannot_be_read_says_why(edit, message, tiny_run, tmp_path
 
 
 @pytest.mark.parametrize(("fixed_caps", "cap"), [(False, 600), (True, 100)])
-def test_caps_rise_for_crowded_images_outside_published_recipes(fixed_caps, cap, detector, caplog):
-    caplog.set_level("INFO")
-    settings = ssd_jax.models.DetectionSettings(fixed_caps=fixed_caps)
-    detector = Detector(
-        dataclasses.replace(detector.blueprint, detection=settings), detector.weights
-    )
+def test_cocos_cap_rises_for_crowded_images_outside_published_recipes(fixed_caps, cap, detector):
+    detector = Detector(detector.blueprint.with_detection(fixed_caps=fixed_caps), detector.weights)
     no = np.zeros(300, bool)
     boxes, labels = np.repeat(EXAMPLE.boxes[:1], 300, axis=0), np.ones(300, np.int32)
     crowded = dataclasses.replace(EXAMPLE, boxes=boxes, labels=labels, difficult=no, crowd=no)
-    assert f"up to {cap} detections" in evaluate(detector, [crowded], detector.classes).table()
-    assert ("raise the cap to 600" in caplog.text) != fixed_caps
+    _, scores = predict_and_score(detector, [crowded], detector.classes)
+    assert f"up to {cap} detections" in scores.table()

@@ -3,12 +3,11 @@ import math
 from ssd_jax.models import Network
 from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.training import load_config
-from ssd_jax.training.start import make_blueprint
 
 
 def test_the_mobile_model():
     config = load_config("mobile")
-    network = Network(make_blueprint(config, ("thing",)), frozen_stages=5)
+    network = Network(config.blueprint(("thing",)), frozen_stages=5)
     counts = [
         math.prod(shape)
         for name, shape in network.shapes.items()
@@ -16,4 +15,4 @@ def test_the_mobile_model():
     ]
     assert sum(counts) == 3_504_872 - 1_281_000  # the published count, less the classifier
     assert not any(name.startswith("backbone.") for name in network.trainable)
-    assert all(resolve(describe(part)) for part in config.own_parts().values())
+    assert all(resolve(describe(part)) for part in filter(None, config.parts.values()))

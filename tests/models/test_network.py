@@ -12,7 +12,6 @@ from ssd_jax import UserError, models
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.layers import conv
 from ssd_jax.training import load_config
-from ssd_jax.training.start import make_blueprint
 from tests import tiny
 
 TWENTY = tuple("abcdefghijklmnopqrst")
@@ -23,11 +22,12 @@ def output_shapes(network):
         name: jax.ShapeDtypeStruct(shape, jnp.float32) for name, shape in network.shapes.items()
     }
     images = jax.ShapeDtypeStruct((2, *network.blueprint.priors.image_size, 3), jnp.uint8)
-    return jax.eval_shape(network.apply, weights, images)
+    outputs = jax.eval_shape(network.apply, weights, images)
+    return outputs["offsets"], outputs["logits"]
 
 
 def test_ssd300_has_the_references_parameters_and_all_learn():
-    network = Network(make_blueprint(load_config("voc"), TWENTY))
+    network = Network(load_config("voc").blueprint(TWENTY))
     assert sum(math.prod(network.shapes[name]) for name in network.trainable) == 26_285_486
     assert network.blueprint.priors == Blueprint(TWENTY).priors
 
@@ -45,7 +45,7 @@ def test_ssd300_has_the_references_parameters_and_all_learn():
 )
 def test_outputs_follow_the_priors_and_are_float32(name, changes, priors):
     config = dataclasses.replace(load_config(name), **changes)
-    offsets, logits = output_shapes(Network(make_blueprint(config, TWENTY), jnp.bfloat16))
+    offsets, logits = output_shapes(Network(config.blueprint(TWENTY), jnp.bfloat16))
     assert (offsets.shape, logits.shape) == ((2, priors, 4), (2, priors, 21))
     assert offsets.dtype == logits.dtype == jnp.float32
 
@@ -57,7 +57,7 @@ def test_a_strided_convolution_pads_both_sides():
 
 
 def test_frozen_stages_and_batch_norm_do_not_learn():
-    blueprint = make_blueprint(load_config("classic"), ("a",))
+    blueprint = load_config("classic").blueprint(("a",))
     network = Network(blueprint, frozen_stages=3, frozen_batch_norm=True)
     backbone = [name for name in network.trainable if name.startswith("backbone.")]
     assert {name.split(".")[1] for name in backbone} == {"layer3", "layer4"}
@@ -76,16 +76,16 @@ class WithDropout(nnx.Module):
 
 
 def test_a_backbone_with_dropout_draws_from_the_key_in_training_only():
-    network = Network(make_blueprint(tiny.get_config(backbone=WithDropout), ("a",)))
+    network = Network(tiny.get_config(backbone=WithDropout).blueprint(("a",)))
     weights, images = (
         network.init(jax.random.key(0)),
         np.random.default_rng(0).uniform(0, 255, (2, 32, 32, 3)),
     )
     train = jax.jit(
-        lambda seed: network.apply_training(weights, images, jax.random.key(seed))[0][0]
+        lambda seed: network.apply_training(weights, images, jax.random.key(seed))[0]["offsets"]
     )
     np.testing.assert_array_equal(train(1), train(1))
     assert not np.allclose(train(1), train(2))
-    offsets, _ = jax.jit(network.apply)(weights, images[[0, 0]])
+    offsets = jax.jit(network.apply)(weights, images[[0, 0]])["offsets"]
     # Rounding depends on the place in the batch. Dropout would move offsets by about one.
     np.testing.assert_allclose(offsets[0], offsets[1], atol=1e-4)

@@ -8,10 +8,9 @@ import pytest
 from flax import nnx
 
 from ssd_jax.data import load_pixels
-from ssd_jax.data.resize import resize
 from ssd_jax.models import RESNET_EXTRAS, VGG16, ExtraLayers, Network, ResNet
+from ssd_jax.models.preprocess import resize
 from ssd_jax.training import Config
-from ssd_jax.training.start import make_blueprint
 from ssd_jax.weights.pretrained import load_backbone
 from tests.parity.peers import timm, torch
 
@@ -19,7 +18,7 @@ functional = torch.nn.functional
 
 
 def our_maps(config, pixels):
-    network = Network(make_blueprint(config, ("thing",)))
+    network = Network(config.blueprint(("thing",)))
     weights, (mean, std), _ = load_backbone(network, config.weights)
     graph, state = nnx.split(nnx.eval_shape(lambda: config.backbone(rngs=nnx.Rngs(0))))
     state = nnx.map_state(

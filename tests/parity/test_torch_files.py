@@ -9,11 +9,10 @@ import pytest
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import load_pixels
-from ssd_jax.data.resize import resize
 from ssd_jax.models import RESNET_EXTRAS, Blueprint, ExtraLayers, Network, ResNet
+from ssd_jax.models.preprocess import resize
 from ssd_jax.ports import read_checkpoint
 from ssd_jax.training import Config
-from ssd_jax.training.start import make_blueprint
 from ssd_jax.weights.pretrained import load_backbone
 from ssd_jax.weights.tensor_files import read_tensors
 from tests.parity.peers import ListedSSD, nn, randomize, torch, torchvision
@@ -80,7 +79,7 @@ def test_a_classifier_of_torchvision(tmp_path):
     model = torchvision.models.resnet18()
     torch.save(model.state_dict(), tmp_path / "resnet18.pth")
     config = Config(backbone=ResNet, neck=functools.partial(ExtraLayers, extras=RESNET_EXTRAS))
-    network = Network(make_blueprint(config, ("thing",)))
+    network = Network(config.blueprint(("thing",)))
     weights, *_ = load_backbone(network, str(tmp_path / "resnet18.pth"))
     expected = model.layer4[0].downsample[0].weight.detach().permute(2, 3, 1, 0)
     np.testing.assert_array_equal(weights["backbone.layer4.0.downsample.0.kernel"], expected)

@@ -64,8 +64,11 @@ def test_offsets_logits_and_loss(ours, theirs, photographs, agree):
     with torch.no_grad(), theirs.head.register_forward_hook(lambda *call: heads.update(call[2])):
         expected = theirs.train()(images, targets)
 
-    inputs = np.stack([ours.resize(load_pixels(example)) for example in photographs])
-    offsets, logits = jax.jit(ours.network.apply)(ours.weights, inputs)
+    inputs = np.stack(
+        [ours.blueprint.preprocess.apply(load_pixels(example)) for example in photographs]
+    )
+    outputs = jax.jit(ours.network.apply)(ours.weights, inputs)
+    offsets, logits = outputs["offsets"], outputs["logits"]
     priors = ssd_jax.make_priors(ours.blueprint.priors)
     image_loss = jax.jit(jax.vmap(functools.partial(ssd_jax.multibox_loss, priors=priors)))
     loss = image_loss(offsets, logits, stack(map(objects_of, photographs)))
@@ -112,7 +115,7 @@ def test_decoding_of_huge_and_overlapping_boxes(ours, theirs, agree):
         heads, [torch.tensor(np.array(anchors))], [(300, 300)]
     )
 
-    found = jax.jit(ours.blueprint.detect)(offsets, logits)
+    found = jax.jit(ours.blueprint.detect)({"offsets": offsets, "logits": logits})
 
     assert found.labels.tolist() == expected["labels"].tolist()
     agree("boxes", found.boxes * 300, expected["boxes"], 1e-4)
@@ -159,7 +162,10 @@ def test_gradients_and_sgd_steps_in_float64(ours, theirs, photographs, float64, 
 
     for example in photographs:
         # Both sides' resizing rounds to float32 somewhere, so both get the same resized example.
-        pixels, objects = ours.resize(load_pixels(example)).astype(float), objects_of(example)
+        pixels, objects = (
+            ours.blueprint.preprocess.apply(load_pixels(example)).astype(float),
+            objects_of(example),
+        )
         boxes = 300 * torch.tensor(np.array(objects.boxes)[: len(example.labels)])
         target = {"boxes": boxes, "labels": torch.tensor(example.labels).long()}
         optimizer.zero_grad()

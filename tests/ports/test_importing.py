@@ -9,7 +9,7 @@ from PIL import Image
 import ssd_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import from_arrays
-from ssd_jax.inference.scoring import evaluate
+from ssd_jax.inference.scoring import predict_and_score
 from ssd_jax.models import CAFFE
 from ssd_jax.ports import Conventions, import_checkpoint, read_checkpoint
 from ssd_jax.training import Config
@@ -62,7 +62,7 @@ def test_the_command_needs_no_pytorch_and_states_what_it_assumed(imported):
     assert "classes: COCO's, by category id (assumed" in said
     assert "clip: sizes (as given)" in said
     blueprint = ssd_jax.load(run).blueprint
-    assert (blueprint.normalization, blueprint.antialias) == (CAFFE, False)
+    assert (blueprint.normalization, blueprint.preprocess.antialias) == (CAFFE, False)
     assert (blueprint.priors.clip, blueprint.priors.levels) == ("sizes", ssd_jax.COCO300.levels)
 
 
@@ -81,7 +81,7 @@ def test_classes_with_gaps_are_scored_by_name(imported):
     best = next(i for i, name in enumerate(found.names) if not name.startswith("unused"))
     classes = ["unicorn", found.names[best]]
     data = from_arrays([(PIXELS, found.boxes[[best]], classes[1:])], classes=classes)
-    assert evaluate(detector, data.examples, data.classes, coco=False).map_area == 1
+    assert predict_and_score(detector, data.examples, data.classes)[1].map_area == 1
 
 
 def test_training_from_it_keeps_the_heads_of_shared_classes(imported):

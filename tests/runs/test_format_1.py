@@ -3,6 +3,7 @@
 `format_1.json` holds what that version detected with it, and the loss of its third step.
 """
 
+import dataclasses
 import functools
 import json
 import shutil
@@ -15,7 +16,8 @@ import ssd_jax
 from ssd_jax import models
 from ssd_jax.data import from_arrays
 from ssd_jax.runs.journal import read_journal
-from ssd_jax.training import Config, optimizers, train
+from ssd_jax.runs.migrations import from_format_1
+from ssd_jax.training import Config, optimizers, stored_config, train
 
 STORED = Path(__file__).with_name("format_1")
 CONFIG = Config(
@@ -55,10 +57,28 @@ def test_it_detects_what_it_did(expected):
     np.testing.assert_allclose(found.scores[:3], expected["scores"], atol=1e-3)
 
 
-def test_it_resumes(expected, tmp_path):
+@pytest.mark.parametrize("with_config", [True, False])
+def test_it_resumes(with_config, expected, tmp_path):
     run = shutil.copytree(STORED, tmp_path / "run")
-    train(CONFIG, data(), workdir=run)
+    operation = {"checkpoint_every": 2, "log_every": 1}  # which format 1 did not store
+    config = CONFIG if with_config else dataclasses.replace(stored_config(run), **operation)
+    train(config, data(), workdir=run)
+    assert json.loads((run / "run.json").read_text())["format"] == 2
     losses = [entry["loss"] for entry in read_journal(run)]
     assert len(losses) == 4
     assert losses[2] == pytest.approx(expected["third_loss"], rel=1e-2)
     assert not list(run.glob("checkpoints/*damaged*"))
+
+
+def test_it_is_not_resumed_with_a_part_that_it_never_had(tmp_path):
+    run = shutil.copytree(STORED, tmp_path / "run")
+    with pytest.raises(ssd_jax.UserError, match="outputs was"):
+        train(dataclasses.replace(CONFIG, outputs={"more": 1}), data(), workdir=run)
+
+
+def test_an_adaptive_run_goes_on_matching_as_it_did():
+    old = json.loads((STORED / "run.json").read_text())
+    old["settings"]["matcher"] = {"call": "ssd_jax.adaptive.match_adaptive", "keywords": {}}
+    new = from_format_1(old)
+    assert new["settings"]["matcher"]["call"] == "ssd_jax.match_adaptive"
+    assert new["plan"]["matcher.force_best"]["value"] is False

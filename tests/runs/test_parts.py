@@ -1,4 +1,5 @@
 import functools
+import importlib
 import json
 import sys
 import types
@@ -8,7 +9,8 @@ import optax
 import pytest
 
 from ssd_jax import models
-from ssd_jax.runs.parts import describe, differences, resolve
+from ssd_jax.runs.differences import differences
+from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.training import load_config
 
 CONFIG = """
@@ -63,7 +65,7 @@ def test_the_packages_parts_come_back_with_their_defaults_fixed():
 
 
 @pytest.mark.parametrize(
-    "name", ["os.system", "ssd_jax.training.config_files.load_config", "mine.Net"]
+    "name", ["os.system", "ssd_jax.training.config_files.load_config", "mine.Net", "ssd_jax.load"]
 )
 def test_nothing_else_resolves(name):
     assert resolve({"call": name, "keywords": {}}) is None
@@ -89,3 +91,66 @@ def test_added_keywords_and_settings_objects_count():
     )
     assert differences(describe(plain), describe(low))
     assert differences(describe(low), describe(high)) == ["by.t was 1 and is now 2"]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        (
+            "return value * 1",
+            '"""Said anew."""\n    return (\n        value  # why\n        * 1\n    )',
+        ),
+        ("THRESHOLD = 0.5", "THRESHOLD = 0.5\nmatch = 'a global that only shares a name'"),
+    ],
+)
+def test_comments_layout_and_the_files_name_are_no_edit(edit, tmp_path):
+    (tmp_path / "renamed.py").write_text(CONFIG.replace(*edit))
+    assert describe(load_config(tmp_path / "renamed.py").matcher) == matcher_of(tmp_path, CONFIG)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "import helper\ndef part(x):\n    return helper.scale(x)",
+        "def part(x):\n    from helper import scale\n    return scale(x)",
+        "import helper\nclass part(helper.Base):\n    pass",
+        "import helper, ssd_jax\npart = helper.decorate(ssd_jax.iou)",
+    ],
+)
+def test_an_edit_to_a_helper_module_is_noticed_where_it_is_used(use, tmp_path, monkeypatch):
+    helper = """
+import functools
+FACTOR, UNUSED = 2, 3
+def scale(x):
+    return FACTOR * x
+class Base:
+    @staticmethod
+    def run(x):
+        return scale(x)
+def decorate(function):
+    return functools.wraps(function)(lambda *a: scale(function(*a)))
+"""
+
+    def described(text):
+        folder = tmp_path / str(len(list(tmp_path.iterdir())))
+        folder.mkdir()
+        (folder / "helper.py").write_text(text)
+        (folder / "user.py").write_text(use)
+        monkeypatch.syspath_prepend(folder)
+        try:
+            return describe(importlib.import_module("user").part)
+        finally:
+            for name in ("helper", "user"):
+                sys.modules.pop(name, None)
+
+    before = described(helper)
+    assert differences(before, described(helper.replace("2, 3", "5, 3")), "part") == [
+        "the code of part was edited"
+    ]
+    assert before == described(helper.replace("2, 3", "2, 5"))
+
+
+def test_a_hash_from_another_python_is_not_taken_for_an_edit(tmp_path, caplog):
+    now = matcher_of(tmp_path, CONFIG)
+    assert differences(now | {"source": "py3.0:0123"}, now, "matcher") == []
+    assert "An edit to matcher would go unnoticed" in caplog.text

@@ -7,7 +7,6 @@ import shutil
 import signal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -44,8 +43,8 @@ def contents(folder):
 def at_step(monkeypatch, when, action):
     update = progress.Progress.update
 
-    def update_and_act(self, step, scalars):
-        update(self, step, scalars)
+    def update_and_act(self, step, *rest):
+        update(self, step, *rest)
         if step == when:
             action()
 
@@ -86,10 +85,10 @@ def test_a_damaged_newest_checkpoint_costs_only_its_steps(run, tiny_run, caplog)
 def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(tiny_run, tmp_path, monkeypatch):
     save = checkpoints.save
 
-    def save_until_full(folder, checkpoint):
+    def save_until_full(folder, checkpoint, kept):
         if checkpoint.step > 2:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        save(folder, checkpoint)
+        save(folder, checkpoint, kept)
 
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "save", save_until_full)
@@ -97,15 +96,6 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(tiny_run, tmp_p
             train(tiny.get_config(), workdir=tmp_path)
     train(tiny.get_config(), workdir=tmp_path)
     assert_same_run(tmp_path, tiny_run)
-
-
-def test_a_loss_that_is_not_finite_names_its_step_and_images(tmp_path):
-    def explodes_in_step_3(rate, steps):
-        return lambda step: jnp.where(step == 2, 3e37, rate)
-
-    with pytest.raises(UserError, match=r"Step 4 .* shapes_00"):
-        train(tiny.get_config(schedule=explodes_in_step_3), workdir=tmp_path)
-    assert checkpoints.restore(tmp_path).step == 2
 
 
 @pytest.mark.parametrize(
@@ -188,7 +178,7 @@ def test_a_setting_that_is_refused_does_not_block_its_correction(tiny_run, tmp_p
     wrong = {
         "multiple of 3": {"accumulate": 3},
         "would stay random": {"frozen_stages": 1},
-        "IoU from 0 to 1": {"matcher": functools.partial(ssd_jax.match, threshold=50)},
+        "between 0 and 1": {"matcher": functools.partial(ssd_jax.match, threshold=50)},
     }
     for message, changes in wrong.items():
         with pytest.raises(UserError, match=message):

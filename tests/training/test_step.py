@@ -12,14 +12,14 @@ from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
 from ssd_jax.models import Network
 from ssd_jax.training import load_config
 from ssd_jax.training.loop import compile_step
-from ssd_jax.training.start import from_backbone, make_blueprint
+from ssd_jax.training.start import from_backbone
 from ssd_jax.training.step import TrainStep
 from tests import tiny
 
 
 @functools.cache
 def start():
-    return from_backbone(tiny.get_config(), CLASSES)
+    return from_backbone(tiny.get_config(), CLASSES)[:2]
 
 
 def one_step(slots=8, step=0, **changes):
@@ -68,7 +68,7 @@ def test_draws_differ_across_images_steps_and_seeds():
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_papers_step_lowers_for_accelerators_without_host_callbacks(platform):
     config = load_config("voc")
-    network = Network(make_blueprint(config, tuple("abcdefghijklmnopqrst")), jnp.bfloat16)
+    network = Network(config.blueprint(tuple("abcdefghijklmnopqrst")), jnp.bfloat16)
     train_step, shaped = TrainStep(config, network, config.steps), jax.ShapeDtypeStruct
     weights = {name: shaped(shape, jnp.float32) for name, shape in network.shapes.items()}
     objects = Objects(

@@ -8,7 +8,7 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.models import CAFFE, IMAGENET, RESNET_EXTRAS, Blueprint, ExtraLayers, Network, ResNet
 from ssd_jax.models.backbones.vgg import VGG16
 from ssd_jax.training import Config
-from ssd_jax.training.start import from_backbone, make_blueprint
+from ssd_jax.training.start import from_backbone
 from ssd_jax.weights.pretrained import load_backbone
 from tests.ports.checkpoints import convolution, reduced_vgg
 from tests.weights.torch_format import legacy_bytes, zip_bytes
@@ -22,7 +22,7 @@ def vgg():
 @pytest.fixture(scope="module")
 def resnet():
     config = Config(backbone=ResNet, neck=functools.partial(ExtraLayers, extras=RESNET_EXTRAS))
-    return Network(make_blueprint(config, ("thing",)))
+    return Network(config.blueprint(("thing",)))
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_a_deeper_resnet_is_refused(resnet, file):
 def test_reducedfc_brings_caffes_normalisation(file):
     tensors = reduced_vgg()
     config = Config(weights=file(legacy_bytes(tensors)), weights_channels="bgr")
-    blueprint, weights = from_backbone(config, ("thing",))
+    blueprint, weights, _ = from_backbone(config, ("thing",))
     assert blueprint.normalization == CAFFE
     assert weights["backbone.fc6.kernel"][0, 1, 2, 3] == tensors["31.weight"][3, 2, 0, 1]
     red, blue = weights["backbone.blocks.0.0.kernel"][1, 1, ::2, 5]

@@ -10,7 +10,12 @@ from ssd_jax.core.structs import IGNORED
 
 
 def quality_focal_loss(
-    logits: jax.Array, labels: jax.Array, boxes: jax.Array, target_boxes: jax.Array
+    logits: jax.Array,
+    labels: jax.Array,
+    boxes: jax.Array,
+    target_boxes: jax.Array,
+    *,
+    soft_targets: jax.Array | None = None,
 ) -> jax.Array:
     """Binary cross-entropy over all priors and classes, without mining. See `sigmoid_scores`.
 
@@ -22,6 +27,7 @@ def quality_focal_loss(
         labels: `[P]` target labels. One past C gives NaN, never a silent wrong loss.
         boxes: `[P, 4]` corners, as predicted.
         target_boxes: `[P, 4]` corners.
+        soft_targets: `[P]` scores to aim at, in place of the IoUs.
 
     >>> box = jnp.array([[0.0, 0, 1, 1]])
     >>> float(quality_focal_loss(jnp.zeros((1, 2)), jnp.array([1]), box, box) / jnp.log(2))
@@ -30,7 +36,8 @@ def quality_focal_loss(
     chex.assert_rank(labels, 1)
     chex.assert_shape(logits, (len(labels), None))
     odds = log_odds(logits)
-    quality = jax.lax.stop_gradient(paired_iou(boxes, target_boxes)[0])
+    quality = paired_iou(boxes, target_boxes)[0] if soft_targets is None else soft_targets
+    quality = jax.lax.stop_gradient(quality)
     wanted = jnp.where(labels[:, None] == jnp.arange(1, logits.shape[1]), quality[:, None], 0)
     losses = (jax.nn.sigmoid(odds) - wanted) ** 2 * (jax.nn.softplus(odds) - wanted * odds)
     total = jnp.where(labels[:, None] == IGNORED, 0, losses).sum()

@@ -13,6 +13,8 @@ def giou_loss(
     positive: jax.Array,
     boxes: jax.Array,
     target_boxes: jax.Array,
+    *,
+    box_weights: jax.Array | None = None,
 ) -> jax.Array:
     """1 − IoU, plus the share of the enclosing box that neither covers, summed over the positives.
 
@@ -22,6 +24,7 @@ def giou_loss(
         positive: `[P]`.
         boxes: `[P, 4]` corners, as predicted.
         target_boxes: `[P, 4]` corners.
+        box_weights: `[P]`, which multiply each prior's loss.
 
     >>> apart = jnp.array([[0.0, 0, 1, 1]]), jnp.array([[3.0, 0, 4, 1]])
     >>> float(giou_loss(None, None, jnp.array([True]), *apart))
@@ -33,4 +36,5 @@ def giou_loss(
     low, high = jnp.minimum(boxes, target_boxes).T[:2], jnp.maximum(boxes, target_boxes).T[2:]
     width, height = high - low
     enclosing = jnp.maximum(width * height, 1e-12)
-    return jnp.where(positive, 2 - overlap - union / enclosing, 0).sum()
+    losses = jnp.where(positive, 2 - overlap - union / enclosing, 0)
+    return (losses if box_weights is None else box_weights * losses).sum()

@@ -21,9 +21,16 @@ def smooth_l1(predicted: jax.Array, target: jax.Array, *, beta: float = 1.0) -> 
 
 
 def localization_loss(
-    offsets: jax.Array, target_offsets: jax.Array, positive: jax.Array, *, beta: float = 1.0
+    offsets: jax.Array,
+    target_offsets: jax.Array,
+    positive: jax.Array,
+    *,
+    beta: float = 1.0,
+    box_weights: jax.Array | None = None,
 ) -> jax.Array:
     """Smooth L1 between `[P, 4]` offsets, summed over the priors that `positive` `[P]` marks.
+
+    `box_weights` `[P]` multiply each prior's loss.
 
     >>> float(localization_loss(jnp.ones((2, 4)), jnp.zeros((2, 4)), jnp.array([True, False])))
     2.0
@@ -31,4 +38,5 @@ def localization_loss(
     chex.assert_rank(positive, 1)
     chex.assert_shape([offsets, target_offsets], (len(positive), 4))
     errors = jnp.where(positive[:, None], widen(offsets) - target_offsets, 0)
-    return smooth_l1(errors, jnp.zeros_like(errors), beta=beta).sum()
+    losses = smooth_l1(errors, jnp.zeros_like(errors), beta=beta)
+    return (losses if box_weights is None else box_weights[:, None] * losses).sum()

@@ -1,7 +1,6 @@
 """The multibox loss (section 2.2 of the paper)."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import chex
@@ -10,12 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssd_jax.core.boxes import VARIANCES, decode
+from ssd_jax.core.checks import LARGEST_FRACTION
 from ssd_jax.core.detection import softmax_scores
+from ssd_jax.core.errors import UserError
 from ssd_jax.core.losses.confidence import confidence_loss
 from ssd_jax.core.losses.localization import localization_loss
 from ssd_jax.core.matching.targets import targets
 from ssd_jax.core.matching.threshold import match
+from ssd_jax.core.parts import call_part, name_of, require_shape, takes
 from ssd_jax.core.structs import Loss, Matches, Objects
+
+# What an objective gives: `positives`, the terms of the loss, and perhaps `logged` scalars.
+Sums = Loss | Mapping[str, Any]
 
 
 class ClassLoss(NamedTuple):
@@ -41,7 +46,8 @@ def multibox_loss(
 
     A swapped part that needs more than its usual arguments names a parameter after what it needs.
     A matcher may name `levels`, `logits` and `boxes` (the decoded predictions). Either loss may
-    name `priors`, `boxes` and `target_boxes`.
+    name `priors`, `boxes` and `target_boxes`, and what the matcher gives: a class loss
+    `soft_targets`, and a box loss `box_weights`.
 
     Args:
         offsets: `[P, 4]` predictions.
@@ -55,7 +61,8 @@ def multibox_loss(
         levels: `[P]` from `prior_levels`, for a matcher that asks.
 
     Returns:
-        The scalar sums `localization` and `confidence`, and the count of `positives`.
+        The scalar sums `localization` and `confidence`, and the count of `positives`. Boxes in
+        pixels raise an error, or under `jit` and `vmap` give NaN.
 
     >>> from ssd_jax import make_priors, pad_objects
     >>> priors, objects = make_priors(), pad_objects([[0.50, 0.50, 0.52, 0.52]], [1], size=8)
@@ -68,29 +75,68 @@ def multibox_loss(
     boxes = decode(offsets, priors, variances=variances)
     predictions = jax.lax.stop_gradient({"boxes": boxes, "logits": logits})
     matches = call_part(matcher, objects, priors, levels=levels, **predictions)
+    _check_matches(matches, len(priors), matcher, box_weights=box_loss, soft_targets=class_loss)
     wanted = targets(objects, priors, matches, variances=variances)
-    target_boxes = decode(wanted.offsets, priors, variances=variances)
-    extras = {"priors": priors, "boxes": boxes, "target_boxes": target_boxes}
-    return Loss(
-        localization=call_part(box_loss, offsets, wanted.offsets, matches.positive, **extras),
-        confidence=call_part(class_loss, logits, wanted.labels, **extras),
-        positives=matches.positive.sum(),
-    )
+    extras = {
+        "priors": priors,
+        "boxes": boxes,
+        "target_boxes": decode(wanted.offsets, priors, variances=variances),
+        "soft_targets": matches.soft_targets,
+        "box_weights": matches.box_weights,
+    }
+    localization = call_part(box_loss, offsets, wanted.offsets, matches.positive, **extras)
+    confidence = call_part(class_loss, logits, wanted.labels, **extras)
+    require_shape(box_loss, "the loss", localization, ())
+    require_shape(class_loss, "the loss", confidence, ())
+    reach = jnp.max(jnp.abs(objects.boxes), where=objects.valid[:, None], initial=0)
+    in_pixels = jnp.maximum(reach, priors[-1, :2].max()) > LARGEST_FRACTION
+    return Loss(jnp.where(in_pixels, jnp.nan, localization), confidence, matches.positive.sum())
 
 
-def mean_loss(losses: Loss, *, box_weight: float = 1.0) -> jax.Array:
+def mean_loss(losses: Sums, *, box_weight: float = 1.0) -> jax.Array:
     """Divides the sums of a batch, each `[batch]`, once by its number of positives.
 
     >>> float(mean_loss(Loss(jnp.array([1.0, 2.0]), jnp.array([4.0, 5.0]), jnp.array([3, 1]))))
     3.0
     """
-    chex.assert_equal_shape(losses)
-    total = box_weight * losses.localization.sum() + losses.confidence.sum()
-    return total / jnp.maximum(losses.positives.sum(), 1)
+    return summed_loss(losses, box_weight) / divisor(losses)
 
 
-def call_part(part: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
-    """Calls `part`, adding those offered keywords that it names. `jit` drops the unused ones."""
-    named = list(inspect.signature(part).parameters)[len(arguments) :]
-    given = {name: offered[name] for name in named if offered.get(name) is not None}
-    return part(*arguments, **given)
+def summed_loss(losses: Sums, box_weight: float) -> jax.Array:
+    """All terms added up, undivided."""
+    return jnp.asarray(
+        sum(
+            jnp.sum(sums) * (box_weight if name == "localization" else 1)
+            for name, sums in terms(losses).items()
+        )
+    )
+
+
+def divisor(losses: Sums) -> jax.Array:
+    """The number of positives, and at least 1."""
+    return jnp.maximum(jnp.sum(by_name(losses)["positives"]), 1)
+
+
+def terms(losses: Sums) -> dict[str, jax.Array]:
+    """The sums that are trained on."""
+    return {k: sums for k, sums in by_name(losses).items() if k not in ("positives", "logged")}
+
+
+def by_name(losses: Sums) -> dict[str, Any]:
+    """Either form of an objective's result as a dictionary."""
+    return losses._asdict() if isinstance(losses, Loss) else dict(losses)
+
+
+def _check_matches(
+    matches: Matches, count: int, matcher: Callable[..., Any], **readers: Callable[..., Any]
+) -> None:
+    if not isinstance(matches, Matches):
+        raise UserError(f"{name_of(matcher)} must return ssd_jax.Matches, as every matcher does.")
+    for name, values in matches._asdict().items():
+        if values is not None:
+            require_shape(matcher, name, values, (count,))
+            if name in readers and not takes(readers[name], name):
+                raise UserError(
+                    f"{name_of(matcher)} gives {name}, which {name_of(readers[name])} would"
+                    " ignore: it has no parameter of that name."
+                )

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssd_jax.core.boxes import iou, paired_iou, to_centers, to_corners, widen
+from ssd_jax.core.checks import check_priors
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.matching._cpu import stop_early_on_cpu
 from ssd_jax.core.matching.targets import cleaned
@@ -48,6 +49,7 @@ def match_adaptive(
     """
     if nearest < 1:
         raise UserError(f"The matcher needs at least 1 nearest prior, not {nearest}.")
+    check_priors(priors)
     objects, priors = cleaned(objects), jnp.asarray(priors)
     chex.assert_shape(priors, (len(levels), 4))
     centers = to_centers(objects.boxes)[:, None]

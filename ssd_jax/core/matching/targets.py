@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from ssd_jax.core.boxes import VARIANCES, encode
+from ssd_jax.core.checks import check_objects, check_priors
 from ssd_jax.core.structs import BACKGROUND, IGNORED, Matches, Objects, Targets
 
 
@@ -29,6 +30,7 @@ def targets(
     """
     objects = cleaned(objects)
     chex.assert_shape([matches.index, matches.positive], (len(priors),))
+    check_priors(priors)
     rest = (
         BACKGROUND if matches.ignored is None else jnp.where(matches.ignored, IGNORED, BACKGROUND)
     )
@@ -42,6 +44,7 @@ def cleaned(objects: Objects) -> Objects:
     """The objects with at least one row, and with whatever the padding held set to zero."""
     chex.assert_shape(objects.boxes, (None, 4))
     chex.assert_shape([objects.labels, objects.valid], (len(objects.boxes),))
+    check_objects(objects)
     if len(objects.boxes) == 0:
         return Objects(jnp.zeros((1, 4)), jnp.zeros(1, jnp.int32), jnp.zeros(1, bool))
     boxes, labels, valid = map(jnp.asarray, objects)

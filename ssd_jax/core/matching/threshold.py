@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ssd_jax.core.boxes import iou, to_corners, widen
-from ssd_jax.core.errors import UserError
+from ssd_jax.core.checks import check_fraction, check_priors
 from ssd_jax.core.matching._cpu import visit_objects
 from ssd_jax.core.matching.targets import cleaned
 from ssd_jax.core.selection import Best
@@ -36,8 +36,8 @@ def match(
     >>> [int(match(speck, make_priors(), force_best=f).positive.sum()) for f in (True, False)]
     [1, 0]
     """
-    if isinstance(threshold, int | float) and not 0 <= threshold <= 1:
-        raise UserError(f"The matching threshold is an IoU from 0 to 1, not {threshold}.")
+    check_fraction("The matching threshold", threshold)
+    check_priors(priors)
     objects = cleaned(objects)
     chex.assert_shape(priors, (None, 4))
     inputs = jax.lax.stop_gradient((widen(objects.boxes), objects.valid, to_corners(priors)))

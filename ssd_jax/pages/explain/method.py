@@ -1,33 +1,27 @@
 """The priors and the parts of training that a page shows, and where each came from."""
 
 import dataclasses
-import functools
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ssd_jax.augment import Augmentation
 from ssd_jax.core.boxes import VARIANCES
 from ssd_jax.core.losses.confidence import confidence_loss
-from ssd_jax.core.losses.focal import quality_focal_loss
-from ssd_jax.core.losses.giou import giou_loss
 from ssd_jax.core.losses.localization import localization_loss
-from ssd_jax.core.matching.adaptive import match_adaptive
 from ssd_jax.core.matching.threshold import match
 from ssd_jax.core.priors import VOC300, PriorSpec
 from ssd_jax.inference.detector import Detector
-from ssd_jax.runs.parts import describe, qualified_name, tuples
-from ssd_jax.runs.record import read_record
+from ssd_jax.inference.loading import open_detector
+from ssd_jax.runs.parts import describe, resolve, tuples
+from ssd_jax.runs.record import blaming_the_record, read_record
 from ssd_jax.training import Config
-from ssd_jax.training.start import make_blueprint
 
 _DEFAULT = "the default"
-# The package's parts for each role, the paper's first.
-_KNOWN: dict[str, tuple[Any, ...]] = {
-    "matcher": (match, match_adaptive),
-    "augment": (Augmentation,),
-    "box_loss": (localization_loss, giou_loss),
-    "class_loss": (confidence_loss, quality_focal_loss),
+_PAPERS: dict[str, Callable[..., Any]] = {
+    "matcher": match,
+    "augment": Augmentation(),
+    "box_loss": localization_loss,
+    "class_loss": confidence_loss,
 }
 
 
@@ -63,38 +57,30 @@ def choose_method(run: str | None = None, config: Config | None = None) -> Metho
     """
     if config:
         given = vars(config) | {"class_loss": config.class_loss.loss}
-        parts = {role: _part(role, given[role], "the config's") for role in _KNOWN}
+        parts = {role: _part(role, given[role], "the config's") for role in _PAPERS}
     else:
         stored = dict(read_record(run).get("settings", {})) if run else {}
-        stored["class_loss"] = stored.get("class_loss", {}).get("loss")
-        parts = {role: _recorded(role, stored.get(role)) for role in _KNOWN}
+        with blaming_the_record(run or ""):
+            stored["class_loss"] = stored.get("class_loss", {}).get("loss")
+            parts = {role: _recorded(role, stored.get(role)) for role in _PAPERS}
     if run:
-        detector = Detector.open(run, config.own_parts() if config else None)
+        detector = open_detector(run, config)
         model = detector.blueprint
         return Method(model.priors, model.variances, "the run's", detector=detector, **parts)
     if config:
-        model = make_blueprint(config, ("object",))
+        model = config.blueprint(["object"])
         return Method(model.priors, model.variances, "the config's", detector=None, **parts)
     return Method(VOC300, VARIANCES, _DEFAULT, detector=None, **parts)
 
 
 def _part(role: str, call: Callable[..., Any], origin: str, replaces: str = "") -> Part:
-    description, papers = describe(call), _KNOWN[role][0]
-    is_papers = description["call"] == qualified_name(papers)
-    keywords = _keywords(description, papers) if is_papers else {}
+    description = tuples(describe(call))
+    is_papers = description["call"] == describe(_PAPERS[role])["call"]
+    keywords = description["keywords"] if is_papers else {}
     return Part(call, description["call"].rpartition(".")[2], is_papers, keywords, origin, replaces)
 
 
 def _recorded(role: str, description: Mapping[str, Any] | None) -> Part:
-    def bind(part: Any, **keywords: Any) -> Any:
-        return part(**keywords) if inspect.isclass(part) else functools.partial(part, **keywords)
-
-    for part in _KNOWN[role]:
-        if description and description["call"] == qualified_name(part):
-            return _part(role, bind(part, **_keywords(description, part)), "the run's")
-    return _part(role, bind(_KNOWN[role][0]), _DEFAULT, description["call"] if description else "")
-
-
-def _keywords(description: Mapping[str, Any], part: Any) -> dict[str, Any]:
-    accepted = inspect.signature(part).parameters
-    return {key: tuples(value) for key, value in description["keywords"].items() if key in accepted}
+    if description and (part := resolve(description)):
+        return _part(role, part, "the run's")
+    return _part(role, _PAPERS[role], _DEFAULT, description["call"] if description else "")

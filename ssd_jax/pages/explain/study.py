@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from PIL import Image
 
-from ssd_jax.core.boxes import decode, iou, to_corners
+from ssd_jax.core.boxes import decode, encode, iou, to_corners
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.losses.multibox import call_part
 from ssd_jax.core.matching.targets import targets
+from ssd_jax.core.parts import call_part
 from ssd_jax.core.priors import make_priors, prior_levels
 from ssd_jax.core.structs import Objects, pad_objects
 from ssd_jax.data import printable
@@ -35,7 +35,7 @@ class Study:
         self.objects = _objects(subject, method)
         self.priors = np.asarray(make_priors(method.priors))
         self.levels = prior_levels(method.priors)
-        self.offsets, self.logits = _predict(subject, method)
+        self.outputs, self.offsets, self.logits = _predict(subject, method)
         results = jax.jit(self._match)(self.objects, self.priors, self.offsets, self.logits)
         self.corners, overlaps, self.matches, self.targets = jax.device_get(results)
         self.overlaps = overlaps[: len(subject.boxes)]  # [n, P]
@@ -109,11 +109,16 @@ def _objects(subject: Subject, method: Method) -> Objects:
     return pad_objects(subject.boxes, labels, size=32 * math.ceil(len(labels) / 32))
 
 
-def _predict(subject: Subject, method: Method) -> tuple[Any, Any]:
+def _predict(subject: Subject, method: Method) -> tuple[Any, Any, Any]:
+    """The network's outputs, the paper's offsets for its boxes, and its logits."""
     if (detector := method.detector) is None:
-        return None, None
-    outputs = jax.jit(detector.network.apply)(
-        detector.weights, detector.resize(subject.pixels)[None]
-    )
-    offsets, logits = (np.asarray(output, np.float32)[0] for output in outputs)
-    return offsets, logits
+        return None, None, None
+    blueprint = detector.blueprint
+    pixels = blueprint.preprocess.apply(subject.pixels)[None]
+    batch = jax.jit(detector.network.apply)(detector.weights, pixels)
+    outputs = {name: np.asarray(values[0]) for name, values in batch.items()}
+    offsets = outputs["offsets"]
+    if blueprint.decoder:
+        boxes, priors = blueprint.decode(outputs)[0], make_priors(method.priors)  # type: ignore[arg-type]
+        offsets = np.asarray(encode(boxes, priors, variances=method.variances))
+    return outputs, offsets, outputs["logits"]

@@ -57,7 +57,7 @@ def suppression(study: Study) -> Chapter:
 
 
 def _detect(study: Study, blueprint: Blueprint) -> Detections:
-    found = jax.device_get(jax.jit(blueprint.detect)(study.offsets, study.logits))
+    found = jax.device_get(jax.jit(blueprint.detect)(study.outputs))
     return Detections(*(column[found.valid] for column in found))
 
 

@@ -54,9 +54,15 @@ def with_run(tmp_path_factory, run):
 def network(run):
     """The run's detector, its priors, and its raw outputs for the picture."""
     detector = ssd_jax.load(run)
-    outputs = jax.jit(detector.network.apply)(detector.weights, detector.resize(PIXELS)[None])
+    outputs = jax.jit(detector.network.apply)(
+        detector.weights, detector.blueprint.preprocess.apply(PIXELS)[None]
+    )
     priors = ssd_jax.make_priors(detector.blueprint.priors)
-    return detector, np.asarray(priors, float), *(np.asarray(each, float)[0] for each in outputs)
+    return (
+        detector,
+        np.asarray(priors, float),
+        *(np.asarray(outputs[name], float)[0] for name in ("offsets", "logits")),
+    )
 
 
 def ious(priors):

@@ -9,7 +9,6 @@ import ssd_jax
 from ssd_jax import models
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.training import Config
-from ssd_jax.training.start import make_blueprint
 
 CLASSES = ("<b>x</b>", "猫")
 VARIANCES = (0.2, 0.3)
@@ -27,13 +26,22 @@ SETTINGS = {
 
 def make_run(folder, **changes):
     config = Config(**SETTINGS | changes)
-    blueprint = make_blueprint(config, CLASSES)
+    blueprint = config.blueprint(CLASSES)
     rng = np.random.default_rng(0)
     weights = {
         name: (rng.normal(0, 0.2, shape) if len(shape) > 1 else np.ones(shape)).astype(np.float32)
         for name, shape in models.Network(blueprint).shapes.items()
     }
     checkpoints.save(folder, checkpoints.Checkpoint(1, weights, {}))
-    stored = record.make_record(blueprint, settings=vars(config))
+    split = {"split": "none", "images": 0, "fingerprint": ""}
+    history = {
+        "plan": {},
+        "steps": 1,
+        "category_ids": {},
+        "source": None,
+        "reading": config.reading,
+    }
+    data = {"classes": CLASSES, "train": split, "test": split}
+    stored = record.make_record(blueprint, settings=vars(config), data=data, **history)
     record.write_json(epath.Path(folder) / record.RECORD, stored)
     return str(folder)

@@ -1,7 +1,34 @@
-"""The one resize that evaluation, prediction and export share."""
+"""From a picture to the network's input, and from its boxes back to the picture."""
+
+import dataclasses
 
 import numpy as np
 from PIL import Image
+
+from ssd_jax.core.priors import Size
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocess:
+    """A run stores one, which training, scoring, prediction and export all follow.
+
+    >>> preprocess = Preprocess((30, 30))
+    >>> preprocess.apply(np.zeros((100, 400, 3), np.uint8)).shape
+    (30, 30, 3)
+    >>> preprocess.invert(np.array([[0, 0, 0.5, 0.5]]), (100, 400)).tolist()
+    [[0.0, 0.0, 200.0, 50.0]]
+    """
+
+    size: Size = (300, 300)
+    antialias: bool = True
+
+    def apply(self, pixels: np.ndarray) -> np.ndarray:
+        """The network's input for uint8 RGB pixels."""
+        return resize(pixels, self.size, antialias=self.antialias)
+
+    def invert(self, boxes: np.ndarray, picture: Size) -> np.ndarray:
+        """Corners in fractions of the input, as pixels of a picture of this (height, width)."""
+        return boxes * np.array(picture[::-1] * 2, np.float32)
 
 
 def resize(pixels: np.ndarray, size: tuple[int, int], *, antialias: bool = True) -> np.ndarray:

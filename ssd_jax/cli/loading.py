@@ -1,0 +1,43 @@
+"""The arguments that say which detector to take from a run."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import ssd_jax
+
+if TYPE_CHECKING:
+    from ssd_jax.inference.detector import Detector, Precision
+
+
+@dataclasses.dataclass(frozen=True)
+class Detection:
+    """Other settings for detection than the run's."""
+
+    score_threshold: float | None = None
+    """Only scores above this count."""
+    nms_threshold: float | None = None
+    """A box is dropped if its IoU with a better one exceeds this."""
+    max_per_class: int | None = None
+    """The candidates of each class that enter suppression."""
+    max_detections: int | None = None
+    """The most detections of an image."""
+    across_classes: bool | None = None
+    """Whether a box also suppresses those of other classes."""
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Loading:
+    """What `evaluate`, `predict` and `export` share."""
+
+    config: str | None = None
+    """The run's config file, if its model has parts of your own or to apply its detection."""
+    step: int | None = None
+    """The checkpoint to take. By default, the newest."""
+    detection: Detection = dataclasses.field(default_factory=Detection)
+
+    def load(self, run: str, precision: "Precision") -> "Detector":
+        changes = self.detection.given()
+        return ssd_jax.load(run, self.config, step=self.step, precision=precision, **changes)

@@ -1,0 +1,97 @@
+"""`ssd-jax sweep`."""
+
+import argparse
+import dataclasses
+import itertools
+import re
+from typing import Annotated, Any
+
+import tyro
+
+from ssd_jax.cli.overrides import TYRO, changes, mirror, override
+from ssd_jax.cli.runtime import start_jax
+from ssd_jax.cli.train import run_name
+from ssd_jax.core.errors import UserError
+from ssd_jax.runs.comparison import compare, table
+from ssd_jax.runs.record import is_run
+from ssd_jax.training import Config, load_config
+from ssd_jax.training.sweep import sweep
+
+Repeated = tyro.conf.UseAppendAction[list[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """Train configs over seeds and settings, score them on validation images, and compare them.
+
+    --config.NAME=VALUE sets a value in every run. The same command goes on where it stopped.
+    """
+
+    config: Annotated[Repeated, tyro.conf.arg(metavar="FILE|NAME")] = dataclasses.field(
+        default_factory=list
+    )
+    """A config, as for train. Repeat it for more. By default, finetune."""
+    data: str | None = None
+    """A folder of labelled images, or tfds:NAME. By default, each config's own."""
+    seeds: tuple[int, ...] = (0,)
+    """A run for each."""
+    vary: Annotated[Repeated, tyro.conf.arg(metavar="NAME=V1,V2")] = dataclasses.field(
+        default_factory=list
+    )
+    """A setting and its values. Repeat it to try every combination."""
+    out: str = "runs/sweep"
+    """The folder to keep the runs in."""
+    settings: tyro.conf.Suppress[tuple[str, ...]] = ()
+
+    @classmethod
+    def parse(cls, arguments: list[str]) -> "Sweep":
+        """Each config parses the --config.NAME arguments for itself."""
+        settings = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for name in {a.partition("=")[0] for a in arguments if a.startswith("--config.")}:
+            settings.add_argument(name, dest=name)
+        typed, rest = settings.parse_known_args(arguments)
+        parsed = tyro.cli(cls, args=rest, prog="ssd-jax sweep")
+        return dataclasses.replace(
+            parsed, settings=tuple(f"{k}={v}" for k, v in vars(typed).items())
+        )
+
+    def run(self) -> int:
+        start_jax()
+        if not self.seeds or any(
+            re.match(r"(--config\.)?seed=", s) for s in (*self.settings, *self.vary)
+        ):
+            raise UserError("Give the seeds as in --seeds 0 1 2.")
+        configs: dict[str, Config] = {}
+        combinations = list(itertools.product(*map(_assignments, self.vary)))
+        for file in self.config or ["finetune"]:
+            base = load_config(file)
+            for varied, seed in itertools.product(combinations, self.seeds):
+                typed = [*self.settings, *(f"--config.{one}" for one in (*varied, f"seed={seed}"))]
+                name = run_name(file, self.data, seed, *varied)
+                while name in configs:  # files of one name in two folders
+                    name += "_"
+                configs[name] = _configure(base, typed)
+        runs, failures = sweep(configs, self.data, self.out)
+        if begun := [run for run in runs if is_run(run)]:
+            print(table(compare(begun)))
+        return 1 if failures else 0
+
+
+def _assignments(vary: str) -> list[str]:
+    """
+    >>> _assignments("image_size=256,(288,512)")
+    ['image_size=256', 'image_size=(288,512)']
+    """
+    name, _, values = vary.removeprefix("config.").partition("=")
+    if not (found := re.findall(r"(?:\(.*?\)+|[^,])+", values)):
+        raise UserError(f"Write --vary NAME=V1,V2, not --vary {vary}.")
+    return [f"{name}={value.strip()}" for value in found]
+
+
+def _configure(config: Config, arguments: list[str]) -> Config:
+    settings = mirror(config)
+    holder: Any = dataclasses.make_dataclass("Sweep", [("config", type(settings))], frozen=True)
+    parsed = tyro.cli(
+        holder, default=holder(settings), args=arguments, prog="ssd-jax sweep", **TYRO
+    )
+    return override(config, changes(config, parsed.config))

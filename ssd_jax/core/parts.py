@@ -1,0 +1,67 @@
+"""Calling a part that users may swap, such as a matcher or a loss."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ssd_jax.core.errors import UserError
+
+
+def call_part(part: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
+    """Calls `part`, adding those offered keywords that it names. `jit` drops the unused ones.
+
+    The keywords of a `functools.partial` stay as they were set.
+
+    >>> call_part(lambda x, scale: x * scale, 2, scale=3, shift=1)
+    6
+    """
+    signature = inspect.signature(part)
+    named = signature.parameters
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in named.values())
+    taken = list(named)[: len(arguments)]
+    taken = [name for name in taken if named[name].kind is not named[name].KEYWORD_ONLY]
+    taken += part.keywords if isinstance(part, functools.partial) else ()
+    given = {
+        name: value
+        for name, value in offered.items()
+        if value is not None and name not in taken and (takes_any or name in named)
+    }
+    try:
+        signature.bind(*arguments, **given)
+    except TypeError as error:
+        extras = ", ".join(name for name, value in offered.items() if value is not None)
+        raise UserError(
+            f"Cannot call {name_of(part)}: {error}. It gets {len(arguments)} arguments by"
+            f" position, and may name: {extras or 'nothing more'}."
+        ) from None
+    while True:
+        try:
+            return part(*arguments, **given)
+        except TypeError as error:
+            # A wrapper with **kwargs hides what the function behind it takes, until that refuses.
+            refused = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+            if not (refused and refused[1] in given and refused[1] not in named):
+                raise
+            del given[refused[1]]
+
+
+def takes(part: Callable[..., Any], name: str) -> bool:
+    """Whether a part has a parameter of this name."""
+    return name in inspect.signature(part).parameters
+
+
+def require_shape(part: Callable[..., Any], what: str, value: Any, shape: tuple[int, ...]) -> None:
+    """Refuses a part's result here, where its name is still known."""
+    actual = () if isinstance(value, int | float) else getattr(value, "shape", None)
+    if actual != shape:
+        found = f"is {value!r:.60}" if actual is None else f"has the shape {list(actual)}"
+        needed = f"the shape {list(shape)}" if shape else "one number"
+        raise UserError(f"From {name_of(part)}, {what} {found}, where {needed} is needed.")
+
+
+def name_of(part: Any) -> str:
+    """What a message calls a part."""
+    part = getattr(part, "func", part)
+    return getattr(part, "__name__", type(part).__name__)

@@ -1,0 +1,56 @@
+"""From a run's folder to its detector."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Protocol
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.inference.detector import Detector, Precision
+from ssd_jax.models import DetectionSettings
+from ssd_jax.runs import checkpoints
+from ssd_jax.runs.record import Parts, blaming_the_record, read_blueprint, read_record
+
+log = logging.getLogger(__name__)
+
+
+class HasModel(Protocol):
+    """What loading needs of a training config."""
+
+    @property
+    def parts(self) -> Parts: ...
+    @property
+    def detection(self) -> DetectionSettings: ...
+
+
+def open_detector(
+    run: str | os.PathLike[str],
+    config: HasModel | None = None,
+    *,
+    step: int | None = None,
+    precision: Precision = "float32",
+    detection: Mapping[str, float] | None = None,
+) -> Detector:
+    """See `ssd_jax.load`."""
+    blueprint = read_blueprint(run, config.parts if config else None)
+    trained = asked_detection(run) or blueprint.detection
+    changes = (config.detection.changes_from(trained) if config else {}) | dict(detection or {})
+    if changes:
+        log.info("Detecting with %s", ", ".join(f"{key}={to}" for key, to in changes.items()))
+    try:
+        blueprint = blueprint.with_detection(**changes)
+    except (TypeError, ValueError) as error:
+        raise UserError(str(error)) from None
+    checkpoint = checkpoints.restore(run, step)
+    if checkpoint is None:
+        raise UserError(f"{run} has no checkpoint yet. Run its train command again.")
+    if step is None and checkpoint.step < (steps := read_record(run).get("steps", 0)):
+        log.warning("Using the weights of step %d, out of %d.", checkpoint.step, steps)
+    return Detector(blueprint, checkpoint.weights, precision)
+
+
+def asked_detection(run: str | os.PathLike[str]) -> DetectionSettings | None:
+    """The detection settings of a run's config, before its plan. An imported run has none."""
+    settings = read_record(run).get("settings")
+    with blaming_the_record(run):
+        return DetectionSettings(**settings["detection"]) if settings else None

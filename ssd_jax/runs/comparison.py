@@ -1,0 +1,139 @@
+"""Runs side by side: what differs in their settings, and their scores over seeds."""
+
+import dataclasses
+import json
+import os
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from etils import epath
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.data.text import align, printable
+from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.journal import read_journal
+from ssd_jax.runs.record import SCORES, Record, blaming_the_record, read_record
+
+_FIGURES = {"map_area": "VOC area AP", "map_11_point": "VOC 11-point AP", "coco_ap": "COCO AP"}
+
+
+@dataclasses.dataclass
+class Group:
+    """Runs that differ in their seed alone."""
+
+    settings: dict[str, Any]
+    runs: list[str] = dataclasses.field(default_factory=list)
+    unscored: list[str] = dataclasses.field(default_factory=list)
+    seeds: list[int] = dataclasses.field(default_factory=list)
+    figures: dict[str, list[float]] = dataclasses.field(default_factory=dict)
+
+    def summary(self) -> dict[str, Any]:
+        """Each figure's mean, standard deviation and values."""
+        figures = {
+            name: {
+                "mean": statistics.fmean(values),
+                "std": statistics.stdev(values) if len(values) > 1 else None,
+                "values": values,
+            }
+            for name, values in self.figures.items()
+        }
+        return dataclasses.asdict(self) | {"figures": figures}
+
+
+def compare(runs: Sequence[str | os.PathLike[str]]) -> list[Group]:
+    """The runs in groups, each with those of its settings that differ between the groups."""
+    groups: dict[str, Group] = {}
+    for run in {run_folder(run): run for run in runs}.values():
+        record = read_record(run)
+        if "settings" not in record:
+            raise UserError(f"{run} was imported, so it has no settings or scores to compare.")
+        with blaming_the_record(run):
+            settings = _settings(record)
+            seed, batch_size = settings.pop("seed"), settings["batch_size"]
+        group = groups.setdefault(json.dumps(settings, sort_keys=True), Group(settings))
+        figures = _figures(run_folder(run), batch_size)
+        (group.runs if figures else group.unscored).append(str(run))
+        group.seeds += [seed] if figures else []
+        for name, figure in figures.items():
+            group.figures.setdefault(name, []).append(figure)
+    every = [group.settings for group in groups.values()]
+    names = dict.fromkeys(name for settings in every for name in settings)
+    varying = [name for name in names if any(s.get(name) != every[0].get(name) for s in every)]
+    for group in groups.values():
+        group.settings = {name: group.settings.get(name) for name in varying}
+    return list(groups.values())
+
+
+def table(groups: Sequence[Group]) -> str:
+    """A column for each group, with scores in points as mean ± standard deviation."""
+    titles = [f"[{number}]" for number in range(1, len(groups) + 1)]
+    rows = [["", *titles]]
+    rows += [[name, *(_cell(g.settings[name]) for g in groups)] for name in groups[0].settings]
+    rows += [["seeds", *(",".join(map(str, group.seeds)) or "-" for group in groups)]]
+    summaries = [group.summary()["figures"] for group in groups]
+    for name, title in _FIGURES.items():
+        rows.append([title, *(_spread(one.get(name), 100) for one in summaries)])
+    rows.append(["seconds of steps", *(_spread(one.get("seconds"), 1) for one in summaries)])
+    lines = [*align(rows), ""]
+    for title, group in zip(titles, groups, strict=True):
+        lines += [f"{title} {printable(run)}" for run in group.runs]
+        lines += [f"{title} {printable(run)} (no score)" for run in group.unscored]
+    if "data.test" in groups[0].settings:
+        lines.append("\nThey were scored on different images, so their scores do not compare.")
+    return "\n".join(lines)
+
+
+def _settings(record: Record) -> dict[str, Any]:
+    """The settings by their dotted names, as the plan completed them."""
+    settings = dict(record["settings"])
+    levels = settings["priors"]["levels"]
+    settings["priors"] = "/".join(f"{level['min_size']:g}" for level in levels) + " px"
+    settings["priors"] += f", {sum(len(level['ratios']) for level in levels)} ratios"
+    flat = dict(_flatten("", settings)) | {name: at["value"] for name, at in record["plan"].items()}
+    for role in ("train", "test"):
+        split = record["data"][role]
+        flat[f"data.{role}"] = f"{split['split']} ({split['images']}, {split['fingerprint'][:6]})"
+    fork = record.get("fork")
+    origin = {"init": record.get("init"), "fork": fork and f"{fork['run']} at {fork['step']}"}
+    return flat | {name: run and epath.Path(run).name for name, run in origin.items()}
+
+
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, dict):
+        yield name, value
+        return
+    if "call" in value:
+        yield name, value["call"].rpartition(".")[2]
+        value = value["keywords"] | ({"code": value["source"]} if "source" in value else {})
+    for key, item in value.items():
+        yield from _flatten(f"{name}.{key}".lstrip("."), item)
+
+
+def _figures(run: epath.Path, batch_size: int) -> dict[str, float]:
+    if not (run / SCORES).exists():
+        return {}
+    try:
+        scores = json.loads((run / SCORES).read_bytes())
+        figures = {name: float(scores[name]) for name in _FIGURES if scores[name] is not None}
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{run / SCORES} is damaged: {error!r}") from None
+    timed = [entry for entry in read_journal(run) if "images_per_second" in entry]
+    if timed:  # at the median rate, so that neither compiling nor a pause counts
+        rate = statistics.median(entry["images_per_second"] for entry in timed)
+        figures["seconds"] = timed[-1]["step"] * batch_size / rate
+    return figures
+
+
+def _cell(value: Any) -> str:
+    text = printable(
+        "-" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    )
+    return text if len(text) <= 32 else f"{text[:29]}..."
+
+
+def _spread(figure: dict[str, Any] | None, scale: float) -> str:
+    if figure is None:
+        return "-"
+    spread = "" if figure["std"] is None else f" ± {scale * figure['std']:.1f}"
+    return f"{scale * figure['mean']:.1f}{spread}"

@@ -1,0 +1,46 @@
+"""Where a stored description differs from today's."""
+
+import logging
+from typing import Any
+
+from ssd_jax.runs.privacy import without_paths
+
+log = logging.getLogger(__name__)
+
+
+def differences(stored: Any, current: Any, path: str = "") -> list[str]:
+    """A line for each difference. Files may move, and a later release may add settings.
+
+    >>> differences({"a": {"b": 1}, "c": "/old/w.pth"}, {"a": {"b": 3}, "c": "/new/w.pth"})
+    ['a.b was 1 and is now 3']
+    """
+    if isinstance(stored, dict) and isinstance(current, dict) and not path.endswith("outputs"):
+        if stored.get("call") != current.get("call"):
+            return differences(stored.get("call"), current.get("call"), path)
+        if not str(stored.get("call", "ssd_jax.")).startswith("ssd_jax."):
+            stored = stored | {"keywords": dict.fromkeys(current["keywords"]) | stored["keywords"]}
+        found = []
+        for key, value in stored.items():
+            if key == "source" and "call" in stored:
+                found += _edits(str(value), current.get(key, ""), path)
+            else:
+                inner = path if key == "keywords" else f"{path}.{key}".lstrip(".")
+                found += differences(value, current.get(key), inner)
+        return found
+    if isinstance(stored, list) and isinstance(current, list) and len(stored) == len(current):
+        pairs = zip(stored, current, strict=True)
+        if any(isinstance(item, dict) for item in stored):
+            return [line for pair in pairs for line in differences(*pair, path)]
+    if without_paths(stored)[0] == without_paths(current)[0]:
+        return []
+    return [f"{path} was {stored!r:.80} and is now {current!r:.80}"]
+
+
+def _edits(stored: str, current: str, path: str) -> list[str]:
+    if stored.rpartition(":")[0] != current.rpartition(":")[0]:
+        log.warning(
+            "An edit to %s would go unnoticed: another version of Python or ssd-jax recorded it.",
+            path,
+        )
+        return []
+    return [f"the code of {path} was edited"] if stored != current else []

@@ -1,0 +1,59 @@
+"""Looking at a run while it trains: held-out AP, and the user's callbacks."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Mapping, Sequence
+
+import jax
+
+from ssd_jax.core.parts import call_part
+from ssd_jax.data import Example
+from ssd_jax.devices import from_every_host
+from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.scoring import predict_and_score
+from ssd_jax.training.state import State
+from ssd_jax.training.step import TrainStep
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Review:
+    """Scores in the precision of training, and compiles only the first time."""
+
+    train_step: TrainStep
+    held_out: Sequence[Example]
+    write: Callable[[int, Mapping[str, float]], None]
+    end_run: Callable[[int], None]
+    ended: bool = False
+    _detector: Detector | None = None
+
+    def __call__(self, state: State, scalars: Mapping[str, float]) -> bool:
+        """Logs the figures, and tells whether a callback has ended the run."""
+        config, step = self.train_step.config, int(state.step)
+        if not (self.held_out or config.callbacks):
+            return False
+        detector, scores, figures = self._detector_of(state), None, {}
+        if self.held_out:
+            _, scores = predict_and_score(detector, self.held_out, detector.classes, coco=False)
+            figures = {"map_11_point": scores.map_11_point or 0, "map_area": scores.map_area or 0}
+            log.info("Step %d: held-out mAP %.4f (11-point), %.4f (area)", step, *figures.values())
+        stop = False
+        for callback in config.callbacks:
+            own = dict(call_part(callback, step, detector, scalars=scalars, scores=scores) or {})
+            stop |= bool(own.pop("stop", False))
+            figures |= {name: float(figure) for name, figure in own.items()}
+        if figures:
+            self.write(step, figures)
+        if any(from_every_host(stop)):
+            log.info("A callback ends the run at step %d", step)
+            self.end_run(step)
+            self.ended = True
+        return self.ended
+
+    def _detector_of(self, state: State) -> Detector:
+        network = self.train_step.network
+        weights = jax.device_get(state.weights | self.train_step.scored_weights(state))
+        if self._detector is None:
+            self._detector = Detector(network.blueprint, weights, self.train_step.config.dtype())  # type: ignore[arg-type]
+        return self._detector.with_weights(weights)

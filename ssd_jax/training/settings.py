@@ -1,0 +1,112 @@
+"""A config as named settings: changing them, storing them, and the way back from a run."""
+
+import dataclasses
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, get_type_hints
+
+from ssd_jax.core import ClassLoss, UserError
+from ssd_jax.runs.parts import keyword_values, resolve
+from ssd_jax.runs.record import blaming_the_record, from_json, read_record
+from ssd_jax.training import optimizers
+from ssd_jax.training.config import Config
+
+# These change how a run is carried out and not what it learns, so it may resume with others.
+OPERATION = (
+    "accumulate",
+    "cache_gib",
+    "checkpoint_every",
+    "keep_checkpoints",
+    "evaluate_every",
+    "log_every",
+)
+_NOT_LEARNED = (*OPERATION, "data", "reading", "callbacks")
+# Trained weights fix these.
+MODEL = ("backbone", "neck", "head", "priors", "image_size", "antialias", "variances", "weights")
+
+Value = TypeVar("Value")
+
+
+def settings_of(value: Any) -> Mapping[str, Any]:
+    """The fields of a config or of one of its values, or the keywords of a callable."""
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "_asdict"):
+        return value._asdict()
+    return keyword_values(value) if callable(value) else {}
+
+
+def with_settings(value: Value, changes: Mapping[str, Any]) -> Value:
+    """A copy with these settings, whose names reach inside it.
+
+    >>> with_settings(Config(), {"matcher.threshold": 0.4}).matcher.keywords
+    {'threshold': 0.4}
+    """
+    if not changes:
+        return value
+    own, inner = {}, dict[str, dict[str, Any]]()
+    for name, new in changes.items():
+        first, _, rest = name.partition(".")
+        if rest:
+            inner.setdefault(first, {})[rest] = new
+        else:
+            own[name] = new
+    own |= {name: with_settings(settings_of(value)[name], inner[name]) for name in inner}
+    if hasattr(value, "_replace"):
+        return value._replace(**own)
+    copy: Any = dataclasses.replace if is_dataclass(value) else functools.partial
+    try:
+        return copy(value, **own)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+
+
+def learned_settings(config: Config) -> dict[str, Any]:
+    """The settings that decide what a run learns."""
+    return {name: value for name, value in vars(config).items() if name not in _NOT_LEARNED}
+
+
+def stored_config(run: str | os.PathLike[str]) -> Config:
+    """The config that a run was begun with, if all of its parts are the package's."""
+    record, hints = read_record(run), get_type_hints(Config)
+    if "settings" not in record:
+        raise UserError(f"{run} was imported, and has no settings. Start from it with --init.")
+
+    def rebuilt(name: str, stored: Any) -> Any:
+        if name not in hints:
+            raise ValueError(f"there is no setting {name}")
+        if name == "class_loss":
+            return ClassLoss(*(_part(run, name, stored[role]) for role in ClassLoss._fields))
+        if "Callable" not in str(hints[name]):
+            return from_json(name, stored, hints[name])
+        return None if stored is getattr(Config, name, ...) is None else _part(run, name, stored)
+
+    with blaming_the_record(run):
+        stored = record["settings"] | record.get("operation", {}) | {"reading": record["reading"]}
+        if missing := learned_settings(Config()).keys() - stored.keys():
+            raise KeyError(min(missing))
+        return Config(
+            data=record["source"], **{name: rebuilt(name, stored[name]) for name in stored}
+        )
+
+
+def stored_part(description: Mapping[str, Any]) -> Callable[..., Any] | None:
+    """The part of training that a run describes, if it is the package's."""
+    public = inspect.getmembers(optimizers, inspect.isfunction)
+    return resolve(description, [part for name, part in public if not name.startswith("_")])
+
+
+def is_dataclass(value: Any) -> bool:
+    """Whether this is an instance of one."""
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def _part(run: str | os.PathLike[str], name: str, description: Mapping[str, Any]) -> Any:
+    if part := stored_part(description):
+        return part
+    raise UserError(
+        f"{run} has {description['call']} as its {name}, and a run never brings code of its own."
+        " Give the config that defines it: --config=FILE."
+    )

@@ -1,0 +1,62 @@
+"""Many runs on one data set, to compare configs over seeds."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+from collections.abc import Mapping
+
+import jax
+from etils import epath
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.data import Dataset, choose_splits
+from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.parts import describe
+from ssd_jax.runs.record import SCORES
+from ssd_jax.training.config import Config
+from ssd_jax.training.inputs import choose_inputs, open_data
+from ssd_jax.training.run import train
+from ssd_jax.training.settings import learned_settings
+
+log = logging.getLogger(__name__)
+
+
+def sweep(
+    configs: Mapping[str, Config], data: str | None, out: str
+) -> tuple[list[epath.Path], int]:
+    """Trains each named config in a folder of its own below `out`, unless that is done.
+
+    Returns:
+        The runs' folders, and how many runs failed. A failure does not stop the others.
+    """
+    runs, failures, opened = [], 0, {}
+    for name, config in configs.items():  # every folder is named before any code can be edited
+        key = json.dumps(describe([data or config.data, config.reading]))
+        if key not in opened:
+            opened[key] = open_data(config, data)
+        config = on_validation(config, opened[key][1])
+        identity = [learned_settings(config), choose_inputs(config, *opened[key]).identity()]
+        # An edit to a config or to the data makes new runs, beside the old ones.
+        digest = hashlib.sha256(json.dumps(describe(identity)).encode()).hexdigest()[:6]
+        runs.append((epath.Path(out) / f"{name}-{digest}", config))
+    for number, (run, config) in enumerate(runs, 1):
+        log.info("Run %d of %d: %s", number, len(runs), run)
+        try:
+            if not (run_folder(run) / SCORES).exists():
+                train(config, data, workdir=run)
+        except UserError as error:
+            log.error("%s failed: %s", run, error)
+            failures += 1
+        jax.clear_caches()
+    return [run for run, _ in runs], failures
+
+
+def on_validation(config: Config, dataset: Dataset) -> Config:
+    """A sweep chooses, so it scores `val` or a fifth of the training images, and never `test`."""
+    if config.test_split:
+        return config
+    pool = choose_splits(dataset, config.train_split).train_name.removeprefix("rest-of-")
+    if {"train", "val"} <= dataset.splits.keys() and config.train_split in (None, "train"):
+        return dataclasses.replace(config, train_split="train", test_split="val")
+    return dataclasses.replace(config, train_split=pool, test_split=f"fifth-of-{pool}")

@@ -1,0 +1,103 @@
+"""A run after its first command: going on from its record, forking, ending early."""
+
+import dataclasses
+import functools
+import json
+import shutil
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import ssd_jax
+from ssd_jax import UserError
+from ssd_jax.data.formats.shapes import shapes_dataset
+from ssd_jax.inference import Detector
+from ssd_jax.runs import checkpoints
+from ssd_jax.runs.journal import read_journal
+from ssd_jax.runs.record import read_record
+from ssd_jax.training import stored_config, train
+from tests import tiny
+from tests.training.test_run import assert_same_run, contents
+
+pytestmark = pytest.mark.slow
+
+DATA = shapes_dataset(train=13, test=7)
+
+
+def test_a_run_goes_on_from_its_stored_settings_alone(tiny_run, tmp_path):
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    shutil.rmtree(run / "checkpoints/6")
+    train(stored_config(run), DATA, workdir=run)
+    assert_same_run(run, tiny_run)
+
+
+def test_a_fork_with_the_same_settings_is_the_same_run(tiny_run, tmp_path):
+    train(tiny.get_config(), workdir=tmp_path, fork=tiny_run, step=2)
+    assert_same_run(tmp_path, tiny_run)
+
+
+def test_a_finished_run_is_trained_for_longer_and_loses_nothing(tiny_run, tmp_path):
+    before = contents(tiny_run)
+    with pytest.raises(UserError, match=r"(?s)steps was 6 and is now 8.*--fork="):
+        train(tiny.get_config(steps=8), workdir=tiny_run)
+    with pytest.raises(UserError, match="at step 6, so a fork needs"):
+        train(tiny.get_config(), workdir=tmp_path, fork=tiny_run)
+    with pytest.raises(UserError, match=r"(?s)data.train.images was 13.*--init"):
+        train(tiny.get_config(steps=8), shapes_dataset(12, 7), workdir=tmp_path, fork=tiny_run)
+    train(tiny.get_config(steps=8), workdir=tmp_path, fork=tiny_run)
+    assert read_journal(tmp_path)[:6] == read_journal(tiny_run)
+    assert checkpoints.saved_steps(tmp_path) == [8]
+    assert contents(tiny_run) == before
+
+
+def explodes_in_step_3(rate, steps):
+    return lambda step: jnp.where((step == 2) & (rate > 0.005), 3e37, rate)
+
+
+def test_a_run_that_met_a_nan_goes_on_from_before_it_at_a_lower_rate(tmp_path):
+    config = tiny.get_config(schedule=explodes_in_step_3)
+    with pytest.raises(UserError, match=r"(?s)Step 4 .* shapes_00.*--fork=\S+ --step=2 .*=0.0033"):
+        train(config, workdir=tmp_path / "a")
+    lower = dataclasses.replace(config, learning_rate=0.0033)
+    train(lower, workdir=tmp_path / "b", fork=tmp_path / "a", step=2)
+    rates = [entry["learning_rate"] for entry in read_journal(tmp_path / "b")]
+    assert rates == pytest.approx([0.01] * 2 + [0.0033] * 4)
+
+
+def test_a_chosen_checkpoint_loads(tiny_run):
+    weights = jax.device_get(ssd_jax.load(tiny_run, step=4).weights)
+    jax.tree.map(np.testing.assert_array_equal, weights, checkpoints.restore(tiny_run, 4).weights)
+    newest = ssd_jax.load(tiny_run).weights
+    assert (newest["box_heads.0.conv.bias"] != weights["box_heads.0.conv.bias"]).any()
+
+
+def test_a_callback_ends_a_run_for_good_and_its_reviews_compile_once(tmp_path):
+    seen = []
+
+    def watch(step, detector: Detector, scores):
+        seen.append(detector._detect)
+        return {"doubled": 2 * scores.map_area, "stop": step == 4}
+
+    config = tiny.get_config(callbacks=[watch], evaluate_every=2)
+    assert train(config, workdir=tmp_path).scores
+    reviews = [entry for entry in read_journal(tmp_path) if "doubled" in entry]
+    assert [(e["step"], e["doubled"]) for e in reviews] == [
+        (step, 2 * entry["map_area"]) for step, entry in zip((2, 4), reviews, strict=True)
+    ]
+    assert seen[0] is seen[1] and seen[0]._cache_size() == 1
+    train(tiny.get_config(), workdir=tmp_path)
+    assert checkpoints.saved_steps(tmp_path) == [2, 4]
+
+
+def test_init_records_the_model_that_it_uses_and_no_path(tiny_run, tmp_path):
+    wider = functools.partial(ssd_jax.models.TinyNet, width=3)
+    config = tiny.get_config(image_size=64, backbone=wider)
+    train(config, workdir=tmp_path, init=tiny_run)
+    text = (tmp_path / "run.json").read_text()
+    settings = json.loads(text)["settings"]
+    assert (settings["image_size"], settings["backbone"]["keywords"]) == ([32, 32], {"width": 2})
+    assert str(tiny_run.parent) not in text
+    assert read_record(tmp_path)["init"] == str(tiny_run.resolve())
+    train(stored_config(tmp_path), DATA, workdir=tmp_path)

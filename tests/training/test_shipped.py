@@ -1,0 +1,37 @@
+"""Every shipped config takes real training steps, at a small size and from random weights."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
+from ssd_jax.models import Network
+from ssd_jax.training import load_config
+from ssd_jax.training.feed import make_batches
+from ssd_jax.training.step import TrainStep
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    "name", ["voc", "voc512", "coco", "finetune", "classic", "mobile", "shapes"]
+)
+def test_a_step_moves_the_trained_weights_and_no_others(name):
+    config = dataclasses.replace(load_config(name), image_size=32, batch_size=1)
+    frozen = {key: getattr(config, key) for key in ("frozen_stages", "frozen_batch_norm")}
+    network, rng = Network(config.blueprint(CLASSES), **frozen), np.random.default_rng(0)
+    weights = {
+        name: rng.standard_normal(shape, np.float32) * np.float32(np.prod(shape[:-1]) ** -0.5)
+        if len(shape) > 1
+        else np.full(shape, 1 if name.endswith((".scale", ".var")) else 0.1, np.float32)
+        for name, shape in network.shapes.items()
+    }
+    step = TrainStep(config, network, steps=10)
+    batch = next(make_batches(config, shapes_dataset(1, 0).examples).load(range(1), range(1)))
+    state, scalars = jax.device_get(jax.jit(lambda w, b: step(step.init(w), b))(weights, batch))
+    assert np.isfinite(list(scalars.values())).all() and scalars["positives"] > 0
+    moved = {name for name in weights if (state.weights[name] != weights[name]).any()}
+    assert {name for name in network.trainable if name.endswith("kernel")} <= moved
+    assert network.uses_batch_statistics or moved <= set(network.trainable)
