@@ -29,8 +29,8 @@ def from_arrays(
     ymin, xmax, ymax). A label is a class name, or an integer that stands for `classes[label]`.
     Without `test`, training holds out a fifth.
 
-    A sequence needs only `len` and indexing. Its pixels are not kept, but fetched again when
-    needed, from several threads; so an index must give the same item every time.
+    A sequence needs only `len` and indexing. Its pixels are fetched when needed, from several
+    threads, so an index must give the same item every time.
 
     >>> image = np.zeros((48, 64, 3), np.uint8)
     >>> dataset = from_arrays([(image, [[8, 4, 40, 30]], ["cat"]), (image, [], [])])
