@@ -77,20 +77,35 @@ def identical(run: Path, other: Path) -> bool:
     return same and losses[0] == losses[1]
 
 
+def compare(arguments: Sequence[str], folder: Path, kills: int) -> None:
+    """Raises RuntimeError unless the run that is killed ends as the unbroken one does."""
+    broken, unbroken = folder / "broken", folder / "unbroken"
+    rng, saved = random.Random(0), 0
+    for kill in range(kills):
+        cut = kill_once(arguments, broken, rng, during_save=kill % 2 == 0)
+        saved = max(checkpoints.saved_steps(broken), default=0)
+        print(f"kill {kill + 1}: saved up to step {saved}{', during a save' * cut}", flush=True)
+    for run in (broken, unbroken):
+        if code := start(arguments, run).wait():
+            raise RuntimeError(f"The {run.name} run ended with {code}.")
+    if saved == max(checkpoints.saved_steps(unbroken)):
+        raise RuntimeError("The last kill came after the last step. Make the run longer.")
+    if not identical(broken, unbroken):
+        raise RuntimeError("The runs differ.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
     options, arguments = parser.parse_known_args()
-    arguments, rng = arguments or DEFAULT_RUN, random.Random(0)
+    jax.config.update("jax_platforms", "cpu")  # the runs need the accelerator's memory
     with tempfile.TemporaryDirectory() as folder:
-        broken, unbroken = Path(folder, "broken"), Path(folder, "unbroken")
-        for kill in range(options.kills):
-            cut = kill_once(arguments, broken, rng, during_save=kill % 2 == 1)
-            saved = max(checkpoints.saved_steps(broken), default=0)
-            print(f"kill {kill + 1}: saved up to step {saved}{', during a save' * cut}", flush=True)
-        codes = [start(arguments, run).wait() for run in (broken, unbroken)]
-        if codes != [0, 0] or not identical(broken, unbroken):
-            sys.exit(f"The runs differ. They exited with {codes}.")
+        try:
+            compare(arguments or DEFAULT_RUN, Path(folder), options.kills)
+        except (RuntimeError, TimeoutError) as error:
+            for log in Path(folder).glob("*.log"):
+                print(f"The {log.stem} run's log ends:\n{log.read_text(errors='replace')[-3000:]}")
+            sys.exit(str(error))
     print("Bit-identical to an unbroken run.")
 
 

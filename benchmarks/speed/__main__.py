@@ -1,7 +1,6 @@
 """The command."""
 
 import dataclasses
-import importlib.util
 import json
 import subprocess
 import sys
@@ -17,7 +16,7 @@ from benchmarks.speed.cases import Case
 from benchmarks.speed.inputs import read_photos
 from benchmarks.speed.pictures import write_photos
 from benchmarks.speed.processes import run_apart
-from benchmarks.speed.rows import ROWS, compare
+from benchmarks.speed.rows import ROWS, Peer, compare
 from benchmarks.speed.timing import Budget
 from ssd_jax import UserError
 
@@ -36,6 +35,10 @@ class Options:
     """A file for all the figures."""
     compile: bool = True
     """Whether the peer also tries torch.compile, which takes minutes on a CPU."""
+    compile_seconds: float | None = None
+    """The time after which torch.compile is given up."""
+    peer_python: Path = Path(sys.executable)
+    """The Python that has PyTorch, if that has an environment of its own."""
     seconds: float = 2.0
     """The least time to repeat each measurement for."""
     rounds: int = 3
@@ -47,15 +50,18 @@ class Options:
 def main(options: Options) -> None:
     if options.rounds < 1 or (options.batch is not None and options.batch < 2):
         raise UserError("Need --rounds of 1 or more, and --batch of 2 or more.")
-    if importlib.util.find_spec("torchvision") is None:
+    peer = Peer(options.peer_python, options.compile, options.compile_seconds)
+    theirs = run_apart(table.__name__, "versions", "torch", "torchvision", python=peer.python)
+    if "torchvision" not in theirs:
         raise UserError("The peer needs PyTorch: install ssd-jax[parity].")
     jax.config.update("jax_platforms", "cpu")  # this process only makes inputs
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         photos = read_photos(options.data) if options.data else write_photos(folder)
         machine = _describe_machine(options)
+        machine["versions"] |= theirs
         objects = sum(len(photo.labels) for photo in photos)
-        kind = "photographs" if options.data else "generated JPEGs"
+        kind = f"pictures from {options.data}" if options.data else "generated JPEGs"
         inputs = f"{len(photos)} {kind} with {objects} objects"
         print(table.introduction(machine, inputs), flush=True)
 
@@ -66,7 +72,7 @@ def main(options: Options) -> None:
             print(table.comparison_header(gpu), flush=True)
         for stage, row in rows.items():
             sized = dataclasses.replace(case, batch=options.batch or row.batches[gpu])
-            result = compare(row, sized, folder, options.compile)
+            result = compare(row, sized, folder, peer)
             print(table.comparison_row(result, machine.get("rate")), flush=True)
             results[stage] = result._asdict()
             _save(results, options.json)
@@ -85,7 +91,10 @@ def _describe_machine(options: Options) -> dict[str, Any]:
     rate = machine.pop("rate")
     if any(ROWS[stage].stage == "training" for stage in options.stages if stage in ROWS):
         arguments = machine["gpu"], machine["precision"], budget
-        machine["rate"] = max(rate, run_apart("benchmarks.speed.peer", "product_rate", *arguments))
+        theirs = run_apart(
+            "benchmarks.speed.peer", "product_rate", *arguments, python=options.peer_python
+        )
+        machine["rate"] = max(rate, theirs)
     return machine
 
 

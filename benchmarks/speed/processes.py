@@ -14,27 +14,40 @@ from typing import Any
 import psutil
 
 CORES = len(os.sched_getaffinity(0))
+ROOT = Path(__file__).resolve().parents[2]
 
 
-def run_apart(module: str, function: str, *arguments: Any) -> Any:
-    """Calls a function in a new process, with one GPU at most and an empty compilation cache.
+def child_variables() -> dict[str, str]:
+    """The environment of a process that finds this checkout, and one GPU at most."""
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+        "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
+    }
+
+
+def run_apart(
+    module: str,
+    function: str,
+    *arguments: Any,
+    python: str | Path = sys.executable,
+    seconds: float | None = None,
+) -> Any:
+    """Calls a function in a new process, with an empty compilation cache.
 
     Raises:
         subprocess.CalledProcessError: If it fails. Its own message is on standard error.
+        subprocess.TimeoutExpired: If it takes more than `seconds`.
     """
     with tempfile.TemporaryDirectory() as folder:
         job = Path(folder, "job")
         job.write_bytes(pickle.dumps((module, function, arguments)))
-        root = str(Path(__file__).resolve().parents[2])
-        variables = {
-            "PYTHONPATH": os.pathsep.join(filter(None, [root, os.environ.get("PYTHONPATH")])),
-            "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
+        variables = child_variables() | {
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
             "JAX_COMPILATION_CACHE_DIR": str(Path(folder, "compiled")),
             "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         }
-        command = [sys.executable, "-m", "benchmarks.speed.processes", str(job)]
-        subprocess.run(command, env=os.environ | variables, check=True)
+        command = [python, "-m", "benchmarks.speed.processes", str(job)]
+        subprocess.run(command, env=variables, check=True, timeout=seconds)
         return pickle.loads(job.read_bytes())
 
 

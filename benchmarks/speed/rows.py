@@ -37,7 +37,15 @@ ROWS = {
 }
 
 
-def compare(row: Row, case: Case, folder: Path, try_compile: bool) -> Comparison:
+class Peer(NamedTuple):
+    """How torchvision is run."""
+
+    python: Path
+    try_compile: bool
+    compile_seconds: float | None
+
+
+def compare(row: Row, case: Case, folder: Path, how: Peer) -> Comparison:
     """Measures both sides of a row, and keeps the peer's fastest form."""
     case, note = dataclasses.replace(case, model=row.model, frozen=row.frozen), ""
     if row.stage in ("loss", "detection"):
@@ -49,10 +57,13 @@ def compare(row: Row, case: Case, folder: Path, try_compile: bool) -> Comparison
 
     ours = run_apart("benchmarks.speed.ours", "measure", row.stage, case)
     peers: list[Measurement] = []
-    for variant, settings in _variants(row.stage, case.gpu, try_compile).items():
+    for variant, settings in _variants(row.stage, case.gpu, how.try_compile).items():
         form = dataclasses.replace(case, precision=ours.precision, **settings)
+        limits = {"python": how.python, "seconds": how.compile_seconds if form.compiled else None}
         try:
-            peer = run_apart("benchmarks.speed.peer", "measure", row.stage, form)
+            peer = run_apart("benchmarks.speed.peer", "measure", row.stage, form, **limits)
+        except subprocess.TimeoutExpired:
+            note = "torch.compile ran out of time"
         except subprocess.CalledProcessError:
             if not form.compiled:
                 raise

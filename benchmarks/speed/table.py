@@ -29,13 +29,22 @@ class Growth(NamedTuple):
 
 def describe_host() -> dict[str, Any]:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    packages = ("ssd-jax", "jax", "flax", "pillow", "torch", "torchvision")
-    versions = {name: importlib.metadata.version(name) for name in packages}
     return {
         "processor": model[1] if model else platform.machine(),
         "cores": CORES,
-        "versions": {"Python": platform.python_version(), **versions},
+        "versions": {
+            "Python": platform.python_version(),
+            **versions("ssd-jax", "jax", "flax", "pillow"),
+        },
     }
+
+
+def versions(*packages: str) -> dict[str, str]:
+    """Of those that are installed."""
+    found = {
+        name: next(iter(importlib.metadata.distributions(name=name)), None) for name in packages
+    }
+    return {name: package.version for name, package in found.items() if package}
 
 
 def introduction(machine: dict[str, Any], inputs: str) -> str:

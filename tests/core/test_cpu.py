@@ -46,8 +46,12 @@ def test_visiting_objects_equals_the_matrix(priors, rng):
 
 @pytest.mark.slow
 def test_a_crowd_of_twins_that_needs_every_turn_is_matched_alike():
-    boxes = np.float32(random_boxes(np.random.default_rng(0), 2, 0.02, 0.3))[:, None].repeat(56, 1)
-    visited, plain = both_matchings(boxes, np.ones((2, 56), bool), to_corners(make_priors()))
+    twins = random_boxes(np.random.default_rng(0), 2, 0.02, 0.3)[:, None].repeat(56, 1)
+    # On this grid products are exact, however a device fuses them.
+    boxes, corners = (
+        np.float32(np.round(x * 512) / 512) for x in (twins, to_corners(make_priors()))
+    )
+    visited, plain = both_matchings(boxes, np.ones((2, 56), bool), corners)
     assert [len(set(own)) for own in plain[1][1].tolist()] == [56, 56]
     jax.tree.map(np.testing.assert_array_equal, visited, plain)
 
