@@ -36,6 +36,7 @@ class TrainStep:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(batch.real)))
         gradients, sums, weights = self._accumulate(state.weights, batch, keys)
 
+        gradients = jax.lax.platform_dependent(gradients, cuda=_laid_out, default=lambda same: same)
         # Dividing only now makes the result the same for any number of devices and passes.
         gradients = jax.tree.map(lambda gradient: gradient / divisor(sums), gradients)
         trainable = self._trainable(weights)
@@ -116,3 +117,14 @@ class TrainStep:
 
     def _trainable(self, weights: Weights) -> Weights:
         return {name: weights[name] for name in self.network.trainable}
+
+
+def _laid_out(gradients: Weights) -> Weights:
+    """The same, but in the weights' order in memory and not cuDNN's.
+
+    Otherwise XLA updates each kernel in cuDNN's order, and then copies it and its moments back.
+    """
+    return {
+        name: jax.lax.optimization_barrier(x.ravel()).reshape(x.shape) if x.ndim == 4 else x
+        for name, x in gradients.items()
+    }
