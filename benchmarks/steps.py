@@ -12,8 +12,8 @@ from ssd_jax import Objects, models
 from ssd_jax.data.batches import Batch
 from ssd_jax.devices import Devices
 from ssd_jax.training import Config
+from ssd_jax.training.feed import make_batches
 from ssd_jax.training.loop import compile_step
-from ssd_jax.training.start import make_blueprint
 from ssd_jax.training.step import TrainStep
 
 SHIPPED = tuple(sorted(path.stem for path in Path(__file__).parents[1].glob("configs/*.py")))
@@ -25,7 +25,7 @@ def trace_step(
     """The step in bfloat16, on images whose objects are padded to `rows`."""
     config = dataclasses.replace(config, precision="bfloat16")
     network = models.Network(
-        make_blueprint(config, tuple(map(str, range(classes)))),
+        config.blueprint(tuple(map(str, range(classes)))),
         config.dtype(),
         frozen_stages=config.frozen_stages,
         frozen_batch_norm=config.frozen_batch_norm,
@@ -39,6 +39,6 @@ def trace_step(
 
     objects = Objects(each(np.float32, rows, 4), each(np.int32, rows), each(bool, rows))
     batch = Batch(
-        each(np.uint8, *step.batches([]).canvas, 3), objects, each(bool), each(np.int32, 2)
+        each(np.uint8, *make_batches(config, []).canvas, 3), objects, each(bool), each(np.int32, 2)
     )
     return compile_step(step).trace(jax.eval_shape(step.init, weights), batch, each(bool))

@@ -17,6 +17,7 @@ from benchmarks.accelerator.job import Arguments, Failed, Job
 from benchmarks.speed.cases import LEARNING_RATE
 from benchmarks.speed.processes import ROOT
 from ssd_jax.runs.journal import read_journal
+from ssd_jax.runs.record import SCORES
 from ssd_jax.training import load_config
 
 WINDOWS = 12  # of logged steps in a timed run. The first two hold the warming up.
@@ -156,7 +157,7 @@ def precision(setting: Setting, job: Job) -> None:
             job.run({name: commands[name] for name in names}, shared=True)
     finally:
         for (kind, _), run in runs.items():
-            if (file := run / "scores.json").exists():
+            if (file := run / SCORES).exists():
                 scores[kind].append(json.loads(file.read_text())["coco_ap"])
         job.record(coco_ap=scores)
     if len(seeds) > 1 and is_worse(scores["bfloat16"], scores["float32"]):
@@ -164,11 +165,7 @@ def precision(setting: Setting, job: Job) -> None:
 
 
 def is_worse(scores: Sequence[float], others: Sequence[float]) -> bool:
-    """Whether the mean is lower by over three standard errors.
-
-    >>> is_worse([0.89, 0.90, 0.91], [0.90, 0.91, 0.92]), is_worse([0.80, 0.81], [0.90, 0.91])
-    (False, True)
-    """
+    """Whether the mean is lower by over three standard errors."""
     error = math.sqrt(sum(statistics.variance(one) / len(one) for one in (scores, others)))
     return statistics.mean(others) - statistics.mean(scores) > 3 * error
 

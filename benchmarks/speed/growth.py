@@ -14,7 +14,7 @@ from benchmarks.speed.cases import CLASSES, PADDING, Case, Photo
 from benchmarks.speed.inputs import make_outputs
 from benchmarks.speed.timing import median_seconds
 from ssd_jax.cli.runtime import start_jax
-from ssd_jax.data.batches import BATCHES_AHEAD, Batch
+from ssd_jax.data.batches import Batch
 
 OBJECTS = 5  # so that ten times as many still fit in the padding
 
@@ -83,7 +83,7 @@ def _crowding(case: Case) -> Iterator[table.Growth]:
             lambda: step(key, next(batches), outputs.offsets, outputs.logits),
             jax.block_until_ready,
             case.budget,
-            max(case.calls, BATCHES_AHEAD + 1),
+            max(case.calls, ours.LOADER_CALLS),
         )
 
     # In a data set of VOC's size the crowded batch is rare, so the median is an ordinary one's.

@@ -29,9 +29,11 @@ from ssd_jax.data.batches import BATCHES_AHEAD, Batch
 from ssd_jax.devices import Cluster
 from ssd_jax.inference.detector import Detector
 from ssd_jax.training import Config, load_config, optimizers
-from ssd_jax.training.feed import make_batches
+from ssd_jax.training.feed import Feed, make_batches
 from ssd_jax.training.loop import compile_step
 from ssd_jax.training.step import TrainStep
+
+LOADER_CALLS = BATCHES_AHEAD + 3  # more than the loader and the transfer together read ahead
 
 Bound = functools.partial  # a jitted function with all of its arguments
 
@@ -67,7 +69,7 @@ def detection(case: Case) -> Measurement:
 
 def loading(case: Case) -> Measurement:
     train_step = make_train_step(case)
-    batches = map(train_step.devices.shard, load_batches(case, train_step))
+    batches = load_batches(case, train_step)
     augment, key = jax.jit(functools.partial(augment_batch, train_step)), jax.random.key(0)
     program = Bound(augment, key, next(batches))
 
@@ -76,7 +78,7 @@ def loading(case: Case) -> Measurement:
         key, images, _ = augment(key, next(batches))
         return images
 
-    return _measure(case, call, program, max(case.calls, BATCHES_AHEAD + 1))
+    return _measure(case, call, program, max(case.calls, LOADER_CALLS))
 
 
 def training(case: Case) -> Measurement:
@@ -84,7 +86,7 @@ def training(case: Case) -> Measurement:
     config, network = train_step.config, train_step.network
     devices, compiled = train_step.devices, compile_step(train_step)
     state = devices.replicate(jax.jit(train_step.init)(network.init(jax.random.key(0))))
-    batches = map(devices.shard, load_batches(case, train_step))
+    batches = load_batches(case, train_step)
     resident, stop = next(batches), devices.shard(np.zeros(case.batch, bool))
     unread: dict[str, jax.Array] = {}
 
@@ -177,8 +179,11 @@ def make_train_step(case: Case) -> TrainStep:
 
 
 def load_batches(case: Case, train_step: TrainStep) -> Iterator[Batch]:
-    batches = make_batches(train_step.config, list(map(_as_example, case.photos)))
-    return batches.load(range(train_step.steps), range(case.batch))
+    """Batches on the device, as training gets them. Like the peer, it decodes each picture anew."""
+    config = dataclasses.replace(train_step.config, cache_gib=0)
+    batches = make_batches(config, list(map(_as_example, case.photos)))
+    feed = Feed(batches, range(train_step.steps), range(case.batch), train_step.devices)
+    return (feed.next(running=None)[0] for _ in range(train_step.steps))
 
 
 def make_detector(case: Case) -> Detector:

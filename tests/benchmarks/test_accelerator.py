@@ -5,6 +5,7 @@ import importlib.util
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,7 +15,10 @@ from benchmarks.accelerator.parts import PARTS, Setting
 from benchmarks.speed.processes import ROOT
 from ssd_jax.cli.train import Train
 from ssd_jax.models import Network
+from ssd_jax.runs.record import SCORES
 from ssd_jax.weights.pretrained import load_backbone
+
+FULL = Setting(Path("photos"), None, Path(sys.executable), gpu=True, small=False)
 
 
 def accelerator(out, *arguments):
@@ -28,7 +32,7 @@ def read(file):
 
 @pytest.mark.slow
 def test_the_small_form_gives_each_kind_of_figure(tmp_path):
-    parts = ["profile", "resume", "precision", "tests"]  # the first is `voc` and more
+    parts = ["profile", "resume", "tests"]  # the first is `voc` and more
     parts += ["vgg"] * bool(importlib.util.find_spec("torchvision"))
     done = accelerator(tmp_path, "--small", "--parts", *parts)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -37,20 +41,36 @@ def test_the_small_form_gives_each_kind_of_figure(tmp_path):
     assert results["profile"]["images_per_second"] > 0 and 0 <= results["profile"]["waiting"] <= 1
     assert any(read(tmp_path / "profile" / "longest.json").values())
     assert "Bit-identical" in (tmp_path / "resume" / "stress.log").read_text()
-    assert [len(scores) for scores in results["precision"]["coco_ap"].values()] == [1, 1]
     assert "vgg" not in parts or results["vgg"]["loss"]["ratio"] > 0
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "frozen"), [("voc", 0), ("finetune", 3)])
 def test_the_full_forms_arguments_give_the_shipped_recipe_offline(name, frozen, tmp_path):
-    setting = Setting(tmp_path, None, sys.executable, gpu=True, small=False)
-    config = Train.parse(list(setting.recipe(name, Job(tmp_path, tmp_path, 60)))).settings
+    config = Train.parse(list(FULL.recipe(name, Job(tmp_path, tmp_path, 60)))).settings
     assert (config.steps, config.frozen_stages) == (600, frozen)
     if frozen:
         assert load_backbone(Network(config.blueprint(["a"])), config.weights).revision is None
     else:
         assert config.weights is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("loss", "passes"), [(0.01, True), (0.1, False)])
+def test_bfloat16_may_lose_what_the_seeds_differ_by(loss, passes, tmp_path, monkeypatch):
+    def pretend_to_train(job, commands, shared):
+        assert shared and len(commands) == 6
+        for arguments in commands.values():
+            command = Train.parse(list(arguments[3:]))
+            config, run = command.settings, Path(command.workdir)
+            score = 0.9 + config.seed / 100 - loss * (config.precision == "bfloat16")
+            run.mkdir()
+            (run / SCORES).write_text(json.dumps({"coco_ap": score}))
+
+    monkeypatch.setattr(Job, "run", pretend_to_train)
+    job = Job(tmp_path, tmp_path, 60)
+    assert job.attempt(functools.partial(PARTS["precision"], FULL)) == passes
+    assert job.result["coco_ap"]["float32"] == pytest.approx([0.9, 0.91, 0.92])
 
 
 def test_a_part_that_fails_keeps_its_figures_and_names_the_cause(tmp_path):
