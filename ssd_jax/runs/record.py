@@ -17,7 +17,7 @@ from ssd_jax.core.priors import PriorSpec
 from ssd_jax.data import ReadOptions
 from ssd_jax.models import Blueprint, DetectionSettings, Normalization, Preprocess
 from ssd_jax.runs.differences import differences
-from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.folders import is_remote, run_folder
 from ssd_jax.runs.migrations import from_format_1
 from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.runs.privacy import HIDDEN, with_paths, without_paths
@@ -98,6 +98,9 @@ def write_record(run: epath.Path, record: Record) -> None:
 
 def write_whole(path: epath.Path, text: str) -> None:
     """Writes the whole file or none of it."""
+    if is_remote(path):  # where an object appears only once it is whole
+        path.write_text(text)
+        return
     partial = path.with_name(f".{path.name}.partial")
     partial.write_text(text)
     partial.replace(path)

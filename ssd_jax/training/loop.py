@@ -13,6 +13,7 @@ import numpy as np
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
 from ssd_jax.data.batches import Batch, Batches
+from ssd_jax.runs.folders import run_folder, written_locally
 from ssd_jax.training.feed import Feed
 from ssd_jax.training.interruption import stop_requests
 from ssd_jax.training.progress import Progress
@@ -118,7 +119,8 @@ def _tracing(folder: str | None) -> Iterator[Callable[[int], None]]:
 
         def before_step(count: int) -> None:
             if folder and count == 3:
-                tracing.enter_context(jax.profiler.trace(folder))
+                local = tracing.enter_context(written_locally(run_folder(folder)))
+                tracing.enter_context(jax.profiler.trace(local))
                 tracing.callback(log.info, "The profiler's trace is in %s", folder)
             elif count == 3 + PROFILED_STEPS:
                 tracing.close()

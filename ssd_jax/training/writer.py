@@ -44,10 +44,10 @@ class Writer:
                 raise UserError(f"The weights are not finite after step {checkpoint.step}.")
             if self._confirm_claim:
                 self._confirm_claim()
+            journal.publish()  # first, so that a kill leaves no checkpoint without its log
             if checkpoint.step > self._saved:
                 checkpoints.save(self._run, checkpoint, self._kept)
                 self._saved = checkpoint.step
-            journal.publish()
 
         self._submit(write)
 

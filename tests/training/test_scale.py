@@ -20,7 +20,10 @@ from ssd_jax.runs.journal import read_journal
 from ssd_jax.training import train
 from tests import tiny
 
-pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="simulates devices on a CPU")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(jax.default_backend() != "cpu", reason="simulates devices on a CPU"),
+]
 
 
 @pytest.fixture
