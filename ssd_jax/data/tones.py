@@ -1,5 +1,6 @@
 """Pictures of more than 8 bits: which of their values become black, and which white."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -18,6 +19,9 @@ def choose_tones(examples: Iterable[Example]) -> Tones | None:
     lows, highs = np.sort(ranges, axis=0).T
     odd = int(len(ranges) * _ODD_PICTURES)
     low, high = float(lows[odd]), float(highs[-1 - odd])
+    top = 2.0 ** max(math.ceil(math.log2(max(high, 0) + 1)), 1) - 1  # as 4095 for 12 bits
+    if low >= 0 and high - low > top / 2:  # well exposed: leave it as the camera meant it
+        return 0.0, top
     return low, high if high > low else low + 1
 
 

@@ -52,10 +52,10 @@ def folder(root, pictures, suffix):
 @pytest.mark.parametrize(
     ("dtype", "suffix", "offset", "gain"),
     [
-        (np.uint16, "png", 8, 16),  # a 12-bit camera
+        (np.uint16, "png", 7, 16),  # a 12-bit camera
         (np.uint16, "png", 29_000, 1),  # a thermal one
-        (np.uint16, "tif", 8, 4),
-        (np.uint16, "jp2", 8, 16),
+        (np.uint16, "tif", 1, 4),
+        (np.uint16, "jp2", 7, 16),
         (np.int32, "tif", -1000, 8),
         (np.float32, "tif", -20.5, 0.25),
         (np.float32, "tif", 1e-6, 1e-5),
@@ -109,6 +109,11 @@ def test_bad_pixels_and_gaps_do_not_set_the_range(tmp_path, dtype, fault, where)
     (example,) = folder(tmp_path, [values], "tif")
     assert choose_tones([example]) == (29_000, 29_255)
     assert (load_pixels(example, tones=example.tones)[where] == 255 * (fault > 29_255)).all()
+
+
+def test_a_well_exposed_camera_keeps_its_whole_range(tmp_path):
+    examples = folder(tmp_path, [(scene() * 10 + 900).astype(np.uint16)], "png")
+    assert choose_tones(examples) == (0, 4095)
 
 
 def test_one_glaring_picture_does_not_darken_the_rest():
