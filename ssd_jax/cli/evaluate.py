@@ -24,6 +24,7 @@ from ssd_jax.data import (
     select_split,
 )
 from ssd_jax.data.discovery.splits import HELD_OUT, split_to_score
+from ssd_jax.data.discovery.stored import find_held_out
 from ssd_jax.devices import Cluster
 from ssd_jax.metrics import pair_classes, read_detections, score
 from ssd_jax.metrics.caps import most_objects
@@ -83,8 +84,9 @@ class Evaluate(Loading):
 
     def _score_run(self, run: str) -> Evaluation:
         # Flax and Orbax are slow to import, and result files need neither.
-        from ssd_jax.inference.scoring import held_out, open_on_all_hosts, predict_and_score
-        from ssd_jax.runs.record import read_record, read_trained_on
+        from ssd_jax.inference.held_out import held_out, recall
+        from ssd_jax.inference.scoring import open_on_all_hosts, predict_and_score
+        from ssd_jax.runs.record import read_record
 
         record = read_record(run)
         source = self.data or record.get("source")
@@ -92,12 +94,19 @@ class Evaluate(Loading):
             raise UserError(f"{run} does not know where its data lies. Give it with --data=DIR.")
         detector = self.load(run, "float32")
         dataset = open_on_all_hosts(source, reading_for(record, source, self.reading))
-        own_split = record["data"]["test"]["split"] if is_own_data(record, source) else None
-        split, examples = self._examples(dataset, own_split)
-        trained_on, seen = read_trained_on(run), 0
+        require_usable(dataset)
+        own = record["data"]["test"] if is_own_data(record, source) else None
+        if own and self.split in (None, own["split"]):
+            trained_on = recall(run, dataset, own_split=True)
+            split, examples = own["split"], find_held_out(dataset, own, trained_on.digests)
+        else:
+            trained_on, (split, examples) = recall(run, dataset), self._examples(dataset)
+        _announce(split, examples)
+        seen = 0
         if self.split is None:
-            examples = held_out(examples, trained_on)
-        elif seen := sum(example.digest in trained_on for example in examples):
+            if examples and not (examples := held_out(examples, trained_on)):
+                raise UserError("No image is left to score. Name a --split to score it anyway.")
+        elif seen := len(examples) - len(trained_on.unseen(examples)):
             log.warning("The model was trained on %d of them, so this is no held-out score.", seen)
         detector = self._with_room(detector, run, examples)
         predictions, scores = predict_and_score(detector, examples, dataset.classes)
@@ -125,14 +134,17 @@ class Evaluate(Loading):
             raise UserError("--detections needs the annotations to score against: --data=DIR.")
         only = [self.split] if self.split else HELD_OUT
         dataset = open_dataset(self.data, self.reading, images=False, only=only)
-        split, examples = self._examples(dataset, None)
+        require_usable(dataset)
+        split, examples = self._examples(dataset)
+        _announce(split, examples)
         predictions = pair_classes(read_detections(path, dataset, examples), dataset.classes)
         scores = score(examples, dataset.classes, predictions)
         return Evaluation(split, examples, predictions, scores)
 
-    def _examples(self, dataset: Dataset, own_split: str | None) -> tuple[str, Sequence[Example]]:
-        require_usable(dataset)
-        split = self.split or own_split or split_to_score(dataset)
-        examples = select_split(dataset, split)
-        log.info("Scoring %s, %s images", printable(split), f"{len(examples):,}")
-        return split, examples
+    def _examples(self, dataset: Dataset) -> tuple[str, Sequence[Example]]:
+        split = self.split or split_to_score(dataset)
+        return split, select_split(dataset, split)
+
+
+def _announce(split: str, examples: Sequence[Example]) -> None:
+    log.info("Scoring %s, %s images", printable(split), f"{len(examples):,}")

@@ -46,12 +46,13 @@ class Explain:
         return 0
 
     def _subject(self) -> Subject:
-        if self.file and not (self.data or self.image):
-            return from_file(self.file, self.box)
         record = read_record(self.folder) if self.folder else {}
+        tones = record["model"]["preprocess"].get("tones") if record else None
+        if self.file and not (self.data or self.image):
+            return from_file(self.file, self.box, tones)
         source = self.data or record.get("source")
         if self.file or self.box or not source:
             raise UserError(
                 "Give either --data=DIR [--image=NAME], or an IMAGE with --box=x0,y0,x1,y1,NAME."
             )
-        return from_dataset(source, self.image, reading_for(record, source, self.reading))
+        return from_dataset(source, self.image, reading_for(record, source, self.reading), tones)

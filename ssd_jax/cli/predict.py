@@ -64,9 +64,8 @@ class Predict(Loading):
         found = detector.stream(names, threshold, on_error=skip)
         results = tqdm(found, "Detecting", len(names), unit="image")
         if pictures:
-            write_pictures(
-                results, {path: self.out / f"{name}.jpg" for path, name in names.items()}
-            )
+            targets = {path: self.out / f"{name}.jpg" for path, name in names.items()}
+            write_pictures(results, targets, detector.blueprint.preprocess.tones)
         else:
             self._write_files(results, names, detector.classes)
         done = len(names) - len(unreadable)

@@ -123,7 +123,8 @@ def _config(config: str | None, data: str | None, workdir: str | None, fork: str
 
 def _print_result(result: Result, run: epath.Path) -> None:
     if result.scores:
-        images = [load_pixels(example, at_least=(400, 400)) for example in result.held_out[:6]]
+        tones = result.detector.blueprint.preprocess.tones
+        images = [load_pixels(e, at_least=(400, 400), tones=tones) for e in result.held_out[:6]]
         pictures = [draw_prediction(pixels, result.detector(pixels)) for pixels in images]
         with (run / "detections.png").open("wb") as file:
             contact_sheet(pictures).save(file, "PNG")

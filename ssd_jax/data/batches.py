@@ -11,7 +11,7 @@ import numpy as np
 
 from ssd_jax.core.structs import Objects
 from ssd_jax.data import load_pixels
-from ssd_jax.data.example import Example
+from ssd_jax.data.example import Example, Tones
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.models.preprocess import resize
 
@@ -44,9 +44,10 @@ class Batches:
         *,
         stretch: bool = True,
         cache_bytes: int = 0,
+        tones: Tones | None = None,
     ) -> None:
         self.examples, self.batch_size, self.canvas = examples, batch_size, canvas
-        self.stretch = stretch
+        self.stretch, self.tones = stretch, tones
         self._kept: dict[int, np.ndarray] = {}
         self._room, self._lock = cache_bytes, threading.Lock()
         self._counts = np.array([np.sum(~example.crowd) for example in examples])
@@ -107,7 +108,7 @@ class Batches:
         """In a random order no picture is likelier than another, so the first to come stay."""
         if index in self._kept:
             return self._kept[index]
-        pixels = load_pixels(self.examples[index], at_least=self.canvas)
+        pixels = load_pixels(self.examples[index], at_least=self.canvas, tones=self.tones)
         height, width = self.canvas if self.stretch else map(min, self.canvas, pixels.shape)
         pixels = resize(pixels, (height, width))
         with self._lock:

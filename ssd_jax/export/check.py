@@ -11,8 +11,9 @@ import jax
 import numpy as np
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.data import read_image
 from ssd_jax.inference.detector import Detector
-from ssd_jax.models import Blueprint
+from ssd_jax.models import Blueprint, Preprocess
 
 Outputs = Mapping[str, np.ndarray]
 Run = Callable[..., Outputs]
@@ -23,15 +24,12 @@ FLIPPED_SHARE = 0.02  # rounding can decide between near-equal scores, or at a t
 
 def resize(run: Run, detector: Detector) -> None:
     """Shrinks and enlarges. A pixel may round the other way."""
-    height, width = detector.blueprint.preprocess.size
+    preprocess = detector.blueprint.preprocess
+    height, width = preprocess.size
     for size in (2 * height + 7, 3 * width // 2), (height // 3, width // 2 + 1):
-        image = _picture(*size)
-        _require_close(
-            "resized pixels",
-            run(image)["pixels"],
-            detector.blueprint.preprocess.apply(image)[None],
-            1,
-        )
+        image = _image(preprocess, *size)
+        expected = preprocess.apply(read_image(image, tones=preprocess.tones))
+        _require_close("resized pixels", run(image)["pixels"], expected[None], 1)
 
 
 def network(run: Run, detector: Detector) -> None:
@@ -58,7 +56,7 @@ def detection(run: Run, blueprint: Blueprint) -> None:
 
 def whole(run: Run, run_resize: Run, detector: Detector) -> None:
     """Starts JAX from the export's own resized pixels, which `resize` has vouched for."""
-    image = _picture(401, 533)
+    image = _image(detector.blueprint.preprocess, 401, 533)
     outputs = jax.jit(detector.network.apply)(detector.weights, run_resize(image)["pixels"])
     expected = jax.jit(detector.blueprint.detect)(first_image(outputs))
     _require_same(run(image), expected, np.array([533, 401, 533, 401]))
@@ -67,6 +65,14 @@ def whole(run: Run, run_resize: Run, detector: Detector) -> None:
 def first_image(outputs: Mapping[str, Any]) -> dict[str, Any]:
     """An export's batch has one image."""
     return {name: batch[0] for name, batch in outputs.items()}
+
+
+def _image(preprocess: Preprocess, height: int, width: int) -> np.ndarray:
+    """What the whole file takes. With tones, that is floats, and these reach past both ends."""
+    if not preprocess.tones:
+        return _picture(height, width)
+    low, high = preprocess.tones
+    return (low + (_picture(height, width) - 20.0) * (high - low) / 211).astype(np.float32)
 
 
 def _picture(height: int, width: int) -> np.ndarray:

@@ -85,6 +85,7 @@ def _decoding(blueprint: Blueprint) -> bytes:
         "classes": blueprint.classes,
         "image_size": blueprint.preprocess.size,
         "antialias": blueprint.preprocess.antialias,
+        "tones": blueprint.preprocess.tones,
         "scores": describe(blueprint.decoder or blueprint.scores)["call"],
         "variances": blueprint.variances,
         **settings,

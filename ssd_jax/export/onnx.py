@@ -15,18 +15,22 @@ from ssd_jax.models import Blueprint
 
 
 def resize(blueprint: Blueprint) -> ModelProto:
-    """From a uint8 `image` of any size to `pixels`, and the `size` that scales boxes to it."""
+    """From an `image` of any size to `pixels`, and the `size` that scales boxes to it."""
     height, width = blueprint.preprocess.size
     # Like Pillow, antialiasing rounds to bytes after each axis and ignores what lies outside.
     smooth, floats = int(blueprint.preprocess.antialias), onnx.TensorProto.FLOAT
     bilinear = f'Resize<mode = "linear", antialias = {smooth}, exclude_outside = {smooth}>'
+    kind, levels = "uint8", "levels = Identity(image)"
+    if tones := blueprint.preprocess.tones:
+        kind, levels = "float", _levels(*tones)
     return parse(f"""
-        resize (uint8[height, width, 3] image)
+        resize ({kind}[height, width, 3] image)
             => (float[1, {height}, {width}, 3] pixels, float[4] size)
         <int64[1] first = {{0}}, int64[2] row_shape = {{{width}, 3}},
          int64[4] final_shape = {{1, {height}, {width}, 3}}, int64[4] corner_axes = {{1, 0, 1, 0}}>
         {{
-            batch = Unsqueeze(image, first)
+            {levels}
+            batch = Unsqueeze(levels, first)
             source = Cast<to = {onnx.TensorProto.UINT8 if smooth else floats}>(batch)
             rows = Shape<end = 2>(batch)
             narrow_shape = Concat<axis = 0>(rows, row_shape)
@@ -38,6 +42,22 @@ def resize(blueprint: Blueprint) -> ModelProto:
             size = Cast<to = {floats}>(sides)
         }}
     """)
+
+
+def _levels(low: float, high: float) -> str:
+    """`apply_tones`, from a float `image` to `levels`."""
+    return f"""
+        low = Constant<value_float = {low:.9e}>()
+        high = Constant<value_float = {high:.9e}>()
+        gain = Constant<value_float = {255 / (high - low):.9e}>()
+        gaps = IsNaN(image)
+        known = Where(gaps, low, image)
+        clipped = Clip(known, low, high)
+        lifted = Sub(clipped, low)
+        spread = Mul(lifted, gain)
+        rounded = Round(spread)
+        levels = Cast<to = {onnx.TensorProto.UINT8}>(rounded)
+    """
 
 
 def network(detector: Detector) -> ModelProto:
@@ -105,9 +125,10 @@ def join(
 
 
 def serialize(model: ModelProto, blueprint: Blueprint) -> bytes:
-    """A file's content, with the class names as a JSON list in its metadata."""
+    """A file's content, with the class names and any tones as JSON lists in its metadata."""
     model.producer_name, model.graph.name = "ssd-jax", "ssd"
-    onnx.helper.set_model_props(model, {"classes": json.dumps(blueprint.classes)})
+    facts = {"classes": blueprint.classes, "tones": blueprint.preprocess.tones}
+    onnx.helper.set_model_props(model, {k: json.dumps(v) for k, v in facts.items() if v})
     return model.SerializeToString()
 
 

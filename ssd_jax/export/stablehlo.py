@@ -21,11 +21,15 @@ Arrays = dict[str, jax.Array]
 
 
 def resize(blueprint: Blueprint) -> Exported:
-    """From a uint8 image of any size to `pixels`, and the `size` that scales boxes to it."""
+    """From an image of any size to `pixels`, and the `size` that scales boxes to it."""
 
     def stage(image: jax.Array) -> Arrays:
         height, width = blueprint.preprocess.size
         pixels = image.astype(jnp.float32)
+        if blueprint.preprocess.tones:
+            low, high = blueprint.preprocess.tones
+            pixels = jnp.nan_to_num(pixels, nan=low).clip(low, high)
+            pixels = jnp.round((pixels - low) * (255 / (high - low)))
         for shape in (image.shape[0], width, 3), (height, width, 3):
             pixels = jax.image.resize(
                 pixels, shape, "bilinear", antialias=blueprint.preprocess.antialias
@@ -35,7 +39,7 @@ def resize(blueprint: Blueprint) -> Exported:
         size = jnp.stack([jnp.asarray(side) for side in image.shape[1::-1] * 2])
         return {"pixels": pixels[None], "size": size.astype(jnp.float32)}
 
-    return _export(stage, _any_image())
+    return _export(stage, _any_image(blueprint))
 
 
 def network(detector: Detector) -> Exported:
@@ -69,7 +73,7 @@ def join(
         outputs = network.call(resized["pixels"])
         return detection.call(*(outputs[name] for name in blueprint.output_shapes), resized["size"])
 
-    return _export(detect, _any_image())
+    return _export(detect, _any_image(blueprint))
 
 
 def serialize(model: Exported, blueprint: Blueprint) -> bytes:
@@ -93,8 +97,9 @@ def _export(function: Callable[..., Arrays], *inputs: Any) -> Exported:
         jax.config.update("jax_traceback_in_locations_limit", limit)
 
 
-def _any_image() -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(jax.export.symbolic_shape("height, width, 3"), jnp.uint8)
+def _any_image(blueprint: Blueprint) -> jax.ShapeDtypeStruct:
+    dtype = jnp.float32 if blueprint.preprocess.tones else jnp.uint8
+    return jax.ShapeDtypeStruct(jax.export.symbolic_shape("height, width, 3"), dtype)
 
 
 def _floats(*shape: int) -> jax.ShapeDtypeStruct:

@@ -109,8 +109,9 @@ class Detector:
 
     def _load(self, image: Any, on_error: Callable[[UserError], None] | None) -> Any:
         """The image, its (height, width) and the network's input."""
+        read: Any = load_pixels if isinstance(image, Example) else read_image
         try:
-            pixels = load_pixels(image) if isinstance(image, Example) else read_image(image)
+            pixels = read(image, tones=self.blueprint.preprocess.tones)
         except UserError as error:
             if on_error is None:
                 raise

@@ -1,7 +1,6 @@
 """Scoring a detector on labelled images, with every device of every host."""
 
-import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -23,8 +22,6 @@ from ssd_jax.inference.detector import Detector
 from ssd_jax.metrics import Scores, pair_classes, score
 from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS
 
-log = logging.getLogger(__name__)
-
 
 def open_on_all_hosts(source: str | Dataset, options: ReadOptions) -> Dataset:
     """`open_dataset`, with each host checking only its share of the images."""
@@ -35,17 +32,6 @@ def open_on_all_hosts(source: str | Dataset, options: ReadOptions) -> Dataset:
         return [ImageFacts(*shares[i % hosts][i // hosts]) for i in range(len(images))]
 
     return open_dataset(source, options, scan=scan)
-
-
-def held_out(examples: Sequence[Example], trained_on: Collection[str]) -> list[Example]:
-    """The examples whose picture is not among the digests that a run has trained on."""
-    kept = [example for example in examples if example.digest not in trained_on]
-    if len(kept) < len(examples):
-        log.warning(
-            "%d of the images are not scored: the model was trained on them.",
-            len(examples) - len(kept),
-        )
-    return kept
 
 
 def predict_and_score(

@@ -21,6 +21,8 @@ class Preprocess:
 
     size: Size = (300, 300)
     antialias: bool = True
+    # The values that become black and white when a picture of more than 8 bits is read.
+    tones: tuple[float, float] | None = None
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         """The network's input for uint8 RGB pixels."""

@@ -9,6 +9,7 @@ _PUBLIC_NAMES = {
     r"ssd_jax\.models\.\w+\.": "ssd_jax.models.",
 }
 _NEW_SETTINGS = {
+    "tones": None,
     "outputs": {},
     "decoder": None,
     "objective": {"call": "ssd_jax.multibox_loss", "keywords": {}},

@@ -96,13 +96,14 @@ def write_record(run: epath.Path, record: Record) -> None:
     write_json(run / RECORD, shared)
 
 
-def write_whole(path: epath.Path, text: str) -> None:
+def write_whole(path: epath.Path, content: str | bytes) -> None:
     """Writes the whole file or none of it."""
+    data = content.encode() if isinstance(content, str) else content
     if is_remote(path):  # where an object appears only once it is whole
-        path.write_text(text)
+        path.write_bytes(data)
         return
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text)
+    partial.write_bytes(data)
     partial.replace(path)
 
 
@@ -193,9 +194,3 @@ def _given_part(
             "The config differs from the one that %s was trained with: %s.", run, difference
         )
     return given[role]
-
-
-def read_trained_on(run: str | os.PathLike[str]) -> set[str]:
-    """The digests of the pictures that a run, or one that it started from, was trained on."""
-    path = run_folder(run) / TRAINED_ON
-    return set(path.read_text().split()) if path.exists() else set()

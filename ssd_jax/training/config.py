@@ -49,6 +49,8 @@ class Config:
     """The network's input: a side, or (height,width). The priors follow it."""
     antialias: bool = True
     """Whether images are resized with antialiasing. The published recipes do without."""
+    tones: tuple[float, float] | None = None
+    """The values of 16-bit or float pictures that become black and white. By default the data's."""
     variances: tuple[float, float] = VARIANCES
     decoder: Decoder | None = None
     """From outputs to boxes and scores. By default `decode`, and the class loss's scores."""
@@ -128,6 +130,8 @@ class Config:
             raise ValueError("Offsets of another width than 4 need a decoder.")
         if not all(32 <= side <= 4096 for side in self.size):
             raise ValueError(f"image_size must lie between 32 and 4096, not {self.image_size}.")
+        if self.tones and not -math.inf < self.tones[0] < self.tones[1] < math.inf:
+            raise ValueError(f"tones must be a lower and a higher value, not {self.tones}.")
         if self.accumulate > self.batch_size:
             raise ValueError(f"accumulate cannot exceed batch_size, {self.batch_size}.")
         if self.precision not in ("auto", "float32", "bfloat16"):
@@ -138,6 +142,11 @@ class Config:
         """The input's (height, width)."""
         size = self.image_size
         return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+    @property
+    def preprocess(self) -> Preprocess:
+        """How a picture becomes the network's input."""
+        return Preprocess(self.size, self.antialias, self.tones)
 
     @property
     def parts(self) -> Parts:
@@ -158,7 +167,7 @@ class Config:
             raise UserError(f"The config's model cannot be built: {error}") from error
         return Blueprint(
             classes=tuple(classes),
-            preprocess=Preprocess(self.size, self.antialias),
+            preprocess=self.preprocess,
             outputs=dict(self.outputs),
             priors=priors,
             variances=self.variances,

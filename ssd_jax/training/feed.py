@@ -25,6 +25,7 @@ def make_batches(config: Config, examples: Sequence[Example]) -> Batches:
         config.seed,
         stretch=not takes(config.augment, "extent"),
         cache_bytes=round(config.cache_gib * 2**30),
+        tones=config.tones,
     )
 
 

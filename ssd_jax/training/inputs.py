@@ -2,13 +2,16 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.data import Dataset, Splits, choose_splits, fingerprint, require_usable
+from ssd_jax.data import Dataset, Splits, choose_splits, require_usable
+from ssd_jax.data.discovery.stored import describe_split, find_splits
 from ssd_jax.inference.scoring import open_on_all_hosts
+from ssd_jax.runs.record import read_record
+from ssd_jax.runs.trained_on import TrainedOn, read_trained_on
 from ssd_jax.training.config import Config
 
 Source = str | os.PathLike[str] | Dataset
@@ -19,22 +22,41 @@ class Inputs:
     """A run's classes and splits, and where `evaluate` can find them again."""
 
     source: str | None
-    classes: tuple[str, ...]
+    dataset: Dataset
     splits: Splits
-    category_ids: Mapping[str, int]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.dataset.classes
+
+    @property
+    def category_ids(self) -> Mapping[str, int]:
+        return self.dataset.category_ids_for(self.splits.test)
 
     def identity(self) -> dict[str, Any]:
         """What must stay the same for a run to resume. The data may move."""
         return {
             "classes": self.classes,
-            "train": _identity(self.splits.train_name, self.splits.train),
-            "test": _identity(self.splits.test_name, self.splits.test),
+            "train": describe_split(self.splits.train_name, self.splits.train),
+            "test": describe_split(self.splits.test_name, self.splits.test),
         }
 
 
-def read_inputs(config: Config, data: Source | None) -> Inputs:
-    """Opens `data`, or else the config's own, and refuses what cannot be trained on."""
-    return choose_inputs(config, *open_data(config, data))
+def read_inputs(
+    config: Config, data: Source | None, run: str | os.PathLike[str] | None = None
+) -> Inputs:
+    """Opens `data`, or else the config's own, and refuses what cannot be trained on.
+
+    A `run` that is to go on keeps its splits, unless the config asks for others.
+    """
+    source, dataset = open_data(config, data)
+    record = read_record(run) if run else {}
+    asked = {"train_split": config.train_split, "test_split": config.test_split}
+    if run and asked.items() <= record.get("settings", {}).items():
+        digests = (read_trained_on(run) or TrainedOn()).digests
+        if splits := find_splits(dataset, record["data"], digests):
+            return Inputs(source, dataset, splits)
+    return choose_inputs(config, source, dataset)
 
 
 def open_data(config: Config, data: Source | None) -> tuple[str | None, Dataset]:
@@ -54,7 +76,7 @@ def choose_inputs(config: Config, source: str | None, dataset: Dataset) -> Input
     """The config's splits of the data."""
     splits = choose_splits(dataset, config.train_split, config.test_split)
     require_usable(dataclasses.replace(dataset, problems=splits.problems))
-    return Inputs(source, dataset.classes, splits, dataset.category_ids_for(splits.test))
+    return Inputs(source, dataset, splits)
 
 
 def _source(data: Source) -> str | None:
@@ -62,7 +84,3 @@ def _source(data: Source) -> str | None:
         return None
     path = Path(data).expanduser()
     return str(path.resolve() if path.exists() else data)
-
-
-def _identity(name: str, examples: Sequence[Any]) -> dict[str, Any]:
-    return {"split": name, "images": len(examples), "fingerprint": fingerprint(examples)}

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from ssd_jax.data import Splits
+from ssd_jax.data import Splits, choose_tones
 from ssd_jax.metrics.caps import most_objects
 from ssd_jax.models import DetectionSettings
 from ssd_jax.training.config import Config
@@ -22,7 +22,7 @@ Plan = dict[str, Choice]  # by the setting's name, such as "detection.max_detect
 
 def plan(config: Config, splits: Splits) -> Plan:
     """The settings that `config` leaves to the data. A run stores them, and resumes with them."""
-    return _length(config, splits) | _caps(config, splits)
+    return _length(config, splits) | _caps(config, splits) | _tones(config, splits)
 
 
 def follow(config: Config, choices: Plan) -> Config:
@@ -40,6 +40,12 @@ def _length(config: Config, splits: Splits) -> Plan:
         reason = f"the shortest run, {epochs:,.1f} epochs of {images:,} images"
         return {"steps": Choice(config.min_steps, reason)}
     return {"steps": Choice(steps, f"{config.epochs:g} epochs of {images:,} images")}
+
+
+def _tones(config: Config, splits: Splits) -> Plan:
+    if config.tones or not (tones := choose_tones(splits.train)):
+        return {}
+    return {"tones": Choice(tones, "the range of the training pictures with more than 8 bits")}
 
 
 def _caps(config: Config, splits: Splits) -> Plan:

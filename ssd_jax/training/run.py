@@ -13,13 +13,14 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example
 from ssd_jax.devices import Devices, on_first_host
 from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.scoring import held_out, predict_and_score
+from ssd_jax.inference.held_out import held_out, recall
+from ssd_jax.inference.scoring import predict_and_score
 from ssd_jax.metrics import Scores
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.claim import claim
 from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.record import SCORES, read_trained_on, write_json
+from ssd_jax.runs.record import SCORES, write_json
 from ssd_jax.training.config import Config
 from ssd_jax.training.feed import make_batches
 from ssd_jax.training.inputs import Source, read_inputs
@@ -29,7 +30,7 @@ from ssd_jax.training.progress import introduce
 from ssd_jax.training.review import Review
 from ssd_jax.training.state import to_state
 from ssd_jax.training.step import TrainStep
-from ssd_jax.training.workdir import Origin, begin_or_resume, end_early
+from ssd_jax.training.workdir import Origin, begin_or_resume, end_early, has_begun
 from ssd_jax.training.writer import Writer
 
 
@@ -68,7 +69,8 @@ def train(
         Interrupted: After Ctrl-C or SIGTERM, once the state is saved.
     """
     run, devices = run_folder(workdir), Devices()
-    origin, inputs = Origin.of(init, fork, step), read_inputs(config, data)
+    origin = Origin.of(init, fork, step)
+    inputs = read_inputs(config, data, run if has_begun(run) else fork)
     with contextlib.ExitStack() as stack:
         confirm_claim = on_first_host(lambda: stack.enter_context(claim(run)))
         config, plan, blueprint, checkpoint, last = begin_or_resume(run, config, inputs, origin)
@@ -79,7 +81,7 @@ def train(
         introduce(inputs, train_step, plan)
 
         steps, batches = range(checkpoint.step, last), make_batches(config, inputs.splits.train)
-        test = held_out(inputs.splits.test, read_trained_on(run))
+        test = held_out(inputs.splits.test, recall(run, inputs.dataset, own_split=True))
         writer = Writer(run, checkpoint.step, config.keep_checkpoints, confirm_claim)
         stack.callback(writer.close)
         review = Review(train_step, test, writer.log, functools.partial(end_early, run))

@@ -10,6 +10,7 @@ from etils import epath
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.devices import from_every_host, on_first_host
+from ssd_jax.inference.held_out import recall
 from ssd_jax.models import Blueprint
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.checkpoints import Checkpoint
@@ -18,6 +19,7 @@ from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.journal import METRICS, read_journal
 from ssd_jax.runs.parts import describe, tuples
 from ssd_jax.runs.record import Record
+from ssd_jax.runs.trained_on import TrainedOn, write_trained_on
 from ssd_jax.training import start
 from ssd_jax.training.config import Config
 from ssd_jax.training.inputs import Inputs
@@ -109,6 +111,9 @@ def _resume(run: epath.Path, config: Config, inputs: Inputs, checkpoint: Checkpo
 
 def _begin(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> Begun:
     choices = plan(config, inputs.splits)
+    if origin.fork and "tones" in choices:
+        tones = record.read_blueprint(origin.fork["run"], config.parts).preprocess.tones
+        choices["tones"] = Choice(tones, "as in the run that is forked")
     complete, parent = follow(config, choices), origin.init or (origin.fork or {}).get("run")
     assert complete.steps
     if origin.fork:
@@ -131,10 +136,10 @@ def _begin(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> B
         **origin._asdict(),
     }
 
+    inherited = recall(parent, inputs.dataset) if parent else TrainedOn()
+
     def write() -> None:
-        digests = {example.digest for example in inputs.splits.train}
-        digests |= record.read_trained_on(parent) if parent else set()
-        record.write_whole(run / record.TRAINED_ON, "\n".join(sorted(digests)))
+        write_trained_on(run, inherited.plus(inputs.splits.train))
         stored = record.make_record(blueprint, **history) | _changeable(config, inputs)
         record.write_record(run, stored)
         if origin.fork:  # so that its curves are whole
@@ -158,6 +163,7 @@ def _forked(config: Config, inputs: Inputs, run: str, step: int) -> tuple[Bluepr
     checkpoint = checkpoints.restore(run, step)
     assert checkpoint
     parts = {"scores": config.class_loss.scores, "decoder": config.decoder}
+    blueprint = dataclasses.replace(blueprint, preprocess=config.preprocess)
     return dataclasses.replace(blueprint, detection=config.detection, **parts), checkpoint  # type: ignore[arg-type]
 
 

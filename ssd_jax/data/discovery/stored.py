@@ -16,7 +16,14 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.copies import source_name
 from ssd_jax.data.discovery.fifth import draw
 from ssd_jax.data.discovery.folder import Folder
-from ssd_jax.data.discovery.splits import FIFTH, REST, Splits, fingerprint, select_split
+from ssd_jax.data.discovery.splits import (
+    FIFTH,
+    REST,
+    Splits,
+    choose_splits,
+    fingerprint,
+    select_split,
+)
 from ssd_jax.data.example import Dataset, Example
 
 Stored = Mapping[str, Any]  # as `describe_split` makes it
@@ -27,9 +34,14 @@ def describe_split(name: str, examples: Sequence[Example]) -> dict[str, Any]:
 
 
 def find_splits(
-    dataset: Dataset, train: Stored, test: Stored, trained: Collection[str]
+    dataset: Dataset, stored: Mapping[str, Stored], trained: Collection[str]
 ) -> Splits | None:
     """A run's own splits, or None if the data no longer holds them as they were."""
+    train, test = stored["train"], stored["test"]
+    with contextlib.suppress(UserError):
+        today = choose_splits(dataset, train["split"], test["split"])
+        if _matching(train, [today.train]) and _matching(test, [today.test]) is not None:
+            return today
     for reading in _readings(dataset):
         held_out = _matching(test, _tests(reading, test, trained))
         if held_out is not None and (
@@ -99,3 +111,4 @@ def _trains(
         for unseen in (held_out, [*held_out, *dataset.splits.get("test", ())]):
             apart = {example.digest for example in unseen}
             yield [e for e in pool if e.digest in trained and e.digest not in apart]
+            yield [e for e in pool if e.digest not in apart]  # where the digests are lost

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
-from ssd_jax.data import read_image
+from ssd_jax.data import Tones, read_image
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.pages.drawing.boxes import draw_prediction
 
@@ -13,7 +13,9 @@ _SIGNATURE = b"drawn by ssd-jax predict"
 
 
 def write_pictures(
-    results: Iterable[tuple[Path, Prediction]], targets: Mapping[Path, Path]
+    results: Iterable[tuple[Path, Prediction]],
+    targets: Mapping[Path, Path],
+    tones: Tones | None = None,
 ) -> None:
     """Draws each image's detections into its target, a JPEG file."""
     for target in targets.values():
@@ -23,7 +25,7 @@ def write_pictures(
     def write(result: tuple[Path, Prediction]) -> None:
         path, prediction = result
         targets[path].parent.mkdir(parents=True, exist_ok=True)
-        picture = draw_prediction(read_image(path), prediction)
+        picture = draw_prediction(read_image(path, tones=tones), prediction)
         picture.save(targets[path], quality=92, comment=_SIGNATURE)
 
     for _ in prefetch(write, results, ahead=4):

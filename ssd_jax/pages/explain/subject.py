@@ -13,11 +13,14 @@ from ssd_jax.data import (
     Dataset,
     Example,
     ReadOptions,
+    Tones,
+    choose_tones,
     load_pixels,
     open_dataset,
     printable,
     read_image,
     require_usable,
+    scan_images,
 )
 from ssd_jax.data.discovery.splits import HELD_OUT
 
@@ -32,13 +35,18 @@ class Subject:
     names: Sequence[str]  # [n], each object's class
 
 
-def from_file(path: Path, boxes: Sequence[str]) -> Subject:
+def from_file(path: Path, boxes: Sequence[str], tones: Tones | None = None) -> Subject:
     """An image, with each box as `x0,y0,x1,y1,NAME` in the pixels that a viewer shows."""
     if not boxes:
         raise UserError("Give each object of the image as --box=x0,y0,x1,y1,NAME, in pixels.")
-    pixels = read_image(path)
+    pixels = read_image(path, tones=tones or _own_tones(path))
     corners, names = zip(*(_parse_box(box, *pixels.shape[1::-1]) for box in boxes), strict=True)
     return Subject(path.name, pixels, np.array(corners), names)
+
+
+def _own_tones(path: Path) -> Tones | None:
+    ends = scan_images([path])[0].tones
+    return (ends[0], ends[1]) if ends else None
 
 
 def _parse_box(text: str, width: int, height: int) -> tuple[np.ndarray, str]:
@@ -59,7 +67,9 @@ def _parse_box(text: str, width: int, height: int) -> tuple[np.ndarray, str]:
     return (np.array(corners) / (width, height, width, height)).clip(0, 1), name
 
 
-def from_dataset(source: str | Dataset, name: str | None, options: ReadOptions) -> Subject:
+def from_dataset(
+    source: str | Dataset, name: str | None, options: ReadOptions, tones: Tones | None = None
+) -> Subject:
     """The image of this name or else, from those held out, the first nearest to three objects."""
     dataset = open_dataset(source, options, images=False)
     require_usable(dataset)
@@ -72,7 +82,8 @@ def from_dataset(source: str | Dataset, name: str | None, options: ReadOptions) 
     example = checked.examples[0]
     boxes, labels = example.trained_objects()
     names = [checked.classes[label - 1] for label in labels]
-    return Subject(example.name, load_pixels(example), boxes, names)
+    pixels = load_pixels(example, tones=tones or choose_tones([example]))
+    return Subject(example.name, pixels, boxes, names)
 
 
 def _count(example: Example) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from PIL import Image
 
-from ssd_jax.data import Dataset, Example, ReadOptions, load_pixels, open_dataset
+from ssd_jax.data import Dataset, Example, ReadOptions, choose_tones, load_pixels, open_dataset
 from ssd_jax.pages.drawing.panels import (
     BLUE,
     GREEN,
@@ -90,4 +90,8 @@ def _picture(example: Example) -> Image.Image | None:
     """Result files are scored without decoding images, so this one may be missing or turned."""
     alone = Dataset(tuple(map(str, range(example.labels.max(initial=1)))), [example], {})
     checked = open_dataset(alone, ReadOptions(size_mismatch="scale")).examples
-    return Image.fromarray(load_pixels(checked[0], at_least=(900, 900))) if checked else None
+    if not checked:
+        return None
+    return Image.fromarray(
+        load_pixels(checked[0], at_least=(900, 900), tones=choose_tones(checked))
+    )

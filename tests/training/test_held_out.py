@@ -1,0 +1,86 @@
+"""No run is scored on what it or an ancestor has learned, and each keeps its own splits."""
+
+import shutil
+
+import jax
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from ssd_jax import UserError
+from ssd_jax.cli.evaluate import Evaluate
+from ssd_jax.data import open_dataset
+from ssd_jax.data.discovery import splits
+from ssd_jax.runs.trained_on import THUMBNAILS
+from ssd_jax.training import train
+from tests import tiny
+from tests.data.exports import names, voc_xml, write
+from tests.data.scenes import scenery
+
+pytestmark = pytest.mark.slow
+
+CONFIG = tiny.get_config(steps=4)
+
+
+def save(path, image):
+    """Its box is in the middle, where a flip leaves it."""
+    box = np.multiply(image.size * 2, (0.25, 0.25, 0.75, 0.75)).tolist()
+    write(path.with_suffix(".xml"), voc_xml([("dog", box)], image.size))
+    image.save(path)
+
+
+def scored(run, **options):
+    return names(Evaluate(str(run), **options)._score_run(str(run)).examples)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    root = tmp_path_factory.mktemp("held_out")
+    for seed in range(10):
+        save(root / f"first/p{seed}_jpg.rf.a{seed}.jpg", scenery(seed))
+    result = train(CONFIG, root / "first", workdir=root / "run")
+    learned = [
+        seed for seed in range(10) if f"p{seed}_jpg.rf.a{seed}" not in names(result.held_out)
+    ]
+    a, b, c = learned[:3]
+    save(root / "second/train/other.jpg", scenery(20))
+    save(root / "second/test/new.jpg", scenery(21))
+    save(root / "second/test/smaller.png", scenery(a).resize((160, 120), Image.BICUBIC))
+    save(root / f"second/test/p{b}_jpg.rf.flipped.jpg", ImageOps.mirror(scenery(b)))
+    save(root / f"second/test/p{c}_jpg.rf.namesake.jpg", scenery(22))
+    return root, names(result.held_out), ["new", f"p{c}_jpg.rf.namesake"]
+
+
+@pytest.mark.parametrize("lost", [(), (THUMBNAILS,), (THUMBNAILS, "trained_on.txt")])
+def test_copies_in_other_data_are_not_scored(original, lost, tmp_path):
+    root, own, unseen = original
+    run = shutil.copytree(root / "run", tmp_path / "run", ignore=shutil.ignore_patterns(*lost))
+    assert scored(run) == own
+    assert scored(run, data=str(root / "second")) == unseen
+    assert scored(run, data=str(shutil.copytree(root / "first", tmp_path / "moved"))) == own
+    child = train(CONFIG, root / "second", workdir=tmp_path / "child", init=run)
+    assert names(child.held_out) == scored(tmp_path / "child") == unseen
+
+
+def test_a_run_that_cannot_tell_what_it_learned_is_not_scored(original, tmp_path):
+    root, *_ = original
+    hidden = shutil.ignore_patterns(".*", "trained_on.txt")  # its data's path too
+    run = shutil.copytree(root / "run", tmp_path / "run", ignore=hidden)
+    with pytest.raises(UserError, match=r"has lost trained_on\.txt"):
+        scored(run, data=str(root / "second"))
+    write(run / "trained_on.txt", "")
+    assert len(scored(run, data=str(root / "second"))) == 4
+
+
+def test_a_run_keeps_splits_that_would_no_longer_be_chosen(original, tmp_path, monkeypatch):
+    data, run = original[0] / "first", tmp_path / "run"
+    examples = open_dataset(data).examples
+    own = [name for name in names(examples) if name not in original[1]][:3]
+    with monkeypatch.context() as patch:
+        patch.setattr(splits, "choose_fifth", lambda pool: [e for e in pool if e.name in own])
+        whole = train(CONFIG, data, workdir=run)
+    shutil.rmtree(run / "checkpoints/4")
+    resumed = train(CONFIG, data, workdir=run)
+    jax.tree.map(np.testing.assert_array_equal, resumed.detector.weights, whole.detector.weights)
+    assert names(resumed.held_out) == scored(run) == own
+    assert names(train(CONFIG, data, workdir=tmp_path / "fork", fork=run, step=2).held_out) == own
