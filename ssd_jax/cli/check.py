@@ -19,7 +19,7 @@ class Check:
     """
 
     data: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="DIR")]
-    """A folder of images with VOC, COCO or YOLO annotations."""
+    """A folder of images with VOC, COCO, YOLO, CSV or LabelMe annotations."""
     json: bool = False
     """Print one JSON object instead of tables."""
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)

@@ -3,12 +3,14 @@
 import dataclasses
 from typing import Literal
 
+BoxLayout = Literal["corners", "corner-size", "centre-size"]
+
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
     """How to read a folder that is open to more than one reading."""
 
-    format: Literal["auto", "voc", "coco", "yolo"] = "auto"
+    format: Literal["auto", "voc", "coco", "yolo", "csv", "labelme"] = "auto"
     """Which annotations to read, where a folder holds more than one kind."""
 
     class_case: Literal["refuse", "merge", "keep"] = "refuse"
@@ -19,6 +21,12 @@ class ReadOptions:
 
     image_dir: str | None = None
     """The folder of the images, where it lies elsewhere or several hold the same names."""
+
+    box_layout: BoxLayout | None = None
+    """What the four numbers of a box are, in place of the format's own meaning."""
+
+    repeats: Literal["drop", "keep"] = "drop"
+    """For an object that an annotation lists twice, with the same class and box."""
 
     skip_broken: bool = False
     """Leave out images whose file or annotation is missing or damaged, instead of stopping."""

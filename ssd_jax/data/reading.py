@@ -8,16 +8,28 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.files import find_images, walk
 from ssd_jax.data.discovery.folder import Folder
 from ssd_jax.data.discovery.names import short_names
+from ssd_jax.data.discovery.outputs import without_outputs
 from ssd_jax.data.example import Dataset, Problem, Unread
-from ssd_jax.data.formats import coco, voc, yolo, yolo_config
+from ssd_jax.data.formats import (
+    coco,
+    foreign,
+    labelme,
+    tables,
+    voc,
+    yolo,
+    yolo_classes,
+    yolo_config,
+)
 from ssd_jax.data.formats.arrays import read_dataset
-from ssd_jax.data.formats.records import Reading
+from ssd_jax.data.formats.records import Reading, drop_repeats
 from ssd_jax.data.images import scan_images
 from ssd_jax.data.options import ReadOptions, setting
 from ssd_jax.data.rules import Scan, apply_rules
-from ssd_jax.data.text import printable
+from ssd_jax.data.text import count, printable
 
-_READERS = {"voc": voc, "coco": coco, "yolo": yolo}
+_READERS = {"voc": voc, "coco": coco, "yolo": yolo, "csv": tables, "labelme": labelme}
+# Tables and LabelMe's files often lie beside what they were converted from or to.
+_PREFERENCE = (("voc", "coco", "yolo"), ("csv", "labelme"))
 _DEFAULTS = ReadOptions()
 
 
@@ -32,8 +44,8 @@ def open_dataset(
     """Read and check a data set. What is wrong with single files is collected in `.problems`.
 
     Args:
-        source: A folder of VOC, COCO or YOLO annotations; one COCO JSON file or YOLO YAML file in
-            such a folder; `tfds:NAME`; `builtin:shapes`; or a `Dataset`.
+        source: A folder of VOC, COCO, YOLO, CSV or LabelMe annotations; one COCO JSON, YOLO YAML
+            or CSV file in such a folder; `tfds:NAME`; `builtin:shapes`; or a `Dataset`.
         options: The choices that the folder leaves open.
         images: Whether to decode every image. Otherwise an image is needed only where its
             annotation states no size.
@@ -43,10 +55,15 @@ def open_dataset(
     """
     found = _read(source, options, images)
     reading = _complete(found, only)
+    if options.repeats == "drop" and reading.root:
+        _drop_repeats(reading)
     dataset = apply_rules(reading, options, images=images, scan=scan)
     read = set(reading.records)
     unread = [Unread(r.name or r.key, r.image, r.image_id) for r in found.records if r not in read]
     dataset = dataclasses.replace(dataset, unread=unread)
+    if reading.root and not any(len(example.labels) for example in dataset.examples):
+        faulty = [reading.root / problem.file for problem in dataset.problems if problem.fatal]
+        foreign.refuse(faulty[:1], reading.root)
     if dataset.examples or any(problem.fatal for problem in dataset.problems):
         return dataset
     nothing = Problem(".", "holds no usable annotated image", fatal=True)
@@ -65,8 +82,11 @@ def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> R
 
         return read_dataset(shapes_dataset())
     folder, implied_format = _list_files(Path(source).expanduser(), options)
-    reading = _READERS[implied_format or _choose_format(folder, options)].read(folder)
-    if images and reading.records and not folder.images:  # say it once, not once an annotation
+    reader = _READERS[implied_format or _choose_format(folder, options)]
+    reading = reader.read(folder, options.box_layout)
+    reading.root = folder.root
+    # Say it once, not once an annotation.
+    if images and reading.records and not (folder.images or reading.records[0].image):
         message = f"has no image: there are none in {folder.root}. Pass the folder that holds both"
         message += f" annotations and images, or {setting('image_dir=FOLDER')}"
         return Reading(problems=[Problem(reading.records[0].file, message, fatal=True)])
@@ -90,6 +110,13 @@ def _complete(reading: Reading, only: Sequence[str]) -> Reading:
     return reading
 
 
+def _drop_repeats(reading: Reading) -> None:
+    for record in reading.records:
+        if dropped := drop_repeats(record):
+            message = f"left out {count(dropped, 'repeat')} of an object that it already lists"
+            reading.problems.append(Problem(record.file, message))
+
+
 def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
     """List a folder, or the folder around one annotation file, whose kind then gives the format."""
     if not path.exists():
@@ -99,9 +126,9 @@ def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
     suffix = path.suffix.lower()
     if path.is_dir():
         root, files, implied = path, list(walk(path)), None
-    elif path.is_file() and suffix == ".json":
+    elif path.is_file() and suffix in (".json", *tables.SUFFIXES):
         root = path.parents[1] if path.parent.name.lower() == "annotations" else path.parent
-        files, implied = [path, *find_images(root)], "coco"
+        files, implied = [path, *find_images(root)], "coco" if suffix == ".json" else "csv"
     elif path.is_file() and suffix in yolo_config.YAML_SUFFIXES:
         root, implied = yolo_config.data_root(path), "yolo"
         files = [
@@ -109,9 +136,12 @@ def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
             *(p for p in walk(root) if p.suffix.lower() not in yolo_config.YAML_SUFFIXES),
         ]
     else:
+        foreign.refuse([path], path.parent)
         raise UserError(
-            f"{path} is not a folder, a COCO .json or a YOLO .yaml. Unpack it if it is an archive."
+            f"{path} is not a folder, a COCO .json, a YOLO .yaml or a .csv. Unpack it if it is an "
+            "archive."
         )
+    files = without_outputs(files)
     if options.image_dir is None:
         return Folder(root, files), implied
     image_dir = (root / Path(options.image_dir).expanduser()).resolve()
@@ -123,11 +153,13 @@ def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
 def _choose_format(folder: Folder, options: ReadOptions) -> str:
     if options.format != "auto":
         if options.format not in _READERS:
-            raise UserError(f"There is no format {options.format!r}: choose voc, coco or yolo.")
+            choices = ", ".join(_READERS)
+            raise UserError(f"There is no format {options.format!r}: choose one of {choices}.")
         return options.format
-    evidence = {
-        name: path for name, reader in _READERS.items() if (path := reader.find_evidence(folder))
-    }
+    for names in _PREFERENCE:
+        found = {name: _READERS[name].find_evidence(folder) for name in names}
+        if evidence := {name: path for name, path in found.items() if path}:
+            break
     if len(evidence) > 1:
         kinds = " and ".join(f"{name} ({folder.show(path)})" for name, path in evidence.items())
         choice = setting(f"format={next(iter(evidence))}")
@@ -142,9 +174,9 @@ def _choose_format(folder: Folder, options: ReadOptions) -> str:
     # Labels that are all empty or all damaged: their reader says what is wrong with them.
     if coco.candidates(folder):
         return "coco"
-    if yolo_config.find_declarations(folder) or yolo_config.name_list_files(folder):
+    if tables.candidates(folder):
+        return "csv"
+    foreign.refuse(folder.with_suffix(*foreign.SUFFIXES), folder.root)
+    if yolo_config.find_declarations(folder) or yolo_classes.name_list_files(folder):
         return "yolo"
-    raise UserError(
-        f"Found no annotations in {folder.root}. Export them as Pascal VOC (an XML file an image), "
-        "COCO (JSON with images, annotations and categories) or YOLO (a text file an image)."
-    )
+    raise UserError(foreign.nothing_found(folder))

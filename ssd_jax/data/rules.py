@@ -9,6 +9,7 @@ import numpy as np
 
 from ssd_jax.data.discovery.files import FileError
 from ssd_jax.data.example import Dataset, Example, ImageSource, Problem
+from ssd_jax.data.formats.box_layouts import layout_problems
 from ssd_jax.data.formats.classes import settle_classes
 from ssd_jax.data.formats.records import Reading, Record
 from ssd_jax.data.images import ImageFacts
@@ -49,7 +50,7 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
         problems.append(
             Problem(fault.file, f"left out: {fault.message}") if options.skip_broken else fault
         )
-    problems += _fractions_for_pixels(examples)
+    problems += _fractions_for_pixels(examples) or layout_problems(reading, examples, options)
     if as_stated:
         message = "judged EXIF rotation by the boxes, the tool or the other images for "
         problems.append(Problem(".", message + some(list(as_stated))))

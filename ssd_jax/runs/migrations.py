@@ -26,6 +26,7 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     if "settings" not in record:  # an imported run
         return record
     settings = record["settings"] = record["settings"] | _NEW_SETTINGS
+    record["reading"]["repeats"] = "keep"  # as they were trained on
     if record["init"]:  # it stored the config's model, which it did not use
         kept = ("backbone", "neck", "head", "priors", "variances")
         settings |= {name: model[name] for name in kept}

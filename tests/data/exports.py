@@ -1,5 +1,7 @@
 """Writes small data sets the way labelling tools do."""
 
+import csv
+import io
 import json
 import zlib
 from xml.sax.saxutils import escape
@@ -12,6 +14,7 @@ from ssd_jax.data import open_dataset
 WIDTH, HEIGHT = 64, 32
 BOX = (8, 4, 40, 28)
 DOG = [("dog", BOX)]
+PAIR = [*DOG, ("dog", (44, 10, 60, 30))]
 
 
 def write(path, content):
@@ -87,6 +90,27 @@ def coco(path, images, ids=None, image_dir=None):
 def yolo_row(index=0, box=BOX, size=(WIDTH, HEIGHT)):
     x0, y0, x1, y1 = np.divide(box, size * 2)
     return f"{index} {(x0 + x1) / 2} {(y0 + y1) / 2} {x1 - x0} {y1 - y0}\n"
+
+
+def csv_table(images, separator=","):
+    """TensorFlow's columns. `images` maps a file name to its (class name, corners) pairs."""
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator)
+    writer.writerow(["filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax"])
+    for image, objects in images.items():
+        writer.writerows([image, WIDTH, HEIGHT, n, *box] for n, box in objects or [("", [""] * 4)])
+    return text.getvalue()
+
+
+def labelme(folder, name="a", objects=DOG, **fields):
+    picture(folder / f"{name}.jpg")
+    shapes = [
+        {"label": label, "points": [box[2:], box[:2]], "shape_type": "rectangle"}
+        for label, box in objects
+    ]
+    document = {"version": "5.4.1", "shapes": shapes, "imagePath": f"{name}.jpg"}
+    document |= {"imageData": None, "imageHeight": HEIGHT, "imageWidth": WIDTH}
+    return write_json(folder / f"{name}.json", document | fields)
 
 
 def yolo(folder, name="a", rows=None, images="images", labels="labels"):

@@ -1,17 +1,21 @@
 import json
 
+import numpy as np
 import pytest
+from pycocotools import mask
 
 from ssd_jax.data import ReadOptions, choose_splits, open_dataset
 from tests.data.exports import (
     BOX,
     DOG,
+    PAIR,
     clean,
     coco,
     coco_document,
     contents,
     fatal,
     names,
+    notes,
     picture,
     split_names,
     voc,
@@ -115,9 +119,9 @@ def test_an_image_in_two_splits_is_left_out_of_training(tmp_path):
 
 def test_two_files_that_disagree_and_choosing_one(tmp_path):
     coco(tmp_path / "v1.json", {"a.jpg": DOG})
-    coco(tmp_path / "v2.json", {"a.jpg": DOG * 2})
+    coco(tmp_path / "v2.json", {"a.jpg": PAIR})
     assert "v2.json (a.jpg): annotates a.jpg, and so does v1.json" in fatal(open_dataset(tmp_path))
-    assert contents(clean(tmp_path / "v2.json")) == {"a": DOG * 2}
+    assert contents(clean(tmp_path / "v2.json")) == {"a": PAIR}
 
 
 def test_predictions_saved_among_the_data_are_not_truth(tmp_path):
@@ -133,6 +137,87 @@ def test_predictions_saved_among_the_data_are_not_truth(tmp_path):
         assert contents(dataset) == {"a": DOG} and not fatal(dataset)
 
 
+def edited(tmp_path, *changes, objects=PAIR):
+    document = coco_document({"a.jpg": objects})
+    for annotation, change in zip(document["annotations"], changes, strict=False):
+        annotation |= change
+    picture(tmp_path / "a.jpg")
+    return write_json(tmp_path / "labels.json", document)
+
+
+@pytest.mark.parametrize("flag", [1, True, "1", 1.0])
+def test_an_ignored_object_is_neither_trained_on_nor_counted(tmp_path, flag):
+    (example,) = clean(edited(tmp_path, {"ignore": flag}, {"ignore": 0})).examples
+    assert example.counted.tolist() == [False, True] and len(example.trained_objects()[1]) == 1
+
+
+def test_nan_outside_the_box_does_no_harm(tmp_path):
+    odd = {"segmentation": float("nan"), "area": float("-inf"), "iscrowd": float("nan")}
+    path = edited(tmp_path, odd)
+    path.write_text(path.read_text().replace('"dog"', r'"a \", NaN, b"'))
+    dataset = clean(path)
+    assert dataset.classes == ('a ", NaN, b',)
+    assert dataset.examples[0].areas.tolist() == [32 * 24, 16 * 20]
+
+
+def compressed_mask():
+    pixels = np.zeros((32, 64), np.uint8, order="F")
+    pixels[4:28, 8:40] = 1
+    return {"size": [32, 64], "counts": mask.encode(pixels)["counts"].decode()}
+
+
+@pytest.mark.parametrize("bbox", [None, [], [0, 0, 0, 0]])
+@pytest.mark.parametrize(
+    "segmentation",
+    [
+        [[8, 10, 20, 4, 12, 12], [30, 28, 40, 20, 35, 15]],
+        [8, 10, 20, 4, 40, 28],
+        {"size": [32, 64], "counts": [8 * 32 + 4, *[24, 8] * 31, 24, 4 + 24 * 32]},
+        compressed_mask(),
+    ],
+)
+def test_a_segmentation_gives_a_missing_box(tmp_path, bbox, segmentation):
+    path = edited(tmp_path, {"bbox": bbox, "segmentation": segmentation})
+    assert contents(clean(path)) == {"a": PAIR}
+
+
+@pytest.mark.parametrize("entries", [(PAIR, PAIR[::-1]), ([], PAIR), (PAIR, DOG)])
+def test_an_image_that_is_listed_twice(tmp_path, entries):
+    picture(tmp_path / "a.jpg")
+    document = coco_document(dict(zip(("a.jpg", "twin"), entries, strict=True)))
+    document["images"][1]["file_name"] = "a.jpg"
+    document["images"].append(document["images"][0])
+    write_json(tmp_path / "train.json", document)
+    assert contents(clean(tmp_path)) == {"a": PAIR}
+
+
+def test_two_entries_of_an_image_that_disagree(tmp_path):
+    path = coco(tmp_path / "train.json", {"a.jpg": DOG, "b.jpg": CAT}, {"dog": 1, "cat": 2})
+    path.write_text(path.read_text().replace("b.jpg", "a.jpg"))
+    assert "listed twice with different boxes" in fatal(open_dataset(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("file", "score", "is_truth"),
+    [("labels.json", 0.8, True), ("checked.json", 1, True), ("found.json", 0.8, False)],
+)
+def test_truth_that_carries_scores(tmp_path, file, score, is_truth):
+    coco(tmp_path / "train/labels.json", {"a.jpg": DOG})
+    path = coco(tmp_path / "val" / file, {"b.jpg": DOG})
+    path.write_text(path.read_text().replace('"bbox"', f'"score": {score}, "bbox"'))
+    dataset = open_dataset(tmp_path)
+    assert ("val" in dataset.splits) == is_truth == ("ignored" not in notes(dataset))
+
+
+def test_areas_show_corners_that_would_fit_as_sizes(tmp_path):
+    corners = {"bbox": [4, 2, 20, 12], "area": 160}, {"bbox": [10, 6, 30, 16], "area": 200}
+    path = edited(tmp_path, *corners)
+    assert "`area` shows that `bbox` holds two corners" in fatal(open_dataset(path))
+    assert contents(clean(path, ReadOptions(box_layout="corners"))) == {
+        "a": [("dog", (4, 2, 20, 12)), ("dog", (10, 6, 30, 16))]
+    }
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
@@ -141,6 +226,9 @@ def test_predictions_saved_among_the_data_are_not_truth(tmp_path):
         ("[8, 4, 32, 24]", "[8, 4, 32]", "bbox of four"),
         ("[8, 4, 32, 24]", '["8,5", 4, 32, 24]', "annotations[0].bbox[0]"),
         ("[8, 4, 32, 24]", "[0.1, 0.2, 0.5, 0.5]", "look like fractions"),
+        ("[8, 4, 32, 24]", "[8, NaN, 32, 24]", "NaN or null in its bbox"),
+        ("[8, 4, 32, 24]", '[], "segmentation": [[1]]', "bbox of four"),
+        ('"b.jpg"', '"a.jpg", "id": NaN', "NaN"),
         ('"id": 1, "file_name"', '"id": 0, "file_name"', "same id"),
         ('"image_id": ', '"image_id": 7', "image_id is not among"),
         ('"categories"', '"kinds"', "categories"),

@@ -18,6 +18,7 @@ from ssd_jax.data.rules import MAX_OBJECTS
 from tests.data.exports import (
     BOX,
     DOG,
+    PAIR,
     clean,
     contents,
     fatal,
@@ -31,19 +32,19 @@ from tests.data.exports import (
 
 def test_invisible_differences_make_one_class_and_odd_names_are_ordinary(tmp_path):
     typed = ["dog", "dog ", "\u00a0dog", "caf\u00e9", "cafe\u0301", "background", "0", "01"]
-    voc(tmp_path, objects=[(name, BOX) for name in typed])
+    voc(tmp_path, objects=[(name, (n, 4, 40, 28)) for n, name in enumerate(typed)])
     dataset = clean(tmp_path)
     assert dataset.classes == ("0", "01", "background", "caf\u00e9", "dog")
     assert dataset.examples[0].labels.tolist() == [5, 5, 5, 4, 4, 3, 1, 2]
 
 
 def test_typed_names_that_differ_in_case(tmp_path):
-    voc(tmp_path, "a", DOG * 2)
+    voc(tmp_path, "a", PAIR)
     voc(tmp_path, "b", [("Dog", BOX)])
     message = fatal(open_dataset(tmp_path))
     assert message.startswith("b.xml: 'Dog' (1 object) and 'dog' (2 objects)")
     assert "--reading.class_case=merge" in message
-    assert contents(clean(tmp_path, ReadOptions(class_case="merge"))) == {"a": DOG * 2, "b": DOG}
+    assert contents(clean(tmp_path, ReadOptions(class_case="merge"))) == {"a": PAIR, "b": DOG}
     assert clean(tmp_path, ReadOptions(class_case="keep")).classes == ("Dog", "dog")
 
 
@@ -111,8 +112,9 @@ def test_every_broken_file_is_listed_at_once(tmp_path):
 
 
 def test_the_limits_on_objects_and_file_size(tmp_path):
-    voc(tmp_path, "full", DOG * MAX_OBJECTS)
-    voc(tmp_path, "over", DOG * (MAX_OBJECTS + 1))
+    objects = [("dog", (n / 100, 4, 40, 28)) for n in range(MAX_OBJECTS + 1)]
+    voc(tmp_path, "full", objects[1:])
+    voc(tmp_path, "over", objects)
     with voc(tmp_path, "huge").open("ab") as file:
         file.truncate(MAX_ANNOTATION_BYTES + 1)
     dataset = open_dataset(tmp_path)

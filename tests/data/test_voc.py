@@ -117,6 +117,33 @@ def test_cvat_subsets_with_namesakes_and_a_rotated_box(tmp_path):
     assert dataset.examples[1].image == tmp_path / "JPEGImages/y/0.jpg"
 
 
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "<robndbox><cx>24</cx><cy>16</cy><w>24</w><h>32</h><angle>1.57079633</angle></robndbox>",
+        "<polygon><x1>8</x1><y1>9</y1><x2>20</x2><y2>4</y2><x3>40</x3><y3>28</y3></polygon>",
+        "<polygon><pt><x>8</x><y>28</y></pt><pt><x>40</x><y>4</y></pt></polygon>",
+    ],
+)
+def test_rotated_boxes_and_polygons_give_the_box_around_them(tmp_path, shape):
+    voc(tmp_path).write_text(f"<annotation><object><name>dog</name>{shape}</object></annotation>")
+    assert contents(clean(tmp_path)) == {"a": DOG}
+
+
+def test_a_bare_ampersand_is_text(tmp_path):
+    text = voc_xml(extra="<path>R&D/a&b.jpg</path>").replace("dog", "B&W &amp; &#233;")
+    voc(tmp_path).write_text(text)
+    assert contents(clean(tmp_path)) == {"a": [("B&W & é", BOX)]}
+
+
+def test_vott_lists_by_class(tmp_path):
+    train, val = ["a 1.jpg 1", "b.jpg -1"], ["c.jpg 1"]
+    devkit(tmp_path / "split", ["a 1", "b", "c"], dog_train=train, dog_val=val, train_val=val)
+    assert split_names(clean(tmp_path / "split")) == {"train": ["a 1", "b"], "val": ["c"]}
+    devkit(tmp_path / "whole", ["a 1", "b", "c"], dog=train + val)
+    assert split_names(clean(tmp_path / "whole")) == {}
+
+
 def test_folders_named_after_splits(tmp_path):
     for split in ("train", "valid", "test"):
         voc(tmp_path / split)

@@ -1,10 +1,13 @@
+import numpy as np
 import pytest
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import choose_splits, open_dataset
+from ssd_jax.data.formats.yolo_rows import Form, choose_form
 from tests.data.exports import (
     BOX,
     DOG,
+    PAIR,
     clean,
     contents,
     fatal,
@@ -109,6 +112,87 @@ def test_keypoints_after_the_box(tmp_path):
     assert contents(clean(tmp_path)) == {"a": DOG}
 
 
+def long_rows(tmp_path, row):
+    """Writes PAIR twice, with `row(x, y, width, height)` for each box's numbers."""
+    boxes = [map(float, yolo_row(0, box).split()[1:]) for _, box in PAIR]
+    rows = "".join(f"0 {' '.join(map(str, row(*box)))}\n" for box in boxes)
+    for name in "ab":
+        yolo(tmp_path, name, rows)
+    write(tmp_path / "classes.txt", "dog")
+    return open_dataset(tmp_path)
+
+
+def diamond(x, y, w, h):
+    return x - w / 2, y, x, y - h / 2, x + w / 2, y, x, y + h / 2
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda x, y, w, h: (x, y, w, h, 0.87),
+        lambda x, y, w, h: (x, y, w, h, round(100 * x)),
+        lambda x, y, w, h: (x, y, w, h, 0.87, 1),
+        lambda x, y, w, h: (x, y, w, h, 0.87, *[41][: x > 0.5]),
+        lambda x, y, w, h: (x, y, w, h, 7, 0.87),
+        lambda x, y, w, h: (0.97, x, y, w, h),
+        lambda x, y, w, h: (x, y, w, h, x, y, 2),
+        lambda x, y, w, h: (x, y, w, h, x - w / 3, y, 1, 0, 0, 0),
+        lambda x, y, w, h: (x, y, w, h, x - w / 3, y, 0.93, x, y + h / 3, 0.04),
+        lambda x, y, w, h: (x, y, w, h, x - w / 3, y, x + w / 3, y),
+        lambda x, y, w, h: (x, y, w, h, x, y + h / 9),
+        lambda x, y, w, h: (x, y, w, h, *(x, y, 2) * 17, 0.87),
+        lambda *box: (*diamond(*box), 0.87),
+        lambda *box: (*diamond(*box), 0.87, 2),
+    ],
+)
+def test_confidences_track_ids_and_keypoints_are_no_part_of_the_box(tmp_path, row):
+    dataset = long_rows(tmp_path, row)
+    assert contents(dataset) == {"a": PAIR, "b": PAIR} and "kept only the boxes" in notes(dataset)
+
+
+def test_a_number_that_two_boxes_share_is_no_track_id(tmp_path):
+    assert "If it is an angle" in fatal(long_rows(tmp_path, lambda *box: (*box, 45)))
+
+
+@pytest.mark.parametrize("vertices", [3, 4, 5, 8, 40])
+def test_polygons_that_would_fit_as_a_box_and_keypoints_stay_polygons(vertices):
+    rng = np.random.default_rng(vertices)
+    angles = (np.arange(vertices) + rng.uniform(0, 0.4, (30, vertices))) * 2 * np.pi / vertices
+    points = rng.uniform(0.4, 0.5, (30, 1, 2)) + 0.05 * np.dstack([np.cos(angles), np.sin(angles)])
+    assert choose_form(points.reshape(30, -1).tolist()) is Form.POLYGONS
+
+
+def test_polygons_that_end_on_the_edge_have_no_track_id():
+    lanes = [[0.1, 1, 0.4, top, 0.6, top, 0.9, 1] for top in (0.3, 0.4, 0.5, 0.6)]
+    assert choose_form(lanes) is Form.POLYGONS
+
+
+def test_label_studios_notes_number_the_classes(tmp_path):
+    yolo(tmp_path, rows=yolo_row(3))
+    write(tmp_path / "classes.txt", "dog\ncat\n")
+    categories = [{"id": "3", "name": "dog"}, {"id": "1", "name": "cat"}]
+    write_json(tmp_path / "notes.json", {"categories": categories})
+    dataset = clean(tmp_path)
+    assert (dataset.classes, contents(dataset)) == (("cat", "dog"), {"a": DOG})
+    write(tmp_path / "classes.txt", "hound\ncat\n")
+    assert "notes.json: lists other classes" in fatal(open_dataset(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("# my classes\n#\ndog\n#old\ncat  # the small ones", ("dog", "cat")),
+        ("```\ndog\ncat\n```", ("dog", "cat")),
+        ("#\n#8 screw\nC#\ntooth # 12", ("#", "#8 screw", "C#", "tooth # 12")),
+        ("кот\nпёс", ("кот", "пёс")),
+    ],
+)
+def test_comments_in_a_class_list(tmp_path, text, classes):
+    yolo(tmp_path)
+    write(tmp_path / "classes.txt", text)
+    assert clean(tmp_path).classes == classes
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings_spacing_and_number_spellings(tmp_path, encoding):
     yolo(tmp_path, rows="\r\n 1.0\t.375  5e-1 +0.5 0.750 \r\n\r\n".encode(encoding))
@@ -151,7 +235,9 @@ def test_train_and_val_that_are_one_folder(tmp_path):
         ("0 0,5 0,5 0,2 0,2", "decimal points"),
         ("0 0.5 0.5 nan 0.2", "not numbers"),
         ("0 0.5 0.5 0.2", "4 numbers"),
-        ("0 0.5 0.5 0.2 0.2 0.93", "score"),
+        ("0 0.5 0.5 0.2 0.2 0.003", "confidence score"),
+        ("0 0.5 0.5 0.2 0.2 1.57", "rotated boxes"),
+        ("0 0.5 0.5 0.2 0.2 0 0.4 0.4 0.2 0.3", "10 numbers"),
     ],
 )
 def test_a_bad_row_is_named_with_its_cause(tmp_path, row, cause):
@@ -170,6 +256,7 @@ def test_a_bad_row_is_named_with_its_cause(tmp_path, row, cause):
         ("data.yaml", "names:\n  0: dog\n  0: cat", "twice"),
         ("data.yaml", "a: &a [x, x]\nb: &b [*a, *a]\nnames: [*b, *b]", "must be text"),
         ("classes.txt", "狗".encode("gbk"), "save it as UTF-8"),
+        ("classes.txt", "猫\n石头".encode("gbk"), "save it as UTF-8"),
     ],
 )
 def test_a_bad_class_list_is_named_with_its_cause(tmp_path, file, content, cause):

@@ -162,6 +162,18 @@ def test_coco_results_that_cannot_be_trusted_are_refused(tmp_path, content, mess
     assert "other.json" in str(error.value)
 
 
+def test_boxes_in_the_other_formats_layout_are_refused(tmp_path):
+    one = example(image_id=1)
+    corners = [[one.width * n // 10, 20, one.width * (n + 3) // 10, 70] for n in range(2, 7)]
+    file = coco_file(tmp_path, [record(1, bbox=box) for box in corners])
+    with pytest.raises(UserError, match=r"other.json: 3 of 5 boxes.*fit as two corners"):
+        read(file, [one], category_ids={"all": {"cat": 1}})
+    lines = [f"a 0.5 {x0} {y0} {x1 - x0} {y1 - y0}\n" for x0, y0, x1, y1 in corners]
+    (tmp_path / "dog.txt").write_text("".join(lines) + "a 0.5 20 30 10 10")
+    with pytest.raises(UserError, match="fit as a corner and a size"):
+        read(tmp_path, [one])
+
+
 def test_category_ids_mean_nothing_for_data_without_any(tmp_path):
     with pytest.raises(UserError, match="category_id 1 stands for nothing"):
         read(coco_file(tmp_path, [record(7)]), [example(name="000007")])

@@ -2,8 +2,12 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.text import printable
@@ -18,6 +22,9 @@ MAX_ANNOTATION_BYTES = 16 * MIB  # one image's XML or label file; class names; d
 MAX_INDEX_BYTES = 2048 * MIB  # a file about many images: COCO JSON, or a split's list
 
 _JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+_STRING_OR_NAN = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)*+"?)|NaN|-?Infinity')
+
+T = TypeVar("T")
 
 
 class FileError(Exception):
@@ -72,11 +79,26 @@ def read_text(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> str:
         raise FileError(f"is not Unicode text (byte {error.start}); save it as UTF-8") from error
 
 
-def read_utf8(path: Path, limit: int) -> bytes:
-    """Like `read_text` for a parser that takes bytes, with no second copy of a large file."""
+def read_json(path: Path, schema: type[T], kind: str, limit: int = MAX_ANNOTATION_BYTES) -> T:
+    """Read the fields that `schema` names. NaN and Infinity, as Python writes them, are null."""
     data = read_bytes(path, limit)
-    encoding = json.detect_encoding(data)
-    return data if encoding == "utf-8" else data.decode(encoding).encode()
+    decode = msgspec.json.Decoder(schema, strict=False).decode
+    try:
+        encoding = json.detect_encoding(data)
+        data = data if encoding == "utf-8" else data.decode(encoding).encode()
+        try:
+            return decode(data)
+        except msgspec.DecodeError:
+            if b"NaN" not in data and b"Infinity" not in data:
+                raise
+        kind += " (NaN and Infinity count as null)"
+        return decode(_STRING_OR_NAN.sub(lambda found: found[1] or b"null", data))
+    except msgspec.ValidationError as error:
+        raise FileError(f"is not {kind}: {error}") from error
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise FileError(f"is not valid JSON: {error}") from error
+    except UnicodeDecodeError as error:
+        raise FileError("is not Unicode text; save it as UTF-8") from error
 
 
 def read_lines(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> list[str]:

@@ -1,12 +1,11 @@
 """A data set's files, and which of them a name in an annotation or a list refers to."""
 
 import functools
-import itertools
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, FileError, find_images
@@ -29,7 +28,11 @@ SPLIT_WORDS |= {  # "trainset", "valimages"
     for ending in ("set", "sets", "data", "dataset", "split", "images", "imgs", "img", "labels")
 }
 _IMAGE_FOLDERS = ("images", "jpegimages")
-_FEW_NAMESAKES = 8
+_SPLITS = frozenset(SPLIT_WORDS.values())
+_KNOWN_SUFFIXES = IMAGE_SUFFIXES | {".json", ".txt", ".xml"}
+_FEW = 8  # namesakes, which are quicker to go through than to index
+
+_Trait = tuple[str | None, ...]  # a kind of likeness, and its value
 
 
 @functools.lru_cache(maxsize=4096)
@@ -82,6 +85,9 @@ class Folder:
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for suffix in suffixes for path in self._by_suffix[suffix]]
 
+    def count_suffixes(self) -> Counter[str]:
+        return +Counter({suffix: len(paths) for suffix, paths in self._by_suffix.items()})
+
     def show(self, path: Path) -> str:
         """Name a file for a message: from the root, where it lies below it."""
         return "." if path == self.root else str(path).removeprefix(self._prefix)
@@ -107,7 +113,8 @@ class Index:
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for path in paths:
             self._by_stem[fold(_stem(path.name))].append(path)
-        self._by_folder: dict[str, dict[str, set[Path]]] = {}
+        self._tables: dict[tuple[_Trait, ...], dict[_Trait, list[Path]]] = {}
+        self._traits = functools.lru_cache(maxsize=_FEW)(self._list_traits)
 
     def __contains__(self, name: str) -> bool:
         return fold(_stem(path_parts(name)[-1])) in self._by_stem
@@ -121,51 +128,72 @@ class Index:
         folder of another split than `within` is only a namesake. One in `prefer`'s wins a tie.
         """
         parts = path_parts(name)
-        found = self._namesakes(parts, near)
-        if within:
+        stem = fold(_stem(parts[-1]))
+        found = self._by_stem.get(stem, [])
+        shared: tuple[_Trait, ...] = (("stem", stem),)  # by all of `found`
+        if within and len(found) <= _FEW:
             found = [path for path in found if _compatible(within, self._folder.split_of(path))]
-        if len(found) > 1:
-            ranks = [self._rank(path, parts, near, within or prefer) for path in found]
-            best = max(ranks)
-            found = [path for path, rank in zip(found, ranks, strict=True) if rank == best]
+        elif within:
+            found = self._having(("within", within), found, shared)
+            shared += (("within", within),)
+        for trait in self._wishes(parts, near, within or prefer) if len(found) > 1 else ():
+            if 0 < len(better := self._having(trait, found, shared)) < len(found):
+                found, shared = better, (*shared, trait)
+                if len(found) == 1:
+                    break
         if len(found) > 1:
             first, second = map(self._folder.show, found[:2])
             raise FileError(f"{name!r} could be either {first} or {second}")
         return found[0] if found else None
 
-    def _namesakes(self, parts: list[str], near: Path) -> list[Path]:
-        """Of very many, only those in folders that the name or `near` has: ranking is slow."""
-        stem = fold(_stem(parts[-1]))
-        found = self._by_stem.get(stem, [])
-        if len(found) <= _FEW_NAMESAKES:
-            return found
-        if stem not in self._by_folder:
-            self._by_folder[stem] = defaultdict(set)
-            for path in found:
-                for name in self._folder.folders_of(path):
-                    self._by_folder[stem][fold(name)].add(path)
-        inside = self._by_folder[stem]
-        named = itertools.takewhile(inside.__contains__, map(fold, parts[-2::-1]))
-        home = [*self._folder.folders_of(near), near.stem.removeprefix("instances_")]
-        around = sorted((inside.get(fold(name), set()) for name in home), key=len)
-        left: set[Path] = set()
-        for paths in (*map(inside.__getitem__, named), *around):
-            left = (left & paths or left) if left else paths
-        return sorted(left) or found
+    def _having(self, trait: _Trait, paths: list[Path], shared: tuple[_Trait, ...]) -> list[Path]:
+        """Filter namesakes. A table keeps `front.jpg` in each of many folders from being slow."""
+        if len(paths) <= _FEW:
+            return [path for path in paths if trait in self._traits(path)]
+        if shared not in self._tables:
+            table = self._tables[shared] = defaultdict(list)
+            for path in paths:
+                for own in self._traits(path):
+                    table[own].append(path)
+        return self._tables[shared].get(trait, [])
 
-    def _rank(self, path: Path, parts: list[str], near: Path, split: str | None) -> tuple[int, ...]:
-        folders, home = self._folder.folders_of(path), self._folder.folders_of(near)
-        shared = _agreement(folders, home)
-        return (
-            fold(path.name) == fold(parts[-1]),
-            _agreement(folders[::-1], parts[-2::-1]),
-            split is not None and self._folder.split_of(path) == split,
-            folders == home,
-            shared,
-            len(set(folders) & {*home, near.stem.removeprefix("instances_")}),
-            any(name.lower() in _IMAGE_FOLDERS for name in folders[shared : shared + 1]),
-            _stem(path.name) == _stem(parts[-1]),
-        )
+    def _wishes(self, parts: list[str], near: Path, split: str | None) -> Iterator[_Trait]:
+        """The traits that tell namesakes apart, the most telling first."""
+        *folders, name = map(fold, parts)
+        yield "name", name
+        yield "bare name", name
+        yield "bare name", _without_suffix(name)
+        yield from (("ends", *folders[start:]) for start in reversed(range(len(folders))))
+        if split:
+            yield "split", split
+        home = self._folder.folders_of(near)
+        yield "in", *home
+        starts = [[fold(name) for name in home[:end]] for end in range(len(home) + 1)]
+        yield from (("starts", *start) for start in starts)
+        yield from (("below", name) for name in (*home[::-1], near.stem.removeprefix("instances_")))
+        yield from (("images after", *start) for start in reversed(starts))
+        yield "spelling", _stem(parts[-1])
+
+    def _list_traits(self, path: Path) -> set[_Trait]:
+        home, split = self._folder.folders_of(path), self._folder.split_of(path)
+        folders = [fold(name) for name in home]
+        traits: set[_Trait] = {
+            ("name", fold(path.name)),
+            ("bare name", fold(path.stem)),
+            ("split", split),
+            ("in", *home),
+            ("spelling", _stem(path.name)),
+            *(("within", other) for other in _SPLITS if _compatible(other, split)),
+        }
+        for depth, name in enumerate(home):
+            traits |= {
+                ("ends", *folders[depth:]),
+                ("starts", *folders[: depth + 1]),
+                ("below", name),
+            }
+            if folders[depth] in _IMAGE_FOLDERS:
+                traits.add(("images after", *folders[:depth]))
+        return traits
 
 
 def _is_mask(path: Path) -> bool:
@@ -178,19 +206,16 @@ def path_parts(name: str) -> list[str]:
 
 
 def _stem(name: str) -> str:
-    """Drop known suffixes only, since `frame.001` is a whole name."""
-    for suffixes in ((".xml", ".txt"), IMAGE_SUFFIXES):
-        stem, dot, suffix = name.rpartition(".")
-        if stem and dot + suffix.lower() in suffixes:
-            name = stem
+    """Drop every known suffix, as of `a.jpg.png`, but no other: `frame.001` is a whole name."""
+    while (shorter := _without_suffix(name)) != name:
+        name = shorter
     return name
+
+
+def _without_suffix(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    return stem if stem and dot + suffix.lower() in _KNOWN_SUFFIXES else name
 
 
 def _compatible(split: str, other: str | None) -> bool:
     return other in (None, split) or {split, other} in ({"trainval", "train"}, {"trainval", "val"})
-
-
-def _agreement(first: Sequence[str], second: Sequence[str]) -> int:
-    """Count the names that two paths begin with alike."""
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((i for i, (a, b) in pairs if fold(a) != fold(b)), min(len(first), len(second)))

@@ -9,6 +9,8 @@ from ssd_jax.data.formats.records import Reading
 from ssd_jax.data.options import ReadOptions, setting
 from ssd_jax.data.text import count
 
+_INVISIBLE = str.maketrans("", "", "\0\ufeff\u200b")
+
 
 def tidy(name: str) -> str:
     """Remove the differences between names that nobody can see.
@@ -16,7 +18,7 @@ def tidy(name: str) -> str:
     >>> tidy(" traffic  light ")
     'traffic light'
     """
-    visible = unicodedata.normalize("NFC", name).replace("\ufeff", "").replace("\u200b", "")
+    visible = unicodedata.normalize("NFC", name).translate(_INVISIBLE)
     return " ".join(visible.split())
 
 
@@ -44,7 +46,7 @@ def settle_classes(
 def _case_variants(names: Sequence[str]) -> list[list[str]]:
     groups = defaultdict(list)
     for name in names:
-        groups[name.casefold()].append(name)
+        groups[unicodedata.normalize("NFKC", name).casefold().rstrip(".") or name].append(name)
     return [sorted(group) for group in groups.values() if len(group) > 1]
 
 
@@ -54,7 +56,7 @@ def _case_problem(reading: Reading, variants: list[str], uses: Counter[str]) -> 
     listing = " and ".join(f"{name!r} ({count(uses[name], 'object')})" for name in variants)
     return Problem(
         file,
-        f"{listing} differ only in letter case. For one class pass "
+        f"{listing} differ only in letter case, width or a final period. For one class pass "
         f"{setting('class_case=merge')}; for separate classes, class_case=keep",
         fatal=True,
     )

@@ -1,25 +1,30 @@
 """COCO JSON: the official layout, and the exports of CVAT, Label Studio and Roboflow."""
 
 import re
-import urllib.parse
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ssd_jax.data.discovery import layout
-from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, MIB, FileError, peek, read_utf8
-from ssd_jax.data.discovery.folder import Folder, fold, path_parts, split_named
+from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, MIB, FileError, peek, read_json
+from ssd_jax.data.discovery.folder import Folder, split_named
 from ssd_jax.data.example import Problem
+from ssd_jax.data.formats import labelme, listings
+from ssd_jax.data.formats.box_layouts import MEANINGS, ask_for_layout, to_corners
 from ssd_jax.data.formats.classes import tidy
-from ssd_jax.data.formats.records import Reading, Record, enclose_rotated
+from ssd_jax.data.formats.coco_masks import enclose_segmentation
+from ssd_jax.data.formats.listings import Listing
+from ssd_jax.data.formats.records import Box, Reading, Record, enclose_rotated, stated_side
+from ssd_jax.data.options import BoxLayout
 from ssd_jax.data.text import count
 
 # Beside instances_*.json, these describe the same images for other tasks.
 _OTHER_TASKS = ("captions", "image_info", "labels", "panoptic", "person_keypoints", "stuff")
-RESULTS_INDEX = "detections_index.json"  # which `predict` writes beside its results
+_KIND = "COCO detection JSON"
+_SET = (1, "1", "true", "True")  # ways to write a flag
 
 
 # Fields that are not named here, above all the polygons, are skipped without being built.
@@ -37,11 +42,20 @@ class _Attributes(msgspec.Struct, gc=False):
 class _Annotation(msgspec.Struct, gc=False):
     image_id: int | str
     category_id: int
-    bbox: tuple[float, ...] | None = None
+    bbox: tuple[float | None, ...] | None = None
     area: float | None = None
-    score: msgspec.Raw = msgspec.Raw()  # only its presence matters
+    score: Any = None
     iscrowd: float | bool | None = None
+    ignore: Any = None
     attributes: _Attributes | list[msgspec.Raw] | None = None
+
+
+class _Outline(msgspec.Struct, gc=False):
+    segmentation: msgspec.Raw = msgspec.Raw()
+
+
+class _Outlines(msgspec.Struct):
+    annotations: list[_Outline]
 
 
 class _Category(msgspec.Struct):
@@ -67,26 +81,17 @@ def candidates(folder: Folder) -> list[Path]:
     return [path for path in folder.with_suffix(".json") if _looks_like_coco(path)]
 
 
-def read(folder: Folder) -> Reading:
+def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     reading = Reading()
-    ids: dict[str, list[dict[str, int]]] = defaultdict(list)
-    by_image: dict[Path, Record] = {}
     files = _annotation_files(folder, reading.problems)
-    for path, split in files.items():
-        try:
-            document = _parse(path)
-            if len(files) > 1 and _holds_results(document, path):
-                reading.problems.append(Problem(folder.show(path), "ignored: a detector's results"))
-                continue
-            records, categories = _read_document(document, path, folder, reading.problems)
-        except FileError as error:
-            reading.problems.append(Problem(folder.show(path), str(error), fatal=True))
-            continue
-        members = [_merge(record, split, by_image, reading.records) for record in records]
-        ids["all"].append(categories)
-        if split:
-            ids[split].append(categories)
-            reading.splits.setdefault(split, []).extend(members)
+    found = [_read_file(path, split, folder, box_layout) for path, split in files.items()]
+    found = listings.without_results(found, folder, reading)
+    by_image = listings.join(found, reading)
+    ids: dict[str, list[dict[str, int]]] = defaultdict(list)
+    for listing in found:
+        for split in ("all", listing.split):
+            if split and listing.category_ids is not None:
+                ids[split].append(listing.category_ids)
     reading.category_ids = {split: _join_ids(tables) for split, tables in ids.items()}
     reading.classes = list(reading.category_ids.get("all", ()))
     layout.add_implied_splits(reading, folder, by_image)
@@ -95,6 +100,8 @@ def read(folder: Folder) -> Reading:
 
 
 def _looks_like_coco(path: Path) -> bool:
+    if labelme.is_marked(path):
+        return False
     start = peek(path, MIB).strip()
     if start.startswith("["):  # a detector's results, or a labelling tool's own format
         return False
@@ -112,16 +119,7 @@ def _looks_like_coco(path: Path) -> bool:
 def _shows_labels(path: Path) -> bool:
     start = peek(path, MIB)
     may_follow = len(start) > MIB // 8 and not start.rstrip().endswith("]}")
-    scored = '"score"' in start or path.name == RESULTS_INDEX
-    return ('"annotations"' in start or may_follow) and not scored
-
-
-def _holds_results(document: _Document, path: Path) -> bool:
-    """Predictions that were saved among the data must not become its truth."""
-    if document.annotations:
-        scored = all(len(annotation.score) for annotation in document.annotations)
-        return scored and split_named(path.stem) != "train"  # which would be pseudo-labels
-    return path.name == RESULTS_INDEX
+    return ('"annotations"' in start or may_follow) and '"score"' not in start
 
 
 def _annotation_files(folder: Folder, problems: list[Problem]) -> dict[Path, str | None]:
@@ -134,47 +132,107 @@ def _annotation_files(folder: Folder, problems: list[Problem]) -> dict[Path, str
     years = {path: re.findall(r"^instances_[a-z]+(20\d\d)$", path.stem) for path in paths}
     splits = {}
     for path, year in years.items():
-        split = split_named(path.stem) or folder.split_of(path)
+        split = listings.split_of_file(path, folder)
         older = split and year and year != max(years.values())
         splits[path] = f"{year[0]}-{split}" if older else split
     return dict(sorted(splits.items(), key=lambda item: (item[1] != "train", item[1] is None)))
 
 
+def _read_file(
+    path: Path, split: str | None, folder: Folder, box_layout: BoxLayout | None
+) -> Listing:
+    listing = Listing(path, split)
+    try:
+        document = read_json(path, _Document, _KIND, MAX_INDEX_BYTES)
+        annotations = document.annotations
+        if annotations and all(type(each.score) in (int, float) for each in annotations):
+            listing.lowest_score = min(each.score for each in annotations)
+        if not box_layout and _areas_show_corners(annotations):
+            finding = f"each `area` shows that `bbox` holds {MEANINGS['corners']}"
+            raise FileError(ask_for_layout("corners", finding, "corner-size"))
+        _read_document(document, listing, folder, box_layout)
+    except FileError as error:
+        listing.problems.append(Problem(folder.show(path), str(error), fatal=True))
+    return listing
+
+
+def _areas_show_corners(annotations: list[_Annotation]) -> bool:
+    """Corners near the image's origin fit it in either layout, but the stated areas tell."""
+    telling = 0
+    for annotation in annotations:
+        x, y, u, v = _bbox(annotation) or (0, 0, 0, 0)
+        if annotation.area and u * v and (x or y):
+            spanned = (u - x) * (v - y)
+            if u <= x or abs(annotation.area - spanned) > 0.01 * spanned:
+                return False
+            telling += annotation.area < 0.9 * u * v
+    return telling > 1
+
+
 def _read_document(
-    document: _Document, path: Path, folder: Folder, problems: list[Problem]
-) -> tuple[list[Record], dict[str, int]]:
-    objects: dict[str, list[_Annotation]] = {str(image.id): [] for image in document.images}
-    if len(objects) < len(document.images):
-        raise FileError("gives several images the same id, so their boxes cannot be told apart")
-    strays: list[_Annotation] = []
-    for annotation in document.annotations:
-        objects.get(str(annotation.image_id), strays).append(annotation)
+    document: _Document, listing: Listing, folder: Folder, box_layout: BoxLayout | None
+) -> None:
+    path = listing.path
+    images: dict[str, _Image] = {}
+    for image in document.images:
+        if images.setdefault(str(image.id), image).file_name != image.file_name:
+            raise FileError("gives several images the same id, so their boxes cannot be told apart")
+    objects: dict[str, list[tuple[_Annotation, Box | None]]] = {id_: [] for id_ in images}
+    strays: list[tuple[_Annotation, Box | None]] = []
+    for pair in _with_boxes(document.annotations, path, box_layout or "corner-size"):
+        objects.get(str(pair[0].image_id), strays).append(pair)
     if strays:
         message = f"left out {count(len(strays), 'annotation')} whose image_id is not among the "
-        message += f"images, such as {strays[0].image_id!r}"
-        problems.append(
+        message += f"images, such as {strays[0][0].image_id!r}"
+        listing.problems.append(
             Problem(folder.show(path), message, len(strays) == len(document.annotations))
         )
-    names, ids = _categories(document)
-    split = split_named(path.stem) or folder.split_of(path)
-    records = []
-    for image in document.images:
-        record = _record(image, path, split, folder)
-        record.tool = str(document.info.get("contributor")) if type(document.info) is dict else ""
-        _add_objects(record, objects[str(image.id)], names)
-        records.append(record)
-    return records, ids
+    names, listing.category_ids = _categories(document)
+    split = listings.split_of_file(path, folder)
+    tool = str(document.info.get("contributor")) if type(document.info) is dict else ""
+    records: dict[str, Record] = {}
+    for id_, image in images.items():
+        record = listings.listed_record(image.file_name, path, split, folder)
+        record.size = stated_side(image.height), stated_side(image.width)
+        record.image_id, record.tool = image.id, tool
+        record.layout = None if box_layout else "corner-size"
+        _add_objects(record, objects.pop(id_), names)
+        first = records.get(image.file_name)
+        records[image.file_name] = _fuller(first, record) if first else record
+    listing.records = list(records.values())
 
 
-def _parse(path: Path) -> _Document:
-    try:
-        return msgspec.json.decode(read_utf8(path, MAX_INDEX_BYTES), type=_Document, strict=False)
-    except msgspec.ValidationError as error:
-        raise FileError(f"is not COCO detection JSON: {error}") from error
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise FileError(f"is not valid JSON: {error}") from error
-    except UnicodeDecodeError as error:
-        raise FileError("is not Unicode text; save it as UTF-8") from error
+def _with_boxes(
+    annotations: list[_Annotation], path: Path, box_layout: BoxLayout
+) -> Iterator[tuple[_Annotation, Box | None]]:
+    outlines = None  # read only if needed: they are most of a file
+    for position, annotation in enumerate(annotations):
+        bbox = _bbox(annotation)
+        box = to_corners(box_layout, *bbox) if bbox else None
+        if bbox and not annotation.area and box_layout != "corners":
+            annotation.area = abs(bbox[2] * bbox[3])
+        if not any(annotation.bbox or ()):
+            outlines = outlines or read_json(path, _Outlines, _KIND, MAX_INDEX_BYTES).annotations
+            box = enclose_segmentation(outlines[position].segmentation) or box
+        elif box and (rotation := getattr(annotation.attributes, "rotation", None)):
+            box = enclose_rotated(box, rotation)
+        yield annotation, box
+
+
+def _bbox(annotation: _Annotation) -> Box | None:
+    bbox: Any = annotation.bbox
+    return bbox if bbox and len(bbox) == 4 and None not in bbox else None
+
+
+def _fuller(first: Record, second: Record) -> Record:
+    """Of two entries for one image, return the one that has all the other's objects too."""
+    ours, theirs = (set(zip(r.names, r.boxes, strict=True)) for r in (first, second))
+    if not (ours >= theirs or ours <= theirs):
+        first.error = (
+            f"is listed twice with different boxes, as image {first.image_id!r} and "
+            f"{second.image_id!r}; keep one entry"
+        )
+    return first if first.error or (ours >= theirs and not second.error) else second
 
 
 def _categories(document: _Document) -> tuple[dict[int, str], dict[str, int]]:
@@ -197,68 +255,26 @@ def _categories(document: _Document) -> tuple[dict[int, str], dict[str, int]]:
     return names, ids
 
 
-def _record(image: _Image, path: Path, split: str | None, folder: Folder) -> Record:
-    *folders, name = path_parts(image.file_name)
-    record = Record(
-        key="/".join([split or "", *folders, name.rpartition(".")[0] or name]),
-        file=f"{folder.show(path)} ({image.file_name})",
-        size=(_side(image.height), _side(image.width)),
-        image_id=image.id,
-        image_error="no such image was found",
-    )
-    try:
-        record.image = _find_image(image.file_name, path, split, folder)
-        record.image_file = folder.show(record.image) if record.image else ""
-    except FileError as error:
-        record.image_error = str(error)
-    return record
-
-
-def _side(value: float | None) -> int:
-    return round(value) if value and 0 < value < 1e9 else 0
-
-
-def _find_image(file_name: str, path: Path, split: str | None, folder: Folder) -> Path | None:
-    for name in dict.fromkeys([file_name, urllib.parse.unquote(file_name)]):  # Label Studio quotes
-        # The split only breaks ties: val.json may well name images that lie in train/.
-        image = folder.find_image(name, near=path, prefer=split)
-        if image and fold(path_parts(name)[-1]) in (fold(image.name), fold(image.stem)):
-            return image
-    return None
-
-
-def _add_objects(record: Record, objects: list[_Annotation], names: dict[int, str]) -> None:
+def _add_objects(
+    record: Record, objects: list[tuple[_Annotation, Box | None]], names: dict[int, str]
+) -> None:
     boxes, areas = [], []
-    for annotation in objects:
+    for annotation, box in objects:
         if annotation.category_id not in names:
             record.error = f"category_id {annotation.category_id} is not among the categories"
             return
-        if annotation.bbox is None or len(annotation.bbox) != 4:
-            record.error = "an annotation has no bbox of four numbers (x, y, width, height)"
+        if box is None:
+            record.error = (
+                "an annotation has NaN or null in its bbox"
+                if None in (annotation.bbox or ())
+                else "an annotation has no bbox of four numbers (x, y, width, height) to go by"
+            )
             return
-        x, y, width, height = annotation.bbox
-        box = (x, y, x + width, y + height)
-        rotation = getattr(annotation.attributes, "rotation", None)
-        boxes.append(enclose_rotated(box, rotation) if rotation else box)
-        areas.append(annotation.area or abs(width * height))
+        boxes.append(box)
+        areas.append(annotation.area or abs((box[2] - box[0]) * (box[3] - box[1])))
     record.boxes, record.areas = boxes, areas
-    record.names = [names[annotation.category_id] for annotation in objects]
-    record.crowd = [bool(annotation.iscrowd) for annotation in objects]
-
-
-def _merge(
-    record: Record, split: str | None, by_image: dict[Path, Record], records: list[Record]
-) -> Record:
-    """Add a record, unless another file (say all.json beside train.json) has said the same."""
-    first = by_image.setdefault(record.image, record) if isinstance(record.image, Path) else record
-    if first is not record:
-        same = (first.boxes, first.names) == (record.boxes, record.names) and not record.error
-        if same and (first.image_id == record.image_id or not split):
-            return first
-        # Each split keeps its own id and boxes; the picture is then left out of training.
-        record.shares_image = bool(split) and not first.key.startswith(f"{split}/")
-    records.append(record)
-    return record
+    record.names = [names[annotation.category_id] for annotation, _ in objects]
+    record.crowd = [bool(each.iscrowd) or each.ignore in _SET for each, _ in objects]
 
 
 def _join_ids(tables: Iterable[dict[str, int]]) -> dict[str, int]:

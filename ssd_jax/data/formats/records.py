@@ -3,10 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from ssd_jax.data.example import ImageSource, Problem
+from ssd_jax.data.options import BoxLayout
 
 Box = tuple[float, float, float, float]  # corners
 
@@ -22,6 +24,7 @@ class Record:
     size: tuple[int, int] | None = None  # (height, width), where the annotation states it
     boxes: Sequence[Box] | np.ndarray = ()
     fractions: bool = False  # whether boxes are fractions of the image and not pixels
+    layout: BoxLayout | None = None  # how the boxes were read, where that is to be checked
     names: Sequence[str] = ()
     difficult: Sequence[bool] | np.ndarray | None = None
     crowd: Sequence[bool] | np.ndarray | None = None
@@ -44,8 +47,34 @@ class Reading:
     classes: Sequence[str] | None = None  # None where names are typed freely, object by object
     problems: list[Problem] = dataclasses.field(default_factory=list)
     category_ids: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
+    root: Path | None = None  # the folder, where the source is one
     # Gives a record its size and objects, where that is slow enough to do only for those needed.
     fill: Callable[[Record], None] | None = None
+
+
+def drop_repeats(record: Record) -> int:
+    """Keep the first of objects that are alike in every way. Returns the number dropped."""
+    if len(set(record.boxes)) == len(record.boxes):
+        return 0
+    flags = [column for column in (record.difficult, record.crowd) if column is not None]
+    firsts: dict[object, int] = {}
+    for position, key in enumerate(zip(record.names, record.boxes, *flags, strict=True)):
+        firsts.setdefault(key, position)
+    dropped = len(record.boxes) - len(firsts)
+    for field in ("boxes", "names", "difficult", "crowd", "areas"):
+        if (column := getattr(record, field)) is not None:
+            setattr(record, field, [column[position] for position in firsts.values()])
+    return dropped
+
+
+def stated_side(value: float | None) -> int:
+    """An image's height or width, or 0 where a file states none that could be."""
+    return round(value) if value and 0 < value < 1e9 else 0
+
+
+def enclose(xs: Sequence[float], ys: Sequence[float]) -> Box:
+    """Return the box around a polygon."""
+    return min(xs), min(ys), max(xs), max(ys)
 
 
 def enclose_rotated(box: Box, degrees: float) -> Box:

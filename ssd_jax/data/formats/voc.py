@@ -1,6 +1,8 @@
 """Pascal VOC XML: the devkit, and the folders of LabelImg, CVAT, Label Studio and Roboflow."""
 
+import contextlib
 import functools
+import math
 import re
 from pathlib import Path
 
@@ -8,11 +10,14 @@ from lxml import etree
 
 from ssd_jax.data.discovery import layout
 from ssd_jax.data.discovery.files import FileError, peek, read_bytes
-from ssd_jax.data.discovery.folder import Folder, Index
+from ssd_jax.data.discovery.folder import Folder
 from ssd_jax.data.example import Problem
-from ssd_jax.data.formats.records import Box, Reading, Record, enclose_rotated
+from ssd_jax.data.formats import voc_lists
+from ssd_jax.data.formats.box_layouts import to_corners
+from ssd_jax.data.formats.records import Box, Reading, Record, enclose, enclose_rotated
+from ssd_jax.data.options import BoxLayout
 
-_YEAR = r"VOC(20\d\d)"
+_BARE_AMPERSAND = re.compile(rb"&(?!#?\w+;)")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
@@ -23,10 +28,10 @@ def find_evidence(folder: Folder) -> Path | None:
     return next((path for path in folder.with_suffix(".xml") if _is_annotation(path, folder)), None)
 
 
-def read(folder: Folder) -> Reading:
+def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     reading = Reading()
     paths = layout.drop_backups(
-        folder, folder.with_suffix(".xml"), f"Annotations|{_YEAR}", reading.problems
+        folder, folder.with_suffix(".xml"), f"Annotations|{voc_lists.YEAR}", reading.problems
     )
     records = {}
     for path in paths:
@@ -37,9 +42,9 @@ def read(folder: Folder) -> Reading:
     reading.records = list(records.values())
     parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
     reading.fill = functools.partial(
-        _fill, dict(zip(reading.records, records, strict=True)), parser
+        _fill, dict(zip(reading.records, records, strict=True)), parser, box_layout
     )
-    reading.splits = _devkit_splits(folder, records, reading.problems)
+    reading.splits = voc_lists.read_splits(folder, records, reading.problems)
     if not reading.splits.keys() & {"train", "trainval", "val", "test"}:
         layout.add_implied_splits(reading, folder, records)
     reading.problems += layout.unannotated(folder, reading.records)
@@ -65,19 +70,28 @@ def _pair(path: Path, folder: Folder) -> Record:
     return record
 
 
-def _fill(paths: dict[Record, Path], parser: etree.XMLParser, record: Record) -> None:
+def _fill(
+    paths: dict[Record, Path], parser: etree.XMLParser, box_layout: BoxLayout | None, record: Record
+) -> None:
     try:
         if path := paths.pop(record, None):
-            _parse(read_bytes(path), parser, record)
+            _read_tree(_parse(read_bytes(path).lstrip(), parser), record, box_layout or "corners")
+            record.layout = None if box_layout else "corners"
     except FileError as error:
         record.error = str(error)
 
 
-def _parse(data: bytes, parser: etree.XMLParser, record: Record) -> None:
+def _parse(data: bytes, parser: etree.XMLParser) -> etree._Element:
     try:
-        root = etree.fromstring(data.lstrip(), parser)
+        return etree.fromstring(data, parser)
     except etree.XMLSyntaxError as error:
+        # Tools that fill in a template leave the & of a name or a path as it is.
+        with contextlib.suppress(etree.XMLSyntaxError):
+            return etree.fromstring(_BARE_AMPERSAND.sub(b"&amp;", data), parser)
         raise FileError(f"is not well-formed XML: {error.msg}") from error
+
+
+def _read_tree(root: etree._Element, record: Record, box_layout: BoxLayout) -> None:
     if root.getroottree().docinfo.doctype:
         _refuse_entities(root)
     if _tag(root) != "annotation":
@@ -86,7 +100,7 @@ def _parse(data: bytes, parser: etree.XMLParser, record: Record) -> None:
     for element in root:
         tag = _tag(element)
         if tag == "object":
-            objects.append(_object(element))
+            objects.append(_object(element, box_layout))
         elif tag == "size":
             record.size = _size(element)
         elif len(element) and any(_tag(inner) in ("object", "bndbox") for inner in element):
@@ -103,24 +117,40 @@ def _refuse_entities(root: etree._Element) -> None:
         raise FileError("uses XML entities, which are never expanded; write their text in place")
 
 
-def _object(element: etree._Element) -> tuple[str, Box, bool]:
+def _object(element: etree._Element, box_layout: BoxLayout) -> tuple[str, Box, bool]:
     # Only direct children count: a person's <part> has a name and a box of its own.
     fields = _children(element)
     name, flag = _text(fields.get("name")), _text(fields.get("difficult")).lower()
     where = f"line {element.sourceline}"
-    if not name or "bndbox" not in fields:
-        raise FileError(f"{where}: an <object> has no {'<bndbox>' if name else '<name>'}")
+    if not name:
+        raise FileError(f"{where}: an <object> has no <name>")
     if flag.removesuffix(".0") not in _FLAGS:
         raise FileError(f"{where}: <difficult> is {flag!r}, not 0 or 1")
-    corners = _children(fields["bndbox"])
-    if missing := [corner for corner in _CORNERS if corner not in corners]:
-        raise FileError(f"{where}: a <bndbox> has no <{missing[0]}>")
-    xmin, ymin, xmax, ymax = [_number(corners[corner]) for corner in _CORNERS]
-    box = xmin, ymin, xmax, ymax
+    box = _box(fields, where, box_layout)
     for attribute in map(_children, fields.get("attributes", ())):
         if _text(attribute.get("name")) == "rotation" and "value" in attribute:
             box = enclose_rotated(box, _number(attribute["value"]))
     return name, box, _FLAGS[flag.removesuffix(".0")]
+
+
+def _box(fields: dict[str, etree._Element], where: str, box_layout: BoxLayout) -> Box:
+    if "bndbox" in fields:
+        return to_corners(box_layout, *_numbers(fields["bndbox"], _CORNERS, where))
+    if "robndbox" in fields:  # roLabelImg's
+        *box, angle = _numbers(fields["robndbox"], ("cx", "cy", "w", "h", "angle"), where)
+        return enclose_rotated(to_corners("centre-size", *box), math.degrees(angle))
+    inner = list(fields["polygon"].iter("*")) if "polygon" in fields else []
+    xs, ys = ([_number(e) for e in inner if _tag(e).rstrip("0123456789") == axis] for axis in "xy")
+    if not (xs and ys):
+        raise FileError(f"{where}: an <object> has no <bndbox>")
+    return enclose(xs, ys)
+
+
+def _numbers(element: etree._Element, tags: tuple[str, ...], where: str) -> list[float]:
+    fields = _children(element)
+    if missing := [tag for tag in tags if tag not in fields]:
+        raise FileError(f"{where}: a <{_tag(element)}> has no <{missing[0]}>")
+    return [_number(fields[tag]) for tag in tags]
 
 
 def _size(element: etree._Element) -> tuple[int, int] | None:
@@ -164,37 +194,3 @@ def _number(element: etree._Element) -> float:
             f"line {element.sourceline}: <{_tag(element)}> is {_text(element)[:40]!r}, "
             "not a number such as 12 or 12.5"
         ) from None
-
-
-def _devkit_splits(
-    folder: Folder, records: dict[Path, Record], problems: list[Problem]
-) -> dict[str, list[Record]]:
-    """Join the years' lists of each name; `2012-val` and the like name one year's."""
-    names = layout.list_names(_devkit_lists(folder))
-    years = {path: "".join(re.findall(_YEAR, path.parents[2].name)) for path in names}
-    several_years = len(set(years.values())) > 1
-    index = Index(folder, records)
-    splits: dict[str, list[Record]] = {}
-    for path, year in years.items():
-        name = names[path]
-        if name == "test" and year not in ("", "2007") and "2007" in years.values():
-            continue  # only 2007's test annotations are public
-        members = [records[match] for match in layout.read_list(path, folder, index, problems)]
-        splits.setdefault(name, []).extend(members)
-        if several_years and year:
-            splits[f"{year}-{name}"] = members
-    return splits
-
-
-def _devkit_lists(folder: Folder) -> list[Path]:
-    """The lists in ImageSets/Main, less those such as `cat_val.txt` that flag one class."""
-    paths = [
-        path
-        for path in folder.with_suffix(".txt")
-        if [name.lower() for name in path.parts[-3:-1]] == ["imagesets", "main"]
-    ]
-    return [
-        path
-        for path in paths
-        if not ("_" in path.stem and re.match(r".*\s(-1|0|1)\s*\n", peek(path) + "\n"))
-    ]

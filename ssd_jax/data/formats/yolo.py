@@ -1,6 +1,6 @@
 """YOLO text labels, from Darknet, Ultralytics, LabelImg, CVAT, Label Studio and Roboflow."""
 
-import math
+import contextlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,14 +9,16 @@ from ssd_jax.data.discovery import layout
 from ssd_jax.data.discovery.files import FileError, peek, read_text
 from ssd_jax.data.discovery.folder import Folder
 from ssd_jax.data.example import Problem
-from ssd_jax.data.formats import yolo_config
+from ssd_jax.data.formats import yolo_config, yolo_rows
 from ssd_jax.data.formats.records import Box, Reading, Record
-from ssd_jax.data.formats.yolo_config import ClassNames, Declaration
+from ssd_jax.data.formats.yolo_classes import MAX_CLASSES, ClassNames, name_list_files
+from ssd_jax.data.formats.yolo_config import Declaration
+from ssd_jax.data.formats.yolo_rows import Form
+from ssd_jax.data.options import BoxLayout
 from ssd_jax.data.text import count, some
 
-_ROW = re.compile(r"^\s*\S+([ \t,;]+[-+]?\.?\d[-+.\deE]*){4}", re.MULTILINE)
-_LARGEST_FRACTION = 2  # a box may hang over the edge, but not by a whole image
-_MAX_UNNAMED_CLASSES = 10_000
+_ROW = re.compile(r"(\s*#.*\n)*+\s*\S+([ \t,;]+[-+]?\.?\d[-+.\deE]*){4}")
+_SAMPLE = 100  # files, and rows of each, that decide what long rows mean
 
 
 def find_evidence(folder: Folder) -> Path | None:
@@ -27,7 +29,7 @@ def find_evidence(folder: Folder) -> Path | None:
     return next(labels, None)
 
 
-def read(folder: Folder) -> Reading:
+def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     reading = Reading()
     problems = reading.problems
     try:
@@ -36,16 +38,20 @@ def read(folder: Folder) -> Reading:
         file = folder.show(yolo_config.find_declarations(folder)[0])
         return Reading(problems=[Problem(file, str(error), fatal=True)])
     names = ClassNames(folder, declaration, problems)
-    keypoints = declaration is not None and declaration.keypoints
     by_image: dict[Path, Record] = {}
+    labels: dict[Path, Record] = {}
     orphans = []
     for path in _label_files(folder, problems):
-        if record := _read_record(path, folder, names.for_folder(path.parent), keypoints):
+        names.for_folder(path.parent)
+        if record := _pair(path, folder):
+            labels[path] = record
             reading.records.append(record)
             if isinstance(record.image, Path):
                 by_image.setdefault(record.image, record)
         elif _ROW.match(peek(path, 256)):
             orphans.append(path)
+    keypoints = declaration is not None and declaration.keypoints
+    problems += _fill_all(labels, names, Form.KEYPOINTS if keypoints else None, box_layout)
     splits = _declared_splits(declaration, folder, problems) if declaration else {}
     background = _background(folder, by_image, splits)
     problems += _pairing_problems(folder, background, orphans)
@@ -72,15 +78,13 @@ def _is_label(path: Path, folder: Folder) -> bool:
 
 
 def _label_files(folder: Folder, problems: list[Problem]) -> list[Path]:
-    others = {*yolo_config.name_list_files(folder), *layout.named_lists(folder)}
+    others = {*name_list_files(folder), *layout.named_lists(folder)}
     texts = [path for path in folder.with_suffix(".txt") if path not in others]
     labels = [path for path in texts if _is_label(path, folder)]
     return layout.drop_backups(folder, labels, "labels", problems)
 
 
-def _read_record(
-    path: Path, folder: Folder, names: Sequence[str] | None, keypoints: bool
-) -> Record | None:
+def _pair(path: Path, folder: Folder) -> Record | None:
     record = Record(folder.key(path), folder.show(path), fractions=True)
     try:
         image = folder.find_image(path.stem, near=path, within=folder.split_of(path))
@@ -89,58 +93,83 @@ def _read_record(
         record.image, record.image_file, record.key = image, folder.show(image), folder.key(image)
     except FileError as error:
         record.image_error = str(error)
-    try:
-        rows = [
-            _parse_row(line, number, names, keypoints)
-            for number, line in enumerate(read_text(path).splitlines(), start=1)
-            if line.strip() and not line.lstrip().startswith("#")
-        ]
-        record.names, record.boxes = [name for name, _ in rows], [box for _, box in rows]
-    except FileError as error:
-        record.error = str(error)
     return record
 
 
-def _parse_row(
-    line: str, number: int, names: Sequence[str] | None, keypoints: bool
-) -> tuple[str, Box]:
-    try:
-        index, *values = map(float, line.split())
-        if not all(map(math.isfinite, values)):
-            raise ValueError
-    except ValueError:
-        raise FileError(
-            f"line {number}: {line.strip()[:60]!r} is not numbers with decimal points and spaces "
-            "between them, such as '0 0.5 0.5 0.2 0.1'"
-        ) from None
-    values = values[:4] if keypoints else values
-    if len(values) < 4 or len(values) % 2:
-        extra = "; a sixth is a detector's score or a track's id" if len(values) == 5 else ""
-        raise FileError(
-            f"line {number}: {len(values) + 1} numbers, where a box has 5 (class, centre x, "
-            f"centre y, width, height) and a polygon a class and pairs{extra}"
-        )
-    if (largest := max(map(abs, values))) > _LARGEST_FRACTION:
-        raise FileError(
-            f"line {number}: {largest:g} looks like pixels, but YOLO coordinates are fractions of "
-            "the image, from 0 to 1"
-        )
-    name = _class_name(index, number, names)
-    if len(values) == 4:
-        x, y, width, height = values
-        return name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    xs, ys = values[::2], values[1::2]
-    return name, (min(xs), min(ys), max(xs), max(ys))
+def _fill_all(
+    labels: dict[Path, Record], names: ClassNames, form: Form | None, box_layout: BoxLayout | None
+) -> list[Problem]:
+    """Read the files of plain boxes, and then the others, once a sample has shown their form."""
+
+    def fill(path: Path, form: Form | None) -> bool:
+        record = labels[path]
+        record.layout = None if box_layout else "centre-size"
+        try:
+            return _fill(record, path, names.for_folder(path.parent), form, box_layout)
+        except FileError as error:
+            record.error = str(error)
+            return True
+
+    if not (waiting := [path for path in labels if not fill(path, form)]):
+        return []
+    sample = []
+    for path in waiting[:: 1 + len(waiting) // _SAMPLE]:
+        with contextlib.suppress(FileError):
+            rows = [yolo_rows.read_numbers(line)[1:] for _, line in _lines(path)]
+            sample += [row for row in rows if len(row) > 4][:_SAMPLE]
+    form = yolo_rows.choose_form(sample)
+    for path in waiting:
+        fill(path, form)
+    if form is Form.POLYGONS:
+        return []
+    message = f"kept only the boxes of {count(len(waiting), 'file')} whose rows hold {form.value}"
+    return [Problem(labels[waiting[0]].file, message)]
 
 
-def _class_name(index: float, number: int, names: Sequence[str] | None) -> str:
-    known = _MAX_UNNAMED_CLASSES if names is None else len(names)
-    if not (index.is_integer() and 0 <= index < known):
-        raise FileError(
-            f"line {number}: class index {index:g} is not in the list of {count(known, 'class')}, "
-            "which counts from 0"
-        )
-    return str(int(index)) if names is None else names[int(index)]
+def _fill(
+    record: Record,
+    path: Path,
+    names: Sequence[str] | None,
+    form: Form | None,
+    box_layout: BoxLayout | None,
+) -> bool:
+    """Give a record its objects, unless a row is too long to read without knowing its form."""
+    classes, boxes = [], []
+    tracks: dict[tuple[float, float], Box] = {}
+    for number, line in _lines(path):
+        try:
+            index, *values = yolo_rows.read_numbers(line)
+            if len(values) > 4 and not form:
+                return False
+            box = yolo_rows.read_box(values, form or Form.POLYGONS, box_layout or "centre-size")
+            has_id = form is Form.TAGS_LAST and len(values) == 5 and abs(values[4]) > 1
+            if has_id and tracks.setdefault((index, values[4]), box) != box:
+                raise FileError(
+                    f"{values[4]:g} follows a second box, so it is no track id. If it is an angle, "
+                    "give rotated boxes by their four corners"
+                )
+            classes.append(_class_name(index, names))
+            boxes.append(box)
+        except FileError as error:
+            raise FileError(f"line {number}: {error}") from None
+    record.names, record.boxes = classes, boxes
+    return True
+
+
+def _lines(path: Path) -> list[tuple[int, str]]:
+    lines = enumerate(map(str.strip, read_text(path).splitlines()), start=1)
+    return [(number, line) for number, line in lines if line and not line.startswith("#")]
+
+
+def _class_name(index: float, names: Sequence[str] | None) -> str:
+    known = MAX_CLASSES if names is None else len(names)
+    if index.is_integer() and 0 <= index < known:
+        name = str(int(index)) if names is None else names[int(index)]
+        if name:
+            return name
+    raise FileError(
+        f"class index {index:g} is not in the list of {count(known, 'class')}, which counts from 0"
+    )
 
 
 def _numbered_classes(reading: Reading) -> list[str]:

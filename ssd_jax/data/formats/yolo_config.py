@@ -10,14 +10,11 @@ import yaml
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.files import MIB, FileError, peek, read_lines, read_text
 from ssd_jax.data.discovery.folder import Folder, fold, path_parts, split_named
-from ssd_jax.data.example import Problem
 from ssd_jax.data.formats.classes import tidy
 from ssd_jax.data.text import printable
 
 YAML_SUFFIXES = (".yaml", ".yml")
 MAX_YAML_BYTES = MIB
-
-_NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 
 
 @dataclasses.dataclass
@@ -125,60 +122,6 @@ def _read_darknet(path: Path) -> Declaration:
     keys = {"train": "train", "valid": "val", "test": "test"}
     splits = {split: [fields[key]] for key, split in keys.items() if fields.get(key)}
     return Declaration(path, splits, names_file=path_parts(fields.get("names", ""))[-1])
-
-
-def name_list_files(folder: Folder) -> list[Path]:
-    return [
-        path
-        for path in folder.with_suffix(".txt", ".labels", ".names")
-        if path.suffix.lower() == ".names" or path.name.lower() in _NAME_LISTS
-    ]
-
-
-class ClassNames:
-    """The names that hold for each folder of labels: LabelImg leaves a list in every one."""
-
-    def __init__(
-        self, folder: Folder, declaration: Declaration | None, problems: list[Problem]
-    ) -> None:
-        self._folder, self._problems = folder, problems
-        self._declared = (
-            {declaration.path: declaration.names} if declaration and declaration.names else {}
-        )
-        self._lists: dict[Path, list[str]] = {}
-        self._chosen: dict[Path, list[str] | None] = {}
-        paths = name_list_files(folder)
-        wanted = fold(declaration.names_file) if declaration else ""
-        for path in [path for path in paths if fold(path.name) == wanted] or paths:
-            try:
-                self._lists[path] = [tidy(line) for line in read_lines(path)]
-            except FileError as error:
-                problems.append(Problem(folder.show(path), str(error), fatal=True))
-
-    def for_folder(self, home: Path) -> list[str] | None:
-        if home not in self._chosen:
-            self._chosen[home] = self._choose(home)
-        return self._chosen[home]
-
-    def in_use(self) -> list[str]:
-        """Every name of the lists that were asked for, in their own order."""
-        return list(dict.fromkeys(name for names in self._chosen.values() for name in names or ()))
-
-    def _choose(self, home: Path) -> list[str] | None:
-        nearest: dict[Path, list[str]] = {}
-        for place in (home, *home.parents):
-            nearest = nearest or {p: names for p, names in self._lists.items() if p.parent == place}
-        candidates = (self._declared | nearest) or self._lists
-        if not candidates:
-            return None
-        source, longest = max(candidates.items(), key=lambda item: len(item[1]))
-        for path, names in candidates.items():
-            if names != longest[: len(names)]:
-                message = (
-                    f"lists other classes than {self._folder.show(source)}; keep the right one"
-                )
-                self._problems.append(Problem(self._folder.show(path), message, fatal=True))
-        return longest
 
 
 def locate(entry: str, declaration: Declaration, folder: Folder) -> Path | None:

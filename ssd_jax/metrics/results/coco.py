@@ -12,9 +12,9 @@ from typing import Any, Self
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, FileError, read_text
+from ssd_jax.data.discovery.outputs import RESULTS_INDEX
 from ssd_jax.data.example import Dataset, Example, Unread
 from ssd_jax.data.formats.classes import tidy
-from ssd_jax.data.formats.coco import RESULTS_INDEX
 from ssd_jax.metrics.results.rows import Row
 from ssd_jax.metrics.results.writer import ResultWriter
 

@@ -9,6 +9,8 @@ import numpy as np
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Dataset, Example
+from ssd_jax.data.formats.box_layouts import better_layout
+from ssd_jax.data.options import BoxLayout
 from ssd_jax.metrics.results.coco import RESULTS, read_coco_file
 from ssd_jax.metrics.results.rows import Row, pair_images
 from ssd_jax.metrics.results.voc import find_voc_files, read_voc_file
@@ -32,7 +34,7 @@ def read_detections(
     path = Path(path)
     try:
         ids = category_ids or dataset.category_ids_for(examples)
-        rows, names = _read_rows(path, dataset, examples, ids)
+        rows, names, layout = _read_rows(path, dataset, examples, ids)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
     classes = tuple(dict.fromkeys([*names, *(row.name for row in rows)]))
@@ -47,7 +49,8 @@ def read_detections(
     labels = np.array([label_of[row.name] for row in rows], np.int32)
     numbers = np.array([row.numbers for row in rows], float).reshape(-1, 5)
     scores, boxes = numbers[:, 0], numbers[:, 1:]
-    _check_boxes(boxes, path)
+    sizes = np.array([(example.width, example.height) for example in examples]).reshape(-1, 2)
+    _check_boxes(boxes[images >= 0], sizes[images[images >= 0]], layout, path)
     order = np.lexsort((-scores, images))
     starts = np.searchsorted(images[order], np.arange(len(examples) + 1))
     groups = (order[start:end] for start, end in itertools.pairwise(starts))
@@ -56,9 +59,10 @@ def read_detections(
 
 def _read_rows(
     path: Path, dataset: Dataset, examples: Sequence[Example], category_ids: Mapping[str, int]
-) -> tuple[list[Row], list[str]]:
+) -> tuple[list[Row], list[str], BoxLayout]:
+    """The rows, their classes, and how their format writes a box."""
     if not path.is_dir() and path.suffix.lower() != ".txt":
-        return read_coco_file(path, dataset, examples, category_ids)
+        return *read_coco_file(path, dataset, examples, category_ids), "corner-size"
     files = find_voc_files(path, dataset.classes)
     if (path / RESULTS).is_file():
         if files:
@@ -66,16 +70,19 @@ def _read_rows(
                 f"{path} holds both devkit files and {RESULTS}. "
                 "Name the JSON file itself, or move it away to score the others."
             )
-        return read_coco_file(path / RESULTS, dataset, examples, category_ids)
+        return *read_coco_file(path / RESULTS, dataset, examples, category_ids), "corner-size"
     if not files:
         raise UserError(f"Found no comp4_det_test_CLASS.txt files and no {RESULTS} at {path}.")
-    return [row for name, file in files.items() for row in read_voc_file(file, name)], list(files)
+    rows = [row for name, file in files.items() for row in read_voc_file(file, name)]
+    return rows, list(files), "corners"
 
 
-def _check_boxes(boxes: np.ndarray, path: Path) -> None:
-    """Refuses layouts that would parse, and score 0."""
+def _check_boxes(boxes: np.ndarray, sizes: np.ndarray, layout: BoxLayout, path: Path) -> None:
+    """Refuses layouts that would parse, and score too low."""
     if len(boxes) and np.abs(boxes).max() <= 2:
         raise UserError(f"The boxes in {path} look like fractions of the image. Give pixels.")
+    if found := better_layout(boxes, sizes, layout):
+        raise UserError(f"{path}: {found[1]}. Write them in the first way, as the format asks.")
     if 2 * (boxes[:, 2:] < boxes[:, :2]).any(axis=1).sum() > len(boxes):
         raise UserError(
             f"Most boxes in {path} end before they start. The devkit's order is "

@@ -12,6 +12,7 @@ from pathlib import Path
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, FileError, read_text
+from ssd_jax.data.discovery.outputs import DEVKIT_RESULTS
 from ssd_jax.data.formats.classes import tidy
 from ssd_jax.data.text import printable
 from ssd_jax.metrics.results.names import file_stems
@@ -28,8 +29,8 @@ class VocWriter(ResultWriter):
     def __init__(self, folder: Path | str, classes: Sequence[str]) -> None:
         super().__init__(folder)
         stems = file_stems(classes)
-        self._files = {name: f"comp4_det_test_{stem}.txt" for name, stem in stems.items()}
-        present = {file.name for file in self.folder.glob("comp4_det_test_*.txt")}
+        self._files = {name: f"{DEVKIT_RESULTS}{stem}.txt" for name, stem in stems.items()}
+        present = {file.name for file in self.folder.glob(f"{DEVKIT_RESULTS}*.txt")}
         if others := sorted(present - set(self._files.values())):
             raise UserError(
                 f"{self.folder} holds another detector's results, such as {others[0]!r}, "

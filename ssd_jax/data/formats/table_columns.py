@@ -1,0 +1,108 @@
+"""Which columns of a table hold the image, the class and the box."""
+
+import csv
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from ssd_jax.data.options import BoxLayout
+
+_SEPARATORS = ",;\t| "
+_HEADER_LINES = 20  # a title or notes may stand above it
+
+# Names are compared as `_plain` spells them. The first that a table has counts.
+_IMAGE = """filename imagefilename imgfilename imagename imgname imagefile imagepath imgpath
+    filepath image img file path fname picture photo imageid imgid imageurl frame name id"""
+_CLASS = """classname labelname categoryname class label category classes labels objectclass
+    objectname objecttype tag tagname name species celltype type object cls classid labelid
+    categoryid"""
+_LEFT, _TOP = "xmin minx left xleft xtl x0 x1 x", "ymin miny top ytop ytl y0 y1 y"
+_WIDTH, _HEIGHT = "boxw boxwidth w width", "boxh boxheight h height"
+_BOXES: tuple[tuple[BoxLayout, tuple[str, ...]], ...] = (
+    ("corners", ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")),
+    ("corners", ("x0", "y0", "x1", "y1", "x2", "y2", "x3", "y3")),
+    ("corners", (_LEFT, _TOP, "xmax maxx right xright xbr x2", "ymax maxy bottom ybottom ybr y2")),
+    ("corners", ("x0", "y0", "x1", "y1")),
+    ("centre-size", ("xcenter centerx cx xc", "ycenter centery cy yc", _WIDTH, _HEIGHT)),
+    ("corner-size", (_LEFT, _TOP, _WIDTH, _HEIGHT)),
+    ("corner-size", ("box geometry polygon",)),  # all its numbers in one cell
+)
+_OTHERS = {
+    "image": _IMAGE,
+    "class": _CLASS,
+    "width": "imagewidth imgwidth imgw width w",
+    "height": "imageheight imgheight imgh height h",
+    "split": "split subset set",
+    "score": "score confidence conf",
+    "difficult": "difficult isdifficult",
+    "crowd": "iscrowd isgroupof ignore",
+    "angle": "angle rotation theta",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Header:
+    """A table's column names, and the positions of those that mean something."""
+
+    line: int  # from 0
+    separator: str
+    names: list[str]
+    layout: BoxLayout
+    box: list[int]
+    others: dict[str, int]  # by the keys of _OTHERS
+
+    def leaves_anchor_open(self) -> bool:
+        """Whether nothing says if the box's `x` is its left side or its centre."""
+        return self.layout == "corner-size" and _plain(self.names[self.box[0]]) in ("x", "boxx")
+
+    def unknown(self) -> list[str]:
+        known = {*self.box, *self.others.values()}
+        return [name for position, name in enumerate(self.names) if name and position not in known]
+
+
+def find_header(lines: Sequence[str]) -> Header | None:
+    """Find the first line that names an image column and a box's, with any separator.
+
+    >>> header = find_header(["Birds", "Label;File name;bbox_x;bbox_y;bbox_width;bbox_height"])
+    >>> header.line, header.layout, header.box, header.others
+    (1, 'corner-size', [2, 3, 4, 5], {'image': 1, 'class': 0})
+    """
+    for number, line in enumerate(lines[:_HEADER_LINES]):
+        for separator in _SEPARATORS:
+            rows = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
+            names = [name.strip() for name in next(rows, [])]
+            if header := _match(number, separator, names):
+                return header
+    return None
+
+
+def _match(line: int, separator: str, names: list[str]) -> Header | None:
+    free = {_plain(name): position for position, name in reversed(list(enumerate(names)))}
+    for name, position in list(free.items()):
+        if name.startswith("box") and name[3:] not in ("w", "h", "width", "height"):
+            free.setdefault(name[3:], position)  # bbox_xmin
+    for layout, wanted in _BOXES:
+        box = [position for choices in wanted for position in _columns(choices, free)[:1]]
+        if len(box) == len(wanted):
+            others: dict[str, int] = {}
+            for role, choices in _OTHERS.items():
+                taken = {*box, *others.values()}
+                if unused := [p for p in _columns(choices, free) if p not in taken]:
+                    others[role] = unused[0]
+            if "image" in others:
+                return Header(line, separator, names, layout, box, others)
+    return None
+
+
+def _columns(choices: str, positions: dict[str, int]) -> list[int]:
+    return [positions[name] for name in choices.split() if name in positions]
+
+
+def _plain(name: str) -> str:
+    """One spelling for a column's name, without its unit.
+
+    >>> [_plain(name) for name in ("X min (px)", "BBox-Width", "x_centre")]
+    ['xmin', 'boxwidth', 'xcenter']
+    """
+    letters = re.sub(r"\(\w*\)|\[\w*]|[\W_]", "", name.lower())
+    return re.sub("^(bbox|bndbox|boundingbox)", "box", letters).replace("centre", "center")

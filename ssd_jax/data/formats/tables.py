@@ -1,0 +1,228 @@
+"""CSV with a header and a row an object, as TensorFlow's tutorial, Roboflow and VoTT write it."""
+
+import contextlib
+import csv
+import io
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from ssd_jax.data.discovery import layout
+from ssd_jax.data.discovery.files import MIB, FileError, peek, read_text
+from ssd_jax.data.discovery.folder import Folder, split_named
+from ssd_jax.data.example import Problem
+from ssd_jax.data.formats import listings
+from ssd_jax.data.formats.box_layouts import to_corners
+from ssd_jax.data.formats.listings import Listing
+from ssd_jax.data.formats.records import Box, Reading, Record, enclose, stated_side
+from ssd_jax.data.formats.table_columns import Header, find_header
+from ssd_jax.data.options import BoxLayout, setting
+from ssd_jax.data.text import some
+
+SUFFIXES = (".csv", ".tsv")
+MAX_BYTES = 256 * MIB
+
+_ONLY_CLASS = "object"
+_EMPTY = ("", "nan", "na", "n/a", "null", "none", "[]")
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_NO_HEADER = (
+    "has no header that names the image, the class and the box, such as "
+    "filename,class,xmin,ymin,xmax,ymax"
+)
+
+
+class _Row:
+    """One line of a table."""
+
+    __slots__ = ("cells", "header", "line")
+
+    def __init__(self, line: int, cells: list[str], header: Header) -> None:
+        self.line, self.cells, self.header = line, cells, header
+
+    def text(self, role: str) -> str:
+        position = self.header.others.get(role)
+        return "" if position is None else self.cells[position]
+
+    def optional(self, role: str) -> float | None:
+        with contextlib.suppress(FileError):
+            return self.number(self.header.others[role]) if self.text(role) else None
+        return None
+
+    def flag(self, role: str) -> bool:
+        return self.text(role).lower() in ("1", "1.0", "true", "yes")
+
+    def number(self, position: int) -> float:
+        text = self.cells[position]
+        # A comma is a decimal point, unless it could as well mark thousands.
+        if self.header.separator == ";" or not re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            with contextlib.suppress(ValueError):
+                if math.isfinite(number := float(text.replace(",", "."))):
+                    return number
+        raise FileError(
+            f"line {self.line}: {self.header.names[position]} is {text[:40]!r}, not a number such "
+            "as 1200 or 12.5"
+        )
+
+    def has_box(self) -> bool:
+        return any(self.cells[position].lower() not in _EMPTY for position in self.header.box)
+
+    def box(self, box_layout: BoxLayout) -> Box | None:
+        """The corners, or None in a row that only lists an image."""
+        columns = self.header.box
+        if any(self.cells[len(self.header.names) :]):
+            raise FileError(f"line {self.line}: has more values than the header has names")
+        if not self.has_box():
+            return None
+        if self.optional("angle"):
+            raise FileError(f"line {self.line}: give a rotated box by its corners, x1,y1 to x4,y4")
+        if len(columns) > 1:
+            numbers = [self.number(position) for position in columns]
+        else:
+            numbers = [float(text) for text in _NUMBER.findall(self.cells[columns[0]])]
+        if len(numbers) < 4 or len(numbers) % 2 or (len(columns) == 1 and self._holds_several()):
+            raise FileError(f"line {self.line}: {self.header.names[columns[0]]} is not one box")
+        if len(numbers) > 4:
+            return enclose(numbers[::2], numbers[1::2])
+        return to_corners(box_layout, *numbers)
+
+    def _holds_several(self) -> bool:
+        """Whether a cell of over four numbers is anything but a list of (x, y) pairs."""
+        cell = self.cells[self.header.box[0]]
+        groups = re.findall(r"[\[({]([^\[\](){}]*)[])}]", cell)
+        pairs = groups and all(len(_NUMBER.findall(group)) == 2 for group in groups)
+        return ":" in cell or (len(_NUMBER.findall(cell)) > 4 and not pairs)
+
+
+def find_evidence(folder: Folder) -> Path | None:
+    """Return a file that shows the folder to hold tables of boxes, other than a detector's."""
+    headers = ((path, _peek_header(path)) for path in folder.with_suffix(*SUFFIXES))
+    return next((path for path, header in headers if header and "score" not in header.others), None)
+
+
+def candidates(folder: Folder) -> list[Path]:
+    """List the tables of boxes, and the damaged ones that are named as those are."""
+    paths = folder.with_suffix(*SUFFIXES)
+    whole = set(filter(_peek_header, paths))
+    families = {listings.family(path) for path in whole}
+    return [
+        path
+        for path in paths
+        if path in whole or (listings.family(path) in families and not _only_lists_images(path))
+    ]
+
+
+def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
+    reading = Reading()
+    paths = candidates(folder) or folder.with_suffix(*SUFFIXES)
+    paths = layout.drop_backups(folder, paths, "annotations", reading.problems)
+    found = []
+    for path in paths:
+        try:
+            found += _read_file(path, folder, box_layout)
+        except FileError as error:
+            reading.problems.append(Problem(folder.show(path), str(error), fatal=True))
+    found.sort(key=lambda listing: (listing.split != "train", listing.split is None))
+    by_image = listings.join(listings.without_results(found, folder, reading), reading)
+    layout.add_implied_splits(reading, folder, by_image)
+    reading.problems += layout.unannotated(folder, reading.records)
+    return reading
+
+
+def _peek_header(path: Path) -> Header | None:
+    return find_header(peek(path).splitlines())
+
+
+def _only_lists_images(path: Path) -> bool:
+    """As a competition's test.csv does."""
+    start = peek(path).strip()
+    return bool(start) and all(len(re.split("[,;\t|]", line)) < 5 for line in start.splitlines())
+
+
+def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list[Listing]:
+    """Return a listing for each split that the file holds."""
+    own_split = listings.split_of_file(path, folder)
+    images: dict[tuple[str | None, str], list[_Row]] = defaultdict(list)
+    for row in _rows(path):
+        if not row.text("image"):
+            raise FileError(f"line {row.line}: names no image")
+        images[split_named(row.text("split")) or own_split, row.text("image")].append(row)
+    by_split = {split: Listing(path, split) for split, _ in images}
+    classes = {row.text("class") for rows in images.values() for row in rows if row.has_box()}
+    for (split, name), rows in images.items():
+        record = listings.listed_record(name, path, split, folder)
+        try:
+            _fill(record, rows, classes, box_layout)
+        except FileError as error:
+            record.error = str(error)
+        by_split[split].records.append(record)
+    records = [record for listing in by_split.values() for record in listing.records]
+    fractions = all(max(box) < 1.5 for record in records for box in record.boxes)
+    for record in records:
+        record.fractions = fractions and bool(record.boxes)
+    # Beside a size, x and y in pixels are nearly always a corner, but in fractions often a centre.
+    in_fractions = any(record.fractions for record in records)
+    if in_fractions and not box_layout and rows[0].header.leaves_anchor_open():
+        raise FileError(
+            "does not say whether x and y are a box's centre or its corner: pass "
+            f"{setting('box_layout=centre-size')}, or box_layout=corner-size"
+        )
+    scores = [row.optional("score") for rows in images.values() for row in rows]
+    for listing in by_split.values():
+        if None not in scores:
+            listing.lowest_score = min(score or 0 for score in scores)
+    return list(by_split.values())
+
+
+def _rows(path: Path) -> Iterator[_Row]:
+    lines = list(io.StringIO(read_text(path, MAX_BYTES), newline=None))
+    if not (header := find_header(lines)):
+        raise FileError(_NO_HEADER)
+    if "class" not in header.others and (unknown := header.unknown()):
+        raise FileError(
+            f"has no column named class or label. Rename the one of {some(unknown)} that holds "
+            "the class, or add one"
+        )
+    start = header.line + 1
+    reader = csv.reader(lines[start:], delimiter=header.separator, skipinitialspace=True)
+    try:
+        for values in reader:
+            cells = [value.strip() for value in values]
+            if any(cells) and cells != header.names:  # joined files repeat their header
+                cells += [""] * (len(header.names) - len(cells))
+                yield _Row(start + reader.line_num, cells, header)
+    except csv.Error as error:
+        raise FileError(f"line {start + reader.line_num}: {error}") from error
+
+
+def _fill(
+    record: Record, rows: list[_Row], classes: set[str], box_layout: BoxLayout | None
+) -> None:
+    header = rows[0].header
+    objects = {row: box for row in rows if (box := row.box(box_layout or header.layout))}
+    for row in rows if "class" in header.others else ():
+        if row in objects and not row.text("class"):
+            raise FileError(f"line {row.line}: has a box but no class")
+        # A background image may have a class of its own, such as "No finding".
+        if row not in objects and row.text("class") and row.text("class") in classes:
+            raise FileError(f"line {row.line}: has a class but no box")
+    record.boxes = list(objects.values())
+    record.names = [row.text("class") or _ONLY_CLASS for row in objects]
+    record.difficult = [row.flag("difficult") for row in objects]
+    record.crowd = [row.flag("crowd") for row in objects]
+    record.layout = None if box_layout else header.layout
+    record.size = _size(objects or dict.fromkeys(rows, (0, 0, 0, 0)))
+
+
+def _size(objects: dict[_Row, Box]) -> tuple[int, int] | None:
+    """The image's size. Beside corners, `width` and `height` may be the box's instead."""
+    sizes = {
+        row: (stated_side(row.optional("height")), stated_side(row.optional("width")))
+        for row in objects
+    }
+    of_boxes = all(
+        math.dist(sizes[row], (ymax - ymin, xmax - xmin)) < 2
+        for row, (xmin, ymin, xmax, ymax) in objects.items()
+    )
+    return None if of_boxes else max(sizes.values(), key=min)
