@@ -63,7 +63,7 @@ def open_dataset(
     dataset = dataclasses.replace(dataset, unread=unread)
     if reading.root and not any(len(example.labels) for example in dataset.examples):
         faulty = [reading.root / problem.file for problem in dataset.problems if problem.fatal]
-        foreign.refuse(faulty[:1], reading.root)
+        foreign.refuse(faulty[:1] or [Path(str(source)).expanduser()], reading.root)
     if dataset.examples or any(problem.fatal for problem in dataset.problems):
         return dataset
     nothing = Problem(".", "holds no usable annotated image", fatal=True)

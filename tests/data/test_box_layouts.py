@@ -90,3 +90,11 @@ def test_boxes_that_really_hang_over_the_edges_are_left_alone(layout, number):
         centres, sides = rng.uniform(0, 1, (2, number)), rng.uniform(0.05, 0.5, (2, number))
         boxes = np.stack(to_corners("centre-size", *centres, *sides), axis=1)
         assert better_layout(boxes, np.ones((number, 2)), layout) is None
+
+
+@pytest.mark.parametrize("layout", ["corner-size", "centre-size"])
+def test_corners_show_even_where_they_hang_over_the_edges(layout):
+    rng = np.random.default_rng(0)
+    centres, sides = rng.uniform(0, 1, (2, 200)), rng.uniform(0.05, 0.4, (2, 200))
+    misread = np.stack(to_corners(layout, *to_corners("centre-size", *centres, *sides)), axis=1)
+    assert better_layout(misread, np.ones((200, 2)), layout)[0] == "corners"

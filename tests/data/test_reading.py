@@ -222,6 +222,12 @@ def test_other_formats_are_named_with_what_to_export(tmp_path, file, content, me
         open_dataset(tmp_path)
 
 
+def test_a_file_in_another_format_given_as_the_data(tmp_path):
+    path = write(tmp_path / "project.json", '[{"annotations": [{"from_name": "label"}]}]')
+    with pytest.raises(UserError, match="Label Studio's own format"):
+        open_dataset(path)
+
+
 def test_tables_and_labelme_files_give_way_to_what_lies_beside_them(tmp_path):
     voc(tmp_path)
     labelme(tmp_path, objects=PAIR)

@@ -16,6 +16,7 @@ MEANINGS: dict[BoxLayout, str] = {
 }
 
 _SLACK = 0.02  # of the image's side: how far past an edge a careless box may reach
+_WIDE_SLACK = 0.25  # the same for a detector that does not clip its boxes
 _SUSPECT_SHARE = 0.05  # of the boxes
 _BETTER = 20  # times fewer misfits
 
@@ -31,10 +32,10 @@ def to_corners(layout: BoxLayout, x: float, y: float, u: float, v: float) -> Box
     return (x, y, u, v) if layout == "corners" else (x, y, x + u, y + v)
 
 
-def misfits(corners: np.ndarray, sizes: np.ndarray | float) -> np.ndarray:
+def misfits(corners: np.ndarray, sizes: np.ndarray | float, slack: float = _SLACK) -> np.ndarray:
     """Mark the `[n, 4]` boxes that end before they start, or leave their (width, height)."""
     low, high = corners[:, :2] / sizes, corners[:, 2:] / sizes
-    return ~((low >= -_SLACK) & (low <= high) & (high <= 1 + _SLACK)).all(axis=1)
+    return ~((low >= -slack) & (low <= high) & (high <= 1 + slack)).all(axis=1)
 
 
 def better_layout(
@@ -45,14 +46,24 @@ def better_layout(
     Returns it with the finding in words. Boxes that really hang over the edges do so on every
     side, and then no other layout fits them.
     """
-    wrong = misfits(corners, sizes)
+    if found := _compare(corners, sizes, layout, _SLACK):
+        return found
+    # With that much room nearly any box fits when shifted, so only corners prove anything.
+    found = _compare(corners, sizes, layout, _WIDE_SLACK)
+    return found if found and "corners" in (found[0], layout) else None
+
+
+def _compare(
+    corners: np.ndarray, sizes: np.ndarray, layout: BoxLayout, slack: float
+) -> tuple[BoxLayout, str] | None:
+    wrong = misfits(corners, sizes, slack)
     if not wrong.any() or wrong.mean() < _SUSPECT_SHARE or not np.isfinite(corners).all():
         return None
     low, high = corners[:, :2], corners[:, 2:]
     first = (low + high) / 2 if layout == "centre-size" else low
     second = high if layout == "corners" else high - low
     counts = {
-        other: misfits(np.stack(to_corners(other, *first.T, *second.T), axis=1), sizes).sum()
+        other: misfits(np.stack(to_corners(other, *first.T, *second.T), axis=1), sizes, slack).sum()
         for other in MEANINGS
     }
     best = min(counts, key=counts.__getitem__)
