@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -177,13 +177,14 @@ def _read_document(
     for image in document.images:
         if images.setdefault(str(image.id), image).file_name != image.file_name:
             raise FileError("gives several images the same id, so their boxes cannot be told apart")
-    objects: dict[str, list[tuple[_Annotation, Box | None]]] = {id_: [] for id_ in images}
-    strays: list[tuple[_Annotation, Box | None]] = []
-    for pair in _with_boxes(document.annotations, path, box_layout or "corner-size"):
-        objects.get(str(pair[0].image_id), strays).append(pair)
+    _convert_to_corners(document.annotations, path, box_layout or "corner-size")
+    objects: dict[str, list[_Annotation]] = {id_: [] for id_ in images}
+    strays: list[_Annotation] = []
+    for annotation in document.annotations:
+        objects.get(str(annotation.image_id), strays).append(annotation)
     if strays:
         message = f"left out {count(len(strays), 'annotation')} whose image_id is not among the "
-        message += f"images, such as {strays[0][0].image_id!r}"
+        message += f"images, such as {strays[0].image_id!r}"
         listing.problems.append(
             Problem(folder.show(path), message, len(strays) == len(document.annotations))
         )
@@ -202,21 +203,20 @@ def _read_document(
     listing.records = list(records.values())
 
 
-def _with_boxes(
-    annotations: list[_Annotation], path: Path, box_layout: BoxLayout
-) -> Iterator[tuple[_Annotation, Box | None]]:
+def _convert_to_corners(annotations: list[_Annotation], path: Path, box_layout: BoxLayout) -> None:
+    """Put corners in place of each `bbox`, and give a missing one its segmentation's."""
     outlines = None  # read only if needed: they are most of a file
     for position, annotation in enumerate(annotations):
-        bbox = _bbox(annotation)
-        box = to_corners(box_layout, *bbox) if bbox else None
-        if bbox and not annotation.area and box_layout != "corners":
-            annotation.area = abs(bbox[2] * bbox[3])
-        if not any(annotation.bbox or ()):
+        if (bbox := _bbox(annotation)) and any(bbox):
+            if not annotation.area and box_layout != "corners":
+                annotation.area = abs(bbox[2] * bbox[3])
+            box = to_corners(box_layout, *bbox)
+            rotation = getattr(annotation.attributes, "rotation", None)
+            annotation.bbox = enclose_rotated(box, rotation) if rotation else box
+        elif not any(annotation.bbox or ()):
             outlines = outlines or read_json(path, _Outlines, _KIND, MAX_INDEX_BYTES).annotations
-            box = enclose_segmentation(outlines[position].segmentation) or box
-        elif box and (rotation := getattr(annotation.attributes, "rotation", None)):
-            box = enclose_rotated(box, rotation)
-        yield annotation, box
+            around = enclose_segmentation(outlines[position].segmentation)
+            annotation.bbox = around or annotation.bbox
 
 
 def _bbox(annotation: _Annotation) -> Box | None:
@@ -255,15 +255,13 @@ def _categories(document: _Document) -> tuple[dict[int, str], dict[str, int]]:
     return names, ids
 
 
-def _add_objects(
-    record: Record, objects: list[tuple[_Annotation, Box | None]], names: dict[int, str]
-) -> None:
+def _add_objects(record: Record, objects: list[_Annotation], names: dict[int, str]) -> None:
     boxes, areas = [], []
-    for annotation, box in objects:
+    for annotation in objects:
         if annotation.category_id not in names:
             record.error = f"category_id {annotation.category_id} is not among the categories"
             return
-        if box is None:
+        if not (box := _bbox(annotation)):
             record.error = (
                 "an annotation has NaN or null in its bbox"
                 if None in (annotation.bbox or ())
@@ -273,8 +271,8 @@ def _add_objects(
         boxes.append(box)
         areas.append(annotation.area or abs((box[2] - box[0]) * (box[3] - box[1])))
     record.boxes, record.areas = boxes, areas
-    record.names = [names[annotation.category_id] for annotation, _ in objects]
-    record.crowd = [bool(each.iscrowd) or each.ignore in _SET for each, _ in objects]
+    record.names = [names[annotation.category_id] for annotation in objects]
+    record.crowd = [bool(each.iscrowd) or each.ignore in _SET for each in objects]
 
 
 def _join_ids(tables: Iterable[dict[str, int]]) -> dict[str, int]:
