@@ -12,6 +12,7 @@ from ssd_jax.data.discovery.splits import Splits, choose_splits, in_no_split
 from ssd_jax.data.example import Dataset, Example, Problem
 from ssd_jax.data.problems import describe
 from ssd_jax.data.text import align, count, printable, some
+from ssd_jax.data.tones import choose_tones
 
 REACH = 0.5  # the IoU from which a prior is matched without being forced
 
@@ -108,6 +109,8 @@ class Report:
                 f"Ready to train on {count(len(train), 'image')} ({self.chosen.train_name}) "
                 f"and score on {len(test):,} ({self.chosen.test_name})."
             ]
+            if tones := choose_tones(train):
+                last.insert(0, "Values from {:g} to {:g} become black to white.".format(*tones))
         return [["Worked around:", *describe(notes)] if notes else [], last]
 
 

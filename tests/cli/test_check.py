@@ -3,6 +3,7 @@ import json
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
 import ssd_jax
 from ssd_jax.cli.main import main
@@ -75,3 +76,10 @@ def test_reach_equals_the_best_iou_over_all_priors(spec):
     boxes = np.concatenate([corners, 1 - corners[:, ::-1]]).reshape(-1, 4)
     every = jax.jit(lambda b: ssd_jax.iou(b, ssd_jax.to_corners(ssd_jax.make_priors(spec))))(boxes)
     np.testing.assert_allclose(best_overlaps(boxes, spec), every.max(axis=1), atol=1e-5)
+
+
+def test_it_shows_the_tones_of_deep_pictures(check, tmp_path):
+    write(tmp_path / "a.xml", voc_xml(size=None))
+    values = np.repeat(np.uint16([29_000, 29_500]), 1024).reshape(32, 64)
+    Image.fromarray(values).save(tmp_path / "a.png")
+    assert "Values from 29000 to 29500 become black to white." in check()[1]
