@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from ssd_jax.runs.privacy import HIDDEN
+
 _PUBLIC_NAMES = {
     r"ssd_jax\.(adaptive|boxes|detection|focal|giou|losses|matching|priors)\.": "ssd_jax.",
     r"ssd_jax\.augment\.\w+\.": "ssd_jax.",
@@ -28,6 +30,7 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     settings = record["settings"] = record["settings"] | _NEW_SETTINGS
     record["reading"]["repeats"] = "keep"  # as they were trained on
     if record["init"]:  # it stored the config's model, which it did not use
+        record["init"] = HIDDEN + record["init"]  # and of that run's path, only the last name
         kept = ("backbone", "neck", "head", "priors", "variances")
         settings |= {name: model[name] for name in kept}
         settings |= {"image_size": size, "antialias": antialias, "weights": None}

@@ -15,6 +15,7 @@ import pytest
 import ssd_jax
 from ssd_jax import models
 from ssd_jax.data import from_arrays
+from ssd_jax.runs.differences import differences
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.runs.migrations import from_format_1
 from ssd_jax.training import Config, optimizers, stored_config, train
@@ -82,3 +83,9 @@ def test_an_adaptive_run_goes_on_matching_as_it_did():
     new = from_format_1(old)
     assert new["settings"]["matcher"]["call"] == "ssd_jax.match_adaptive"
     assert new["plan"]["matcher.force_best"]["value"] is False
+
+
+def test_one_that_began_with_init_resumes_with_the_same_command():
+    old = json.loads((STORED / "run.json").read_text()) | {"init": "first"}
+    assert not differences(from_format_1(old)["init"], "/home/ann/runs/first")
+    assert differences(from_format_1(old)["init"], "/home/ann/runs/second")
