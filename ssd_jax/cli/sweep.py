@@ -65,7 +65,7 @@ class Sweep:
         combinations = list(itertools.product(*map(_assignments, self.vary)))
         for file in self.config or ["finetune"]:
             base = load_config(file)
-            for varied, seed in itertools.product(combinations, self.seeds):
+            for varied, seed in itertools.product(combinations, dict.fromkeys(self.seeds)):
                 typed = [*self.settings, *(f"--config.{one}" for one in (*varied, f"seed={seed}"))]
                 name = run_name(file, self.data, seed, *varied)
                 while name in configs:  # files of one name in two folders

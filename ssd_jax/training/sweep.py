@@ -45,8 +45,8 @@ def sweep(
         try:
             if not (run_folder(run) / SCORES).exists():
                 train(config, data, workdir=run)
-        except UserError as error:
-            log.error("%s failed: %s", run, error)
+        except Exception as error:  # such as a batch too large for the device
+            log.error("%s failed: %s", run, error, exc_info=not isinstance(error, UserError))
             failures += 1
         jax.clear_caches()
     return [run for run, _ in runs], failures

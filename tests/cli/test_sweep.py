@@ -1,10 +1,12 @@
 import json
 import statistics
 
+import jax
 import pytest
 
 from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.runs.record import read_record
+from ssd_jax.training import sweep
 from tests import tiny
 from tests.cli.test_commands import command, write_coco  # noqa: F401
 
@@ -33,3 +35,12 @@ def test_a_sweep_trains_each_run_once_and_compare_shows_the_spread(command, tmp_
     scores = [json.loads((run / "scores.json").read_text())["map_area"] for run in runs]
     assert groups[0]["figures"]["map_area"]["std"] == statistics.stdev(scores)
     assert f"{100 * statistics.mean(scores):.1f} ± " in command("compare", *runs, varied)
+
+
+def test_no_failure_of_one_run_stops_the_next(monkeypatch, tmp_path):
+    def train(*_, **__):
+        raise RuntimeError("RESOURCE_EXHAUSTED")
+
+    monkeypatch.setattr(sweep, "train", train)
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)
+    assert sweep.sweep(dict.fromkeys("ab", tiny.get_config()), None, str(tmp_path))[1] == 2
