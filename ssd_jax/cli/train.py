@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,9 +20,10 @@ from ssd_jax.pages.drawing.boxes import draw_prediction
 from ssd_jax.pages.drawing.sheet import contact_sheet
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.record import is_run
+from ssd_jax.runs.record import is_run, read_blueprint
 from ssd_jax.training import Config, Result, load_config, stored_config, train
-from ssd_jax.training.settings import MODEL
+from ssd_jax.training.settings import MODEL, settings_of
+from ssd_jax.training.start import with_model_of
 from ssd_jax.training.workdir import has_begun
 
 
@@ -67,14 +69,10 @@ class Train(Machine):
         config = _config(**vars(named))
         default = cls(named.config, mirror(config))
         parsed = tyro.cli(cls, default=default, args=arguments, prog="ssd-jax train", **TYRO)
-        typed = changes(config, parsed.settings)
-        for name in typed if parsed.init or parsed.fork else ():
-            if name.partition(".")[0] in MODEL:
-                option = "--init" if parsed.init else "--fork"
-                raise UserError(
-                    f"{option} keeps that run's model, so --config.{name} cannot apply."
-                )
-        return dataclasses.replace(parsed, settings=override(config, typed))
+        config = override(config, changes(config, parsed.settings))
+        if parent := parsed.init or parsed.fork:
+            _require_model_of(parent, config, arguments)
+        return dataclasses.replace(parsed, settings=config)
 
     def run(self) -> int:
         workdir = self.workdir or self._default_workdir()
@@ -119,6 +117,25 @@ def _config(config: str | None, data: str | None, workdir: str | None, fork: str
     if workdir and (has_begun(run_folder(workdir)) or (is_run(workdir) and not (data or fork))):
         return stored_config(workdir)
     return stored_config(fork) if fork else load_config("finetune")
+
+
+def _require_model_of(run: str, config: Config, arguments: list[str]) -> None:
+    """Refuses a typed setting that the run's own model would overrule."""
+
+    def value(config: Any, name: str) -> Any:
+        if name == "image_size":
+            return config.size
+        return functools.reduce(lambda at, key: settings_of(at).get(key), name.split("."), config)
+
+    typed = (re.match(r"--config\.([^=]+)", argument) for argument in arguments)
+    for name in (one[1].replace("-", "_") for one in typed if one):
+        if name.partition(".")[0] in MODEL and name != "weights":
+            kept = value(with_model_of(config, read_blueprint(run, config.parts)), name)
+            if kept != value(config, name):
+                raise UserError(
+                    f"The model stays that of {run}, whose {name} is {kept}, so"
+                    f" --config.{name} cannot apply."
+                )
 
 
 def _print_result(result: Result, run: epath.Path) -> None:

@@ -93,10 +93,6 @@ def test_without_settings_a_config_is_unchanged(name):
         ("train --config=shapes --config.augment.min_scale=2", "min_scale"),
         ("train --config=shapes --config.test_split=tset", "no split 'tset'"),
         ("train --config=shapes --data=nowhere", "no folder nowhere"),
-        (
-            "train --config=shapes --init=run --config.image_size=64",
-            "--config.image_size cannot apply",
-        ),
         ("train --config=shapes --config.epochs=50", "only with --config.steps=None"),
         ("train --config=shapes --config.box_weight=-1", "box_weight must be above 0"),
         ("evaluate --detections=d --data=~/nowhere-at-all", f"{Path.home()}/nowhere-at-all"),
@@ -112,6 +108,15 @@ def test_a_mistake_gets_a_message_and_leaves_nothing(arguments, message, command
     (tmp_path / "broken.py").write_text("def get_config():\n    return Confg()\n")
     assert message in command(*arguments.split(), fails=True)
     assert [path.name for path in tmp_path.iterdir()] == ["broken.py"]
+
+
+@pytest.mark.slow
+def test_a_model_setting_beside_init_must_be_that_runs(tiny_run):
+    start = ["--config=shapes", f"--init={tiny_run}"]
+    Train.parse([*start, "--config.image_size=32", "--config.backbone.width=2"])
+    for typed in (f"image_size={load_config('shapes').image_size}", "backbone.width=3"):
+        with pytest.raises(ssd_jax.UserError, match="cannot apply"):
+            Train.parse([*start, f"--config.{typed}"])
 
 
 def test_from_a_folder_to_scores_and_result_files(command, tmp_path):
