@@ -6,6 +6,7 @@ ssd-jax train --config=examples/distillation.py --config.objective.teacher=runs/
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import optax
@@ -24,15 +25,19 @@ def objective(
     *,
     teacher: str = "runs/teacher",
     temperature: float = 2.0,
+    **parts: Any,
 ) -> dict[str, jax.Array]:
-    """The teacher sees the same augmented `image`, and needs the same priors and classes."""
+    """The teacher sees the same augmented `image`, and needs the same priors and classes.
+
+    `parts` are the config's matcher, losses and variances.
+    """
     detector = ssd_jax.load(teacher)  # once, while the step is traced
     taught = detector.network.apply(detector.weights, image[None])["logits"][0]
     divergence = optax.kl_divergence(
         jax.nn.log_softmax(logits / temperature), jax.nn.softmax(taught / temperature)
     )
     sureness = ssd_jax.softmax_scores(taught).sum(axis=1)  # that it sees an object there
-    loss = ssd_jax.multibox_loss(offsets, logits, objects, priors)
+    loss = ssd_jax.multibox_loss(offsets, logits, objects, priors, **parts)
     return {
         "localization": loss.localization,
         "confidence": loss.confidence,

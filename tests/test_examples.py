@@ -5,6 +5,7 @@ import functools
 import re
 import runpy
 import shutil
+import types
 from pathlib import Path
 
 import jax
@@ -19,6 +20,7 @@ from ssd_jax.runs import checkpoints
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.runs.parts import describe
 from ssd_jax.training import load_config, train
+from ssd_jax.training.objective import image_sums
 from tests import tiny
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -102,6 +104,20 @@ def test_a_student_that_equals_its_teacher_has_nothing_to_learn_from_it(tiny_run
     assert abs(first) < 1e-4 < max(later)
 
 
+def test_a_student_learns_with_its_configs_own_losses(monkeypatch):
+    config = load_config(EXAMPLES / "distillation.py")
+    config = dataclasses.replace(config, box_loss=lambda *_: 7.0)
+    blueprint = config.blueprint(["a"])
+    outputs = {name: np.zeros(shape, "f4") for name, shape in blueprint.output_shapes.items()}
+    network = types.SimpleNamespace(apply=lambda *_: {"logits": outputs["logits"][None]})
+    monkeypatch.setattr(
+        ssd_jax, "load", lambda _: types.SimpleNamespace(network=network, weights={})
+    )
+    sums = jax.jit(functools.partial(image_sums, config, blueprint))
+    objects = ssd_jax.pad_objects([[0.1, 0.1, 0.5, 0.5]], [1], size=1)
+    assert sums(outputs, objects, PICTURE)["localization"] == 7
+
+
 @pytest.mark.slow
 def test_the_moving_average_is_what_loads_and_training_goes_on_without_it(tmp_path):
     example = load_config(EXAMPLES / "moving_average.py")
@@ -122,7 +138,7 @@ def test_the_moving_average_is_what_loads_and_training_goes_on_without_it(tmp_pa
 def test_the_callback_logs_its_figure_and_stops(tmp_path):
     (watch,) = load_config(EXAMPLES / "early_stopping.py").callbacks
     callbacks = [functools.partial(watch, enough=1e9)]
-    train(tiny.get_config(callbacks=callbacks, evaluate_every=2), workdir=tmp_path)
+    train(tiny.get_config(callbacks=callbacks, evaluate_every=2, log_every=10), workdir=tmp_path)
     last = read_journal(tmp_path)[-1]
     assert last["step"] == 2 and 0 < last["score_on_nothing"] < 1
 

@@ -4,16 +4,18 @@ import dataclasses
 import json
 import os
 import statistics
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from etils import epath
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import PriorSpec
 from ssd_jax.data.text import align, printable
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.journal import read_journal
-from ssd_jax.runs.record import SCORES, Record, blaming_the_record, read_record
+from ssd_jax.runs.record import SCORES, Record, blaming_the_record, from_json, read_record
 
 _FIGURES = {"map_area": "VOC area AP", "map_11_point": "VOC 11-point AP", "coco_ap": "COCO AP"}
 
@@ -86,17 +88,16 @@ def table(groups: Sequence[Group]) -> str:
 
 def _settings(record: Record) -> dict[str, Any]:
     """The settings by their dotted names, as the plan completed them."""
-    settings = dict(record["settings"])
-    levels = settings["priors"]["levels"]
-    settings["priors"] = "/".join(f"{level['min_size']:g}" for level in levels) + " px"
-    settings["priors"] += f", {sum(len(level['ratios']) for level in levels)} ratios"
+    settings = record["settings"] | {"callbacks": ", ".join(record.get("callbacks", ())) or None}
+    priors = from_json("priors", settings["priors"], PriorSpec)
+    sizes = "/".join(f"{level.min_size:g}" for level in priors.levels)
+    settings["priors"] = f"{sizes} px ({zlib.crc32(repr(priors).encode()):08x})"
     flat = dict(_flatten("", settings)) | {name: at["value"] for name, at in record["plan"].items()}
     for role in ("train", "test"):
         split = record["data"][role]
         flat[f"data.{role}"] = f"{split['split']} ({split['images']}, {split['fingerprint'][:6]})"
     fork = record.get("fork")
-    origin = {"init": record.get("init"), "fork": fork and f"{fork['run']} at {fork['step']}"}
-    return flat | {name: run and epath.Path(run).name for name, run in origin.items()}
+    return flat | {"init": record.get("init"), "fork": fork and f"{fork['run']} at {fork['step']}"}
 
 
 def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -105,7 +106,8 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         return
     if "call" in value:
         yield name, value["call"].rpartition(".")[2]
-        value = value["keywords"] | ({"code": value["source"]} if "source" in value else {})
+        rest = {key: value.get(key) for key in ("arguments", "closure")}
+        value = value["keywords"] | rest | {"code": value.get("source")}
     for key, item in value.items():
         yield from _flatten(f"{name}.{key}".lstrip("."), item)
 
@@ -129,7 +131,7 @@ def _cell(value: Any) -> str:
     text = printable(
         "-" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
     )
-    return text if len(text) <= 32 else f"{text[:29]}..."
+    return text if len(text) <= 32 else f"{text[:12]}...{text[-17:]}"
 
 
 def _spread(figure: dict[str, Any] | None, scale: float) -> str:

@@ -68,6 +68,7 @@ class _Training(TypedDict, total=False):
     source: Required[str | None]
     reading: Required[ReadOptions]
     operation: dict[str, int | float]  # the settings that may change on the way
+    callbacks: list[str]  # their names
     init: str | None
     fork: _Fork | None
 

@@ -25,6 +25,7 @@ from ssd_jax.training.optimizers import caffe_sgd, step_decay
 
 # What an objective gets or may name beside the model's outputs, so no output can be called so.
 _RESERVED = "logits objects priors image levels variances matcher box_loss class_loss".split()  # noqa: SIM905
+_PARTS = "backbone neck head augment objective matcher box_loss optimizer schedule".split()  # noqa: SIM905
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -123,6 +124,7 @@ class Config:
             raise ValueError("Need 0 <= seed < 2**31, frozen_stages >= 0 and variances above 0.")
         if not 0 <= self.cache_gib < math.inf:
             raise ValueError(f"cache_gib must be 0 or more, not {self.cache_gib}.")
+        self._check_parts()
         for name, width in self.outputs.items():
             if not name.isidentifier() or name in _RESERVED or width < 1:
                 raise ValueError(f"An output needs a name of its own and a width: {name}={width}.")
@@ -136,6 +138,17 @@ class Config:
             raise ValueError(f"accumulate cannot exceed batch_size, {self.batch_size}.")
         if self.precision not in ("auto", "float32", "bfloat16"):
             raise ValueError(f"precision is auto, float32 or bfloat16, not {self.precision}.")
+
+    def _check_parts(self) -> None:
+        if not isinstance(self.class_loss, ClassLoss):
+            raise ValueError("class_loss must be an ssd_jax.ClassLoss(loss, scores).")
+        if not (isinstance(self.callbacks, Sequence) and all(map(callable, self.callbacks))):
+            raise ValueError("callbacks must be a list of functions.")
+        for name in _PARTS:
+            if not callable(part := getattr(self, name)):
+                raise ValueError(
+                    f"{name} must be a function or class, not a {type(part).__name__}."
+                )
 
     @property
     def size(self) -> Size:

@@ -47,10 +47,12 @@ def read_inputs(
 ) -> Inputs:
     """Opens `data`, or else the config's own, and refuses what cannot be trained on.
 
-    A `run` that is to go on keeps its splits, unless the config asks for others.
+    A `run` that is to go on keeps its data and splits, unless others are asked for.
     """
-    source, dataset = open_data(config, data)
     record = read_record(run) if run else {}
+    source, dataset = open_data(
+        config, record.get("source") if data is config.data is None else data
+    )
     asked = {"train_split": config.train_split, "test_split": config.test_split}
     if run and asked.items() <= record.get("settings", {}).items():
         digests = (read_trained_on(run) or TrainedOn()).digests

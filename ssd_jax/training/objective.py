@@ -13,16 +13,8 @@ from ssd_jax.models import Blueprint
 from ssd_jax.training.config import Config
 
 # The run logs these itself.
-_TAKEN = {
-    "step",
-    "time",
-    "loss",
-    "gradient_norm",
-    "learning_rate",
-    "images_per_second",
-    "waiting",
-    "stop",
-}
+TAKEN = {"step", "time", "loss", "gradient_norm", "learning_rate", "stop"}
+TAKEN |= {"images_per_second", "waiting", "map_11_point", "map_area"}
 
 
 def image_sums(
@@ -47,7 +39,7 @@ def image_sums(
         )
     sums: dict[str, Any] = {"logged": {}} | by_name(result)
     logged = sums["logged"]
-    if taken := (_TAKEN & (sums.keys() | logged.keys())) | (sums.keys() & logged.keys()):
+    if taken := (TAKEN & (sums.keys() | logged.keys())) | (sums.keys() & logged.keys()):
         raise UserError(f"{name_of(objective)} cannot use the name {min(taken)}: it is taken.")
     for name, value in (terms(sums) | logged | {"positives": sums["positives"]}).items():
         require_shape(objective, name, value, ())

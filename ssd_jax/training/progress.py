@@ -76,7 +76,8 @@ class Progress:
             self._bar.update()
             if step == self._first + 2:  # the time left shows early, even in a log file
                 self._bar.refresh()
-        if step % self._config.log_every == 0 or step == self._steps:
+        periods = self._config.log_every, self._config.evaluate_every  # callbacks get the means
+        if any(step % period == 0 for period in periods) or step == self._steps:
             means = {
                 name: sum(one[name] for one in self._window) / len(self._window) for name in scalars
             }

@@ -3,14 +3,17 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
 
-from ssd_jax.core.parts import call_part
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.parts import call_part, name_of
 from ssd_jax.data import Example
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
+from ssd_jax.training.objective import TAKEN
 from ssd_jax.training.state import State
 from ssd_jax.training.step import TrainStep
 
@@ -40,9 +43,10 @@ class Review:
             log.info("Step %d: held-out mAP %.4f (11-point), %.4f (area)", step, *figures.values())
         stop = False
         for callback in config.callbacks:
-            own = dict(call_part(callback, step, detector, scalars=scalars, scores=scores) or {})
+            result = call_part(callback, step, detector, scalars=scalars, scores=scores)
+            own = _figures(callback, result, taken={*TAKEN, *scalars, *figures} - {"stop"})
             stop |= bool(own.pop("stop", False))
-            figures |= {name: float(figure) for name, figure in own.items()}
+            figures |= own
         if figures:
             self.write(step, figures)
         if any(from_every_host(stop)):
@@ -57,3 +61,16 @@ class Review:
         if self._detector is None:
             self._detector = Detector(network.blueprint, weights, self.train_step.config.dtype())  # type: ignore[arg-type]
         return self._detector.with_weights(weights)
+
+
+def _figures(callback: Callable[..., Any], result: Any, taken: set[str]) -> dict[str, float]:
+    try:
+        figures = {} if result is None else {str(key): float(x) for key, x in result.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise UserError(
+            f"{name_of(callback)} must return None or numbers by name, such as"
+            f' {{"stop": True}}, and not {result!r:.80}.'
+        ) from None
+    if clashes := taken & figures.keys():
+        raise UserError(f"{name_of(callback)} cannot use the name {min(clashes)}: it is taken.")
+    return figures

@@ -74,6 +74,9 @@ def stored_config(run: str | os.PathLike[str]) -> Config:
     if "settings" not in record:
         raise UserError(f"{run} was imported, and has no settings. Start from it with --init.")
 
+    if callbacks := record.get("callbacks"):  # without them, it might not end where it should
+        raise _needs_config(run, callbacks[0], "callback")
+
     def rebuilt(name: str, stored: Any) -> Any:
         if name not in hints:
             raise ValueError(f"there is no setting {name}")
@@ -106,7 +109,11 @@ def is_dataclass(value: Any) -> bool:
 def _part(run: str | os.PathLike[str], name: str, description: Mapping[str, Any]) -> Any:
     if part := stored_part(description):
         return part
-    raise UserError(
-        f"{run} has {description['call']} as its {name}, and a run never brings code of its own."
+    raise _needs_config(run, description["call"], name)
+
+
+def _needs_config(run: str | os.PathLike[str], part: str, role: str) -> UserError:
+    return UserError(
+        f"{run} has {part} as its {role}, and a run never brings code of its own."
         " Give the config that defines it: --config=FILE."
     )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.core.parts import name_of
 from ssd_jax.devices import from_every_host, on_first_host
 from ssd_jax.inference.held_out import recall
 from ssd_jax.models import Blueprint
@@ -36,6 +37,10 @@ class Origin(NamedTuple):
 
     init: str | None = None
     fork: dict[str, Any] | None = None  # its `run` and `step`
+
+    @property
+    def parent(self) -> str | None:
+        return self.fork["run"] if self.fork else self.init
 
     @classmethod
     def of(cls, init: Folder | None, fork: Folder | None, step: int | None) -> "Origin":
@@ -73,10 +78,13 @@ def has_begun(run: epath.Path) -> bool:
 def begin_or_resume(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> Begun:
     """The run's detector and its last good state. A folder with another run is refused."""
     begun = has_begun(run)
-    if begun and origin == Origin():
-        origin = Origin(*map(record.read_record(run).get, Origin._fields))
-    if origin.init or origin.fork:
-        owner = run if begun else origin.init or origin.fork["run"]  # type: ignore[index]
+    if not origin.parent and record.is_run(run):
+        stored = record.read_record(run)
+        # Stored settings name no weights where another run gave them, so they need that run.
+        if begun or not differences(_model_in(stored), describe(learned_settings(config))):
+            origin = Origin(*map(stored.get, Origin._fields))
+    if origin.parent:
+        owner = run if begun else origin.parent
         config = start.with_model_of(config, record.read_blueprint(owner, config.parts))
     if begun:
         _refuse_other_run(run, config, inputs, origin)
@@ -100,8 +108,8 @@ def end_early(run: epath.Path, step: int) -> None:
 def _resume(run: epath.Path, config: Config, inputs: Inputs, checkpoint: Checkpoint) -> Begun:
     log.info("Resuming from step %d", checkpoint.step)
     stored, blueprint = record.read_record(run), record.read_blueprint(run, config.parts)
-    choices = {name: Choice(**tuples(choice)) for name, choice in stored["plan"].items()}
     with record.blaming_the_record(run):
+        choices = {name: Choice(**tuples(choice)) for name, choice in stored["plan"].items()}
         complete = follow(config, choices)
         if not 0 < stored["steps"] <= complete.steps:
             raise ValueError(f"it cannot end at step {stored['steps']}")
@@ -114,7 +122,7 @@ def _begin(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> B
     if origin.fork and "tones" in choices:
         tones = record.read_blueprint(origin.fork["run"], config.parts).preprocess.tones
         choices["tones"] = Choice(tones, "as in the run that is forked")
-    complete, parent = follow(config, choices), origin.init or (origin.fork or {}).get("run")
+    complete, parent = follow(config, choices), origin.parent
     assert complete.steps
     if origin.fork:
         blueprint, checkpoint = _forked(complete, inputs, **origin.fork)
@@ -158,26 +166,35 @@ def _forked(config: Config, inputs: Inputs, run: str, step: int) -> tuple[Bluepr
         raise UserError("\n  ".join(lines) + "\nFor other data, start from it with --init.")
     if not config.steps or config.steps <= step:
         raise UserError(f"{run} is at step {step}, so a fork needs --config.steps above that.")
+    old = record.read_blueprint(run, config.parts)
+    if old.outputs != config.outputs:
+        raise UserError(
+            f"A fork keeps the further outputs of {run}, {old.outputs}, but the config has"
+            f" {config.outputs}. For others, start from it with --init."
+        )
     log.info("Start: step %d of %s", step, run)
-    blueprint = record.read_blueprint(run, config.parts)
     checkpoint = checkpoints.restore(run, step)
     assert checkpoint
-    parts = {"scores": config.class_loss.scores, "decoder": config.decoder}
-    blueprint = dataclasses.replace(blueprint, preprocess=config.preprocess)
-    return dataclasses.replace(blueprint, detection=config.detection, **parts), checkpoint  # type: ignore[arg-type]
+    blueprint = config.blueprint(inputs.classes)
+    return dataclasses.replace(blueprint, normalization=old.normalization), checkpoint
 
 
 def _changeable(config: Config, inputs: Inputs) -> Record:
     """The data may move, and a run may go on in another way."""
     operation = {name: getattr(config, name) for name in OPERATION}
-    return describe({"source": inputs.source, "reading": config.reading, "operation": operation})
+    data = {"source": inputs.source, "reading": config.reading}
+    return describe(data | {"operation": operation, "callbacks": [*map(name_of, config.callbacks)]})
+
+
+def _model_in(stored: Record) -> dict[str, Any]:
+    return {name: stored.get("settings", {}).get(name) for name in MODEL}
 
 
 def _refuse_other_run(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> None:
     stored = record.read_record(run)
     settings = learned_settings(config)
-    if origin != Origin():  # the model's were just taken from the record
-        settings |= {name: stored.get("settings", {}).get(name) for name in MODEL}
+    if origin.parent:  # the model's were just taken from the record
+        settings |= _model_in(stored)
     identity = describe({"settings": settings, "data": inputs.identity(), **origin._asdict()})
     with record.blaming_the_record(run):
         changed = differences({key: stored.get(key) for key in identity}, identity)

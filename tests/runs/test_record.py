@@ -1,15 +1,19 @@
 import contextlib
 import copy
+import functools
 import json
+from dataclasses import replace
 
+import optax
 import pytest
 
+import ssd_jax
 from ssd_jax import UserError
 from ssd_jax.runs import record
 from ssd_jax.runs.comparison import compare
 from ssd_jax.runs.parts import describe
 from ssd_jax.runs.privacy import with_paths, without_paths
-from ssd_jax.training import load_config, stored_config
+from ssd_jax.training import Config, load_config, stored_config
 from ssd_jax.training.settings import learned_settings
 
 SPLIT = {"split": "all", "images": 1, "fingerprint": "f"}
@@ -71,3 +75,33 @@ def test_paths_are_left_out_and_come_back(path):
     assert "ann" not in json.dumps(shared)
     assert (shared["classes"], shared["hub"]) == (["/m/01"], "timm/vgg")
     assert with_paths(shared, paths) == private
+
+
+def test_compare_takes_no_other_difference_for_a_seed(shapes, tmp_path):
+    config = load_config("shapes")
+    plain = record_of(config, shapes)
+    records = [
+        plain,
+        plain | {"callbacks": ["stop_early"]},
+        *(plain | {"init": f"/{folder}/run"} for folder in "ab"),
+        record_of(replace(config, priors=replace(config.priors, clip="all")), shapes),
+        *(record_of(replace(config, schedule=functools.partial(max, n)), shapes) for n in (1, 2)),
+    ]
+    for number, one in enumerate(records):
+        (tmp_path / str(number)).mkdir()
+        record.write_record(tmp_path / str(number), one)
+    assert len(compare(list(tmp_path.iterdir()))) == len(records)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"class_loss": ssd_jax.confidence_loss},
+        {"optimizer": optax.adam(1e-3)},
+        {"matcher": "atss"},
+        {"callbacks": print},
+    ],
+)
+def test_a_part_of_the_wrong_kind_is_named(mistake):
+    with pytest.raises(ValueError, match=f"{min(mistake)} must be"):
+        Config(**mistake)

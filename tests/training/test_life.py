@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import shutil
+import types
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +16,15 @@ from ssd_jax import UserError
 from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.inference import Detector
 from ssd_jax.runs import checkpoints
+from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.journal import read_journal
-from ssd_jax.runs.record import read_record
+from ssd_jax.runs.record import read_record, write_record
 from ssd_jax.training import stored_config, train
+from ssd_jax.training.inputs import read_inputs
+from ssd_jax.training.review import Review
+from ssd_jax.training.workdir import Origin, begin_or_resume
 from tests import tiny
+from tests.cli.test_commands import write_coco
 from tests.training.test_run import assert_same_run, contents
 
 pytestmark = pytest.mark.slow
@@ -46,6 +52,8 @@ def test_a_finished_run_is_trained_for_longer_and_loses_nothing(tiny_run, tmp_pa
         train(tiny.get_config(), workdir=tmp_path, fork=tiny_run)
     with pytest.raises(UserError, match=r"(?s)data.train.images was 13.*--init"):
         train(tiny.get_config(steps=8), shapes_dataset(12, 7), workdir=tmp_path, fork=tiny_run)
+    with pytest.raises(UserError, match=r"further outputs .*--init"):
+        train(tiny.get_config(steps=8, outputs={"more": 1}), workdir=tmp_path, fork=tiny_run)
     train(tiny.get_config(steps=8), workdir=tmp_path, fork=tiny_run)
     assert read_journal(tmp_path)[:6] == read_journal(tiny_run)
     assert checkpoints.saved_steps(tmp_path) == [8]
@@ -87,8 +95,46 @@ def test_a_callback_ends_a_run_for_good_and_its_reviews_compile_once(tmp_path):
         (step, 2 * entry["map_area"]) for step, entry in zip((2, 4), reviews, strict=True)
     ]
     assert seen[0] is seen[1] and seen[0]._cache_size() == 1
+    with pytest.raises(UserError, match="watch as its callback"):
+        stored_config(tmp_path)
     train(tiny.get_config(), workdir=tmp_path)
     assert checkpoints.saved_steps(tmp_path) == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [(True, "numbers by name"), ({"all": [1, 2]}, "numbers by name"), ({"step": 1}, "is taken")],
+)
+def test_a_callbacks_wrong_result_is_named(result, message, monkeypatch):
+    monkeypatch.setattr(Review, "_detector_of", lambda *_: None)
+    step = types.SimpleNamespace(config=tiny.get_config(callbacks=[lambda *_: result]))
+    with pytest.raises(UserError, match=f"<lambda> .*{message}"):
+        Review(step, [], print, print)(types.SimpleNamespace(step=2), {})
+
+
+@pytest.mark.parametrize("option", ["init", "fork"])
+def test_a_run_killed_before_its_first_step_still_starts_from_its_parent(
+    option, tiny_run, tmp_path
+):
+    config = tiny.get_config(steps=8)
+    inputs, run = read_inputs(config, DATA), run_folder(tmp_path)
+    begin_or_resume(
+        run, config, inputs, Origin.of(**{"init": None, "fork": None, option: tiny_run}, step=None)
+    )
+    again = begin_or_resume(run, stored_config(run), inputs, Origin()).checkpoint
+    jax.tree.map(
+        np.testing.assert_array_equal, again.weights, checkpoints.restore(tiny_run).weights
+    )
+    # With the option left out of the first command, it is being corrected.
+    begin_or_resume(run, config, inputs, Origin())
+    assert read_record(run)[option] is None
+
+
+def test_a_config_without_data_goes_on_with_the_runs(tiny_run, tmp_path):
+    data = write_coco(tmp_path / "data", **DATA.splits)
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    write_record(run, read_record(run) | {"source": str(data)})
+    assert len(read_inputs(tiny.get_config(data=None), None, run).splits.train) == 13
 
 
 def test_init_records_the_model_that_it_uses_and_no_path(tiny_run, tmp_path):
