@@ -61,6 +61,13 @@ def require_shape(part: Callable[..., Any], what: str, value: Any, shape: tuple[
         raise UserError(f"From {name_of(part)}, {what} {found}, where {needed} is needed.")
 
 
+def require_pair(part: Callable[..., Any], what: str, value: Any) -> tuple[Any, Any]:
+    """A part's two results."""
+    if not (isinstance(value, tuple | list) and len(value) == 2):
+        raise UserError(f"{name_of(part)} must return {what}.")
+    return value[0], value[1]
+
+
 def name_of(part: Any) -> str:
     """What a message calls a part."""
     part = getattr(part, "func", part)

@@ -7,7 +7,7 @@ import jax
 
 from ssd_jax.core.boxes import MAX_LOG_SCALE, VARIANCES, decode
 from ssd_jax.core.detection import keep_best, softmax_scores
-from ssd_jax.core.parts import call_part, require_shape
+from ssd_jax.core.parts import call_part, require_pair, require_shape
 from ssd_jax.core.priors import VOC300, PriorSpec, make_priors
 from ssd_jax.core.structs import Detections, Outputs
 from ssd_jax.models.backbones.vgg import VGG16
@@ -98,7 +98,9 @@ class Blueprint:
         """One image's outputs as `[P, 4]` corners and `[P, C]` scores."""
         priors = make_priors(self.priors)
         if self.decoder:
-            boxes, scores = call_part(self.decoder, outputs, priors)
+            boxes, scores = require_pair(
+                self.decoder, "boxes and scores", call_part(self.decoder, outputs, priors)
+            )
         else:
             growth = self.detection.max_log_scale
             boxes = decode(

@@ -38,7 +38,10 @@ def image_sums(
             f"{name_of(objective)} must return a Loss, or a dictionary of sums with `positives`."
         )
     sums: dict[str, Any] = {"logged": {}} | by_name(result)
-    logged = sums["logged"]
+    if not (isinstance(logged := sums["logged"], dict) and terms(sums)):
+        raise UserError(
+            f"{name_of(objective)} must return at least one term, and any `logged` as a dictionary."
+        )
     if taken := (TAKEN & (sums.keys() | logged.keys())) | (sums.keys() & logged.keys()):
         raise UserError(f"{name_of(objective)} cannot use the name {min(taken)}: it is taken.")
     for name, value in (terms(sums) | logged | {"positives": sums["positives"]}).items():

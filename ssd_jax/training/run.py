@@ -21,6 +21,7 @@ from ssd_jax.runs import checkpoints
 from ssd_jax.runs.claim import claim
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import SCORES, write_json
+from ssd_jax.training.checks import check_parts
 from ssd_jax.training.config import Config
 from ssd_jax.training.feed import make_batches
 from ssd_jax.training.inputs import Source, read_inputs
@@ -77,7 +78,7 @@ def train(
         train_step = TrainStep(
             config, _network(config, blueprint, devices), config.steps or last, devices
         )
-        train_step.network.check(checkpoint.weights)
+        check_parts(train_step, checkpoint.weights)
         introduce(inputs, train_step, plan)
 
         steps, batches = range(checkpoint.step, last), make_batches(config, inputs.splits.train)

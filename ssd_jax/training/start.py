@@ -99,4 +99,6 @@ def _fresh(config: Config, network: Network, given: Weights) -> Weights:
 
 def _by_class(values: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
     """A view of a class head's weights whose last two axes are (prior, label)."""
+    if values.shape[-1] % (len(classes) + 1):
+        raise UserError("A head must give as many channels as its `outputs` argument says.")
     return values.reshape(*values.shape[:-1], -1, len(classes) + 1)
