@@ -26,6 +26,13 @@ def read_journal(run: str | os.PathLike[str]) -> list[Entry]:
     return entries
 
 
+def copy_journal(run: str | os.PathLike[str], step: int, folder: epath.Path) -> list[Entry]:
+    """Writes a run's entries up to `step` into a folder, and returns them."""
+    kept = [entry for entry in read_journal(run) if entry["step"] <= step]
+    write_whole(folder / METRICS, "".join(json.dumps(entry) + "\n" for entry in kept))
+    return kept
+
+
 class Journal:
     """Continues a run's log from `step`, dropping what was logged after that and then lost."""
 
@@ -35,8 +42,7 @@ class Journal:
 
         self._run = run
         self._folder = epath.Path(tempfile.mkdtemp()) if is_remote(run) else run
-        kept = [entry for entry in read_journal(run) if entry["step"] <= step]
-        write_whole(self._folder / METRICS, "".join(json.dumps(entry) + "\n" for entry in kept))
+        kept = copy_journal(run, step, self._folder)
         for name in names_in(run):
             if name.startswith("events.out.tfevents."):
                 (run / name).unlink()

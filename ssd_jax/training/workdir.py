@@ -1,7 +1,6 @@
 """Beginning a run in its folder, or picking it up where it stopped."""
 
 import dataclasses
-import json
 import logging
 import os
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.checkpoints import Checkpoint
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.journal import METRICS, read_journal
+from ssd_jax.runs.journal import copy_journal, read_journal
 from ssd_jax.runs.parts import describe, tuples
 from ssd_jax.runs.record import Record
 from ssd_jax.runs.trained_on import TrainedOn, write_trained_on
@@ -151,8 +150,7 @@ def _begin(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> B
         stored = record.make_record(blueprint, **history) | _changeable(config, inputs)
         record.write_record(run, stored)
         if origin.fork:  # so that its curves are whole
-            past = (entry for entry in read_journal(parent) if entry["step"] <= checkpoint.step)  # type: ignore[arg-type]
-            record.write_whole(run / METRICS, "".join(json.dumps(entry) + "\n" for entry in past))
+            copy_journal(origin.fork["run"], checkpoint.step, run)
 
     on_first_host(write)
     return Begun(complete, choices, blueprint, checkpoint, complete.steps)
