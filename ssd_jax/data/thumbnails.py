@@ -1,4 +1,8 @@
-"""The little that is kept of each picture to recognize it by: 32x32 greys and 16x16 colours."""
+"""The little that is kept of each picture to recognize it by.
+
+A thumbnail has 32x32 greys and 16x16 colours, and stays in memory. A sketch has 8x8 greys and 2x2
+colours, too few to make anything out, and may be stored.
+"""
 
 from collections.abc import Iterable
 
@@ -8,6 +12,7 @@ from PIL import Image
 SIDE = 32
 LEAST_DECODED = 64  # pixels a side
 BYTES = SIDE**2 + 3 * (SIDE // 2) ** 2
+SKETCH_BYTES = 8**2 + 3 * 2**2
 
 
 def make_thumbnail(pixels: np.ndarray, size: tuple[int, int]) -> bytes:
@@ -22,9 +27,22 @@ def make_thumbnail(pixels: np.ndarray, size: tuple[int, int]) -> bytes:
     return small.convert("L").tobytes() + small.reduce(2).tobytes()
 
 
+def make_sketch(thumbnail: bytes) -> bytes:
+    values = np.frombuffer(thumbnail, np.uint8)
+    grey, colour = Image.fromarray(greys(values)), Image.fromarray(colours(values))
+    return grey.reduce(SIDE // 8).tobytes() + colour.reduce(SIDE // 4).tobytes()
+
+
 def stack(thumbnails: Iterable[bytes]) -> np.ndarray:
-    """uint8 `[n, BYTES]`."""
-    return np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, BYTES)
+    """uint8 `[n, BYTES]`. A sketch gives a blurred thumbnail."""
+    whole = (each if len(each) == BYTES else _enlarge(each) for each in thumbnails)
+    return np.frombuffer(b"".join(whole), np.uint8).reshape(-1, BYTES)
+
+
+def _enlarge(sketch: bytes) -> bytes:
+    grey = Image.frombytes("L", (8, 8), sketch).resize((SIDE, SIDE))
+    colour = Image.frombytes("RGB", (2, 2), sketch[8**2 :]).resize((SIDE // 2, SIDE // 2))
+    return grey.tobytes() + colour.tobytes()
 
 
 def greys(thumbnails: np.ndarray) -> np.ndarray:

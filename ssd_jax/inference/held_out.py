@@ -36,7 +36,8 @@ def recall(run: str | os.PathLike[str], dataset: Dataset, *, own_split: bool = F
     """
     record, stored = read_record(run), read_trained_on(run)
     if "data" not in record or (stored is not None and (stored.pictures or own_split)):
-        return stored or TrainedOn()  # an imported run's pictures are unknown
+        # An imported run's pictures are unknown.
+        return (stored or TrainedOn()).sharpened(dataset.examples)
     digests = stored.digests if stored else frozenset()
     for data in _own_data(record, dataset):
         if splits := find_splits(data, record["data"], digests):

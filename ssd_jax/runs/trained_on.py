@@ -10,12 +10,12 @@ from etils import epath
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example
-from ssd_jax.data.discovery.copies import find_copies, source_name
+from ssd_jax.data.discovery.copies import find_copies, sketch_of
 from ssd_jax.data.discovery.neighbours import Picture
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import TRAINED_ON, write_whole
 
-THUMBNAILS = ".thumbnails.msgpack"  # hidden, like the paths: it shows a little of each picture
+SKETCHES = ".sketches.msgpack"
 
 _Row = tuple[str, str, bytes, tuple[int, int], list[tuple[float, float, float, float]]]
 
@@ -27,35 +27,45 @@ class TrainedOn(NamedTuple):
     pictures: Sequence[Picture] = ()
 
     def plus(self, examples: Sequence[Example]) -> "TrainedOn":
-        pictures = [*self.pictures, *map(Picture.of, examples)]
-        distinct = {(p.digest, p.thumbnail, source_name(p.name)): p for p in pictures}
-        return TrainedOn(self.digests | {p.digest for p in pictures}, list(distinct.values()))
+        distinct = {_identity(p): p for p in (*self.pictures, *map(Picture.of, examples))}
+        digests = self.digests | {example.digest for example in examples}
+        return TrainedOn(digests, list(distinct.values()))
+
+    def sharpened(self, at_hand: Sequence[Example]) -> "TrainedOn":
+        """Thumbnails tell close pictures apart better than sketches, so take those at hand."""
+        known = set(map(_identity, self.pictures))
+        likely = (example for example in at_hand if example.digest in self.digests)
+        return self.plus([e for e in likely if _identity(Picture.of(e)) in known])
 
     def unseen(self, examples: Sequence[Example]) -> list[Example]:
         """The examples that are neither among these pictures nor copies of them."""
         bare = self.digests - {picture.digest for picture in self.pictures}
-        copies = find_copies([Picture.of(example) for example in examples], self.pictures)
+        pictures = [Picture.of(example) for example in examples]
+        copies = find_copies(pictures, [p for p in self.pictures if not p.is_sketch])
+        if sketches := [p for p in self.pictures if p.is_sketch]:
+            copies |= find_copies([*map(sketch_of, pictures)], sketches)
         return [e for i, e in enumerate(examples) if i not in copies and e.digest not in bare]
 
 
+def _identity(picture: Picture) -> tuple[str, str, bytes]:
+    return sketch_of(picture)[:3]
+
+
 def write_trained_on(run: epath.Path, trained_on: TrainedOn) -> None:
-    rows = [
-        (p.name if source_name(p.name) else "", p.digest, p.thumbnail, p.size, p.boxes.tolist())
-        for p in trained_on.pictures
-    ]
+    rows = [(*p[:4], p.boxes.tolist()) for p in map(sketch_of, trained_on.pictures)]
     digests = sorted(trained_on.digests)
-    write_whole(run / THUMBNAILS, msgspec.msgpack.encode((digests, rows)))
+    write_whole(run / SKETCHES, msgspec.msgpack.encode((digests, rows)))
     write_whole(run / TRAINED_ON, "\n".join(digests))
 
 
 def read_trained_on(run: str | os.PathLike[str]) -> TrainedOn | None:
     """What a run's files tell, or None if it has lost them."""
-    thumbnails, digests = (run_folder(run) / name for name in (THUMBNAILS, TRAINED_ON))
-    if not thumbnails.exists():
+    sketches, digests = (run_folder(run) / name for name in (SKETCHES, TRAINED_ON))
+    if not sketches.exists():
         return TrainedOn(frozenset(digests.read_text().split())) if digests.exists() else None
     try:
-        content = thumbnails.read_bytes()
+        content = sketches.read_bytes()
         known, rows = msgspec.msgpack.decode(content, type=tuple[frozenset[str], list[_Row]])
     except msgspec.DecodeError as error:
-        raise UserError(f"{thumbnails} is damaged, so delete it: {error}") from None
+        raise UserError(f"{sketches} is damaged, so delete it: {error}") from None
     return TrainedOn(known, [Picture(*row[:4], np.reshape(row[4], (-1, 4))) for row in rows])

@@ -11,7 +11,7 @@ from ssd_jax import UserError
 from ssd_jax.cli.evaluate import Evaluate
 from ssd_jax.data import open_dataset
 from ssd_jax.data.discovery import splits
-from ssd_jax.runs.trained_on import THUMBNAILS
+from ssd_jax.runs.trained_on import SKETCHES
 from ssd_jax.training import train
 from tests import tiny
 from tests.data.exports import names, voc_xml, write
@@ -51,7 +51,7 @@ def original(tmp_path_factory):
     return root, names(result.held_out), ["new", f"p{c}_jpg.rf.namesake"]
 
 
-@pytest.mark.parametrize("lost", [(), (THUMBNAILS,), (THUMBNAILS, "trained_on.txt")])
+@pytest.mark.parametrize("lost", [(), (SKETCHES,), (SKETCHES, "trained_on.txt")])
 def test_copies_in_other_data_are_not_scored(original, lost, tmp_path):
     root, own, unseen = original
     run = shutil.copytree(root / "run", tmp_path / "run", ignore=shutil.ignore_patterns(*lost))

@@ -1,6 +1,7 @@
 """Which pictures are copies of others: saved again, resized, or augmented by Roboflow."""
 
 import functools
+import hashlib
 import itertools
 import math
 import re
@@ -22,6 +23,16 @@ def source_name(name: str) -> str | None:
     """The name that Roboflow's versions of one photograph share, and some others by chance."""
     match = re.fullmatch(r"(?:.*/)?(.+?)(?:\.rf\.[0-9A-Za-z]+(?:_[a-z]+)?)+", name)
     return match[1] if match else None
+
+
+def sketch_of(picture: Picture) -> Picture:
+    """All that a run keeps of a picture: nothing to look at, and no name to read."""
+    if picture.is_sketch:
+        return picture
+    source = (source_name(picture.name) or "").encode(errors="replace")
+    name = f"{hashlib.sha256(source).hexdigest()[:16]}.rf.0" if source else ""
+    sketch = picture.thumbnail and thumbnails.make_sketch(picture.thumbnail)
+    return picture._replace(name=name, thumbnail=sketch)
 
 
 def find_copies(pictures: Sequence[Picture], known: Sequence[Picture]) -> dict[int, Picture]:
@@ -67,12 +78,12 @@ def _nominate(pictures: Sequence[Picture], known: Sequence[Picture]) -> dict[int
 
 def same_picture(first: Picture, second: Picture) -> bool:
     """Whether two pictures differ nowhere by more than compressing and resizing explain."""
-    one, other = (np.frombuffer(p.thumbnail, np.uint8).astype(np.int16) for p in (first, second))
+    one, other = thumbnails.stack([first.thumbnail, second.thumbnail]).astype(np.int16)
     gaps = np.abs(one - other)
     gap = max(thumbnails.greys(gaps).max(), thumbnails.colours(gaps).max() / 2)
     # Noise averages out over the pixels that make one of the thumbnail's.
     pixels_across = math.sqrt(min(math.prod(first.size), math.prod(second.size))) / thumbnails.SIDE
-    tolerance = 4 + 20 / max(pixels_across, 1)
+    tolerance = (4 + 20 / max(pixels_across, 1)) * (0.7 if first.is_sketch else 1)
     # Resizing adds more noise, and two frames of one camera have one size.
     if gap > tolerance * (1 if first.size == second.size else 2.5):
         return False
@@ -80,7 +91,10 @@ def same_picture(first: Picture, second: Picture) -> bool:
     if not len(lone):
         return True
     # Either it was labelled twice, or an object has moved that the thumbnail hardly shows.
-    return bool(gap <= tolerance and _areas(lone).min() * thumbnails.SIDE**2 > 1)
+    smallest = float(_areas(lone).min()) * thumbnails.SIDE**2
+    if first.is_sketch:
+        return bool(gap <= tolerance / 2) and smallest > 8
+    return bool(gap <= tolerance) and smallest > 1
 
 
 def _unmatched(picture: Picture, other: Picture) -> np.ndarray:
@@ -123,7 +137,7 @@ def _unit(rows: np.ndarray) -> np.ndarray:
 
 def _shapes(picture: Picture) -> np.ndarray:
     """Where a picture is lighter or darker than its surroundings, whatever its exposure."""
-    grey = thumbnails.greys(np.frombuffer(picture.thumbnail, np.uint8)).astype(np.float32)
+    grey = thumbnails.greys(thumbnails.stack([picture.thumbnail])[0]).astype(np.float32)
     fine, coarse = (_blur(width) @ grey @ _blur(width).T for width in (1.0, 3.0))
     return np.tanh((fine - coarse) / (np.abs(fine - coarse).mean() + 0.5))
 

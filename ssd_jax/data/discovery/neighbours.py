@@ -16,11 +16,11 @@ _WINDOW = 128  # each picture meets at least this many on either side of it, in 
 
 
 class Picture(NamedTuple):
-    """What a picture is recognized by, and all that a run keeps of one."""
+    """What a picture is recognized by."""
 
     name: str
     digest: str
-    thumbnail: bytes  # empty where the picture was never decoded
+    thumbnail: bytes  # or a sketch; empty where the picture was never decoded
     size: tuple[int, int]
     boxes: np.ndarray  # [n, 4] corners in fractions of the picture
 
@@ -29,6 +29,10 @@ class Picture(NamedTuple):
         height, width = int(example.height), int(example.width)
         boxes = example.boxes / (width, height, width, height)
         return cls(example.name, example.digest, example.thumbnail, (height, width), boxes)
+
+    @property
+    def is_sketch(self) -> bool:
+        return len(self.thumbnail) == thumbnails.SKETCH_BYTES
 
 
 @dataclasses.dataclass
