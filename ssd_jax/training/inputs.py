@@ -42,6 +42,14 @@ class Inputs:
         }
 
 
+def with_repeats_of(run: str | os.PathLike[str] | None, config: Config) -> Config:
+    """A run that counted repeated objects goes on counting them, without being told again."""
+    if run and read_record(run).get("reading", {}).get("repeats") == "keep":
+        reading = dataclasses.replace(config.reading, repeats="keep")
+        return dataclasses.replace(config, reading=reading)
+    return config
+
+
 def read_inputs(
     config: Config, data: Source | None, run: str | os.PathLike[str] | None = None
 ) -> Inputs:

@@ -24,7 +24,7 @@ from ssd_jax.runs.record import SCORES, write_json
 from ssd_jax.training.checks import check_parts
 from ssd_jax.training.config import Config
 from ssd_jax.training.feed import make_batches
-from ssd_jax.training.inputs import Source, read_inputs
+from ssd_jax.training.inputs import Source, read_inputs, with_repeats_of
 from ssd_jax.training.interruption import Interrupted
 from ssd_jax.training.loop import Diverged, run_steps
 from ssd_jax.training.progress import introduce
@@ -71,7 +71,9 @@ def train(
     """
     run, devices = run_folder(workdir), Devices()
     origin = Origin.of(init, fork, step)
-    inputs = read_inputs(config, data, run if has_begun(run) else fork)
+    earlier = run if has_begun(run) else fork
+    config = with_repeats_of(earlier, config)
+    inputs = read_inputs(config, data, earlier)
     with contextlib.ExitStack() as stack:
         confirm_claim = on_first_host(lambda: stack.enter_context(claim(run)))
         config, plan, blueprint, checkpoint, last = begin_or_resume(run, config, inputs, origin)

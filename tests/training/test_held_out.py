@@ -1,5 +1,6 @@
 """No run is scored on what it or an ancestor has learned, and each keeps its own splits."""
 
+import dataclasses
 import shutil
 
 import jax
@@ -9,12 +10,12 @@ from PIL import Image, ImageOps
 
 from ssd_jax import UserError
 from ssd_jax.cli.evaluate import Evaluate
-from ssd_jax.data import open_dataset
+from ssd_jax.data import ReadOptions, open_dataset
 from ssd_jax.data.discovery import splits
 from ssd_jax.runs.trained_on import SKETCHES
 from ssd_jax.training import train
 from tests import tiny
-from tests.data.exports import names, voc_xml, write
+from tests.data.exports import DOG, names, voc, voc_xml, write
 from tests.data.scenes import scenery
 
 pytestmark = pytest.mark.slow
@@ -84,3 +85,14 @@ def test_a_run_keeps_splits_that_would_no_longer_be_chosen(original, tmp_path, m
     jax.tree.map(np.testing.assert_array_equal, resumed.detector.weights, whole.detector.weights)
     assert names(resumed.held_out) == scored(run) == own
     assert names(train(CONFIG, data, workdir=tmp_path / "fork", fork=run, step=2).held_out) == own
+
+
+def test_a_run_that_counted_repeats_resumes_and_is_scored_with_them(tmp_path):
+    data, run = tmp_path / "data", tmp_path / "run"
+    for number in range(10):
+        voc(data, f"im{number}", DOG * 2)
+    whole = train(dataclasses.replace(CONFIG, reading=ReadOptions(repeats="keep")), data, workdir=run)
+    shutil.rmtree(run / "checkpoints/4")
+    resumed = train(CONFIG, data, workdir=run)
+    jax.tree.map(np.testing.assert_array_equal, resumed.detector.weights, whole.detector.weights)
+    assert {len(e.labels) for e in Evaluate(str(run))._score_run(str(run)).examples} == {2}
