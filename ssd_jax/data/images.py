@@ -5,17 +5,15 @@ import contextlib
 import hashlib
 import io
 import os
-import re
 import struct
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 from tqdm import tqdm
 
 from ssd_jax.core.errors import UserError
@@ -144,9 +142,13 @@ def _decode(
 def _decode_file(
     file: BinaryIO, at_least: tuple[int, int] | None, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
+    is_tiff = file.read(4) in TiffImagePlugin.PREFIXES
+    file.seek(0)
+    if is_tiff and (values := _decode_deep_tiff(file)) is not None:
+        return values, ImageFacts(*values.shape[:2])
     image = Image.open(file, formats=_FORMATS)
-    if _has_16_bit_colour(image):
-        return _decode_16_bit_colour(image, file, upright)
+    if image.format == "PNG" and image.tile and image.tile[0].args in ("RGB;16B", "RGBA;16B"):
+        return _decode_16_bit_colour_png(image, file, upright)
     try:
         pixels, facts = _render(image, at_least, upright)
     except OSError:
@@ -161,29 +163,51 @@ def _decode_file(
     return pixels, facts._replace(truncated=True)
 
 
-def _has_16_bit_colour(image: ImageFile.ImageFile) -> bool:
-    if image.format not in ("PNG", "TIFF") or not image.tile or "transparency" in image.info:
-        return False
-    return bool(re.fullmatch("RGB[AX]?;16[BLN]", _arguments(image.tile[0])[0]))
+def _decode_deep_tiff(file: BinaryIO) -> np.ndarray | None:
+    """None for one of 8 bits. Pillow refuses some kinds of the others, and misreads some."""
+    import tifffile
+
+    with tifffile.TiffFile(file, name="TIFF") as tiff:
+        page = tiff.pages.first
+        if page.dtype in (bool, np.uint8) or page.photometric not in (1, 2):  # grey and RGB
+            return None
+        _limit_pixels(page.imagelength * page.imagedepth, page.imagewidth)
+        if page.samplesperpixel > 4:
+            raise ValueError(f"it has {page.samplesperpixel} bands; save one or three of them")
+        values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1)[:, 0], 0, -1)
+        values = values.reshape(page.imagelength, page.imagewidth, -1)
+        if values.shape[2] < 3:
+            values = values[..., 0]
+        elif values.dtype != np.uint16 or not any(page.extrasamples):  # infrared is no alpha
+            values = values[..., :3]
+        values = values.astype(np.float32) if values.dtype == np.float16 else values
+        return _turn(values, page.tags.valueof("Orientation", 1))
 
 
-def _decode_16_bit_colour(
-    image: ImageFile.ImageFile, file: BinaryIO, upright: bool
+def _decode_16_bit_colour_png(
+    image: Image.Image, file: BinaryIO, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
-    """Pillow keeps only each colour's high byte. Told the other byte order, it keeps the low."""
-    high, facts = _render(image, None, upright, as_rgb=False)
+    """Pillow keeps only each colour's high byte."""
+    import imagecodecs
+
+    _limit_pixels(*image.size)
+    turn = _orientation(image) if upright else 1
     file.seek(0)
-    again = Image.open(file, formats=_FORMATS)
-    for index, tile in enumerate(again.tile):
-        mode, *others = _arguments(tile)
-        order = sys.byteorder[0].upper() if mode[-1] == "N" else mode[-1]
-        mode = mode[:-1] + ("L" if order == "B" else "B")
-        again.tile[index] = tile._replace(args=(mode, *others) if others else mode)
-    return high.astype(np.uint16) << 8 | _render(again, None, upright, as_rgb=False)[0], facts
+    values = _turn(imagecodecs.png_decode(file.read()), turn)
+    height, width, _ = values.shape
+    return values, ImageFacts(height, width, turn in _SIDEWAYS, turned=turn in _UPRIGHT)
 
 
-def _arguments(tile: Any) -> tuple[Any, ...]:
-    return tile.args if isinstance(tile.args, tuple) else (tile.args,)
+def _turn(values: np.ndarray, orientation: int) -> np.ndarray:
+    """As `_UPRIGHT` does, for values that Pillow cannot hold."""
+    values = values.swapaxes(0, 1) if orientation in _SIDEWAYS else values
+    mirrors = ((3, 4, 7, 8), (2, 3, 6, 7))
+    return np.flip(values, tuple(axis for axis in (0, 1) if orientation in mirrors[axis]))
+
+
+def _limit_pixels(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise Image.DecompressionBombError
 
 
 def _has_end(file: BinaryIO) -> bool:
@@ -195,17 +219,16 @@ def _has_end(file: BinaryIO) -> bool:
 
 
 def _render(
-    image: Image.Image, at_least: tuple[int, int] | None, upright: bool, as_rgb: bool = True
+    image: Image.Image, at_least: tuple[int, int] | None, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
     width, height = image.size
-    if width * height > MAX_PIXELS:
-        raise Image.DecompressionBombError
+    _limit_pixels(height, width)
     # Pillow turns a TIFF by itself.
     turn = _orientation(image) if upright and image.format != "TIFF" else 1
     sideways = turn in _SIDEWAYS
     if at_least:
         image.draft(None, at_least if sideways else (at_least[1], at_least[0]))
-    if as_rgb and not image.mode.startswith(("I", "F")):
+    if not image.mode.startswith(("I", "F")):
         image = _to_rgb(image)
     if turn in _UPRIGHT:
         image = image.transpose(_UPRIGHT[turn])
@@ -246,8 +269,7 @@ def _from_array(array: np.ndarray) -> np.ndarray:
     laid_out = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))
     if array.dtype.kind not in "uif" or not laid_out or not array.size:
         raise _wrong_array(array)
-    if array.shape[0] * array.shape[1] > MAX_PIXELS:
-        raise Image.DecompressionBombError
+    _limit_pixels(*array.shape[:2])
     if array.dtype != np.uint8 or array.shape[2:] == (3,):
         return array
     return np.asarray(_to_rgb(Image.fromarray(array)))

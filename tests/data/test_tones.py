@@ -1,10 +1,10 @@
-import struct
-import zlib
-
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
+from ssd_jax import UserError
 from ssd_jax.data import choose_tones, from_arrays, load_pixels, open_dataset, read_image
 from tests.data.exports import BOX, HEIGHT, WIDTH, clean, voc_xml, write
 
@@ -17,29 +17,7 @@ def scene(seed=0, channels=()):
 
 
 def colour_png(path, values):
-    """Pillow cannot write 16-bit colour."""
-
-    def chunk(kind, data):
-        return (
-            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-        )
-
-    height, width, channels = values.shape
-    header = struct.pack(">IIBBBBB", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
-    chunks = chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
-    return write(path, b"\x89PNG\r\n\x1a\n" + chunks)
-
-
-def colour_tiff(path, values, order, deflate):
-    data = values.astype(f"{order}u2").tobytes()
-    data = zlib.compress(data) if deflate else data
-    height, width, _ = values.shape
-    tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 122}
-    tags |= {277: 3, 278: height, 279: len(data)}
-    entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, n, 0) for tag, n in tags.items())
-    head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HIH", 42, 8, len(tags))
-    return write(path, head + entries + bytes(4) + data)
+    return write(path, imagecodecs.png_encode(values.astype(np.uint16)))
 
 
 def folder(root, pictures, suffix):
@@ -75,13 +53,6 @@ def test_deep_pictures_give_the_8_bit_originals(tmp_path, dtype, suffix, offset,
     [
         colour_png,
         lambda path, values: colour_png(path, np.dstack([values, values[..., 0] * 0 + 65535])),
-        *(
-            lambda path, values, order=order, deflate=deflate: colour_tiff(
-                path, values, order, deflate
-            )
-            for order in "<>"
-            for deflate in (False, True)
-        ),
     ],
 )
 def test_16_bit_colour_keeps_its_low_bits(tmp_path, save):
@@ -91,6 +62,39 @@ def test_16_bit_colour_keeps_its_low_bits(tmp_path, save):
     tones = choose_tones(clean(tmp_path).examples)
     np.testing.assert_array_equal(read_image(path, tones=tones), original)
     np.testing.assert_array_equal(read_image(path), np.asarray(Image.open(path).convert("RGB")))
+
+
+@pytest.mark.parametrize("dtype", ["u2", ">u2", ">i2", "i4", "f2", "f4", ">f4", "f8"])
+@pytest.mark.parametrize("compression", [None, "lzw"])
+@pytest.mark.parametrize("bands", ["grey", "contig", "separate", "infrared"])
+def test_deep_tiffs_of_every_kind(tmp_path, dtype, compression, bands):
+    original = scene(channels=(3,))
+    values, options = original * 4 + 1, {"photometric": "rgb"}
+    if bands == "grey":
+        original, values, options = original[..., [0, 0, 0]], values[..., 0], {}
+    elif bands == "separate":
+        values, options["planarconfig"] = np.moveaxis(values, 2, 0), bands
+    elif bands == "infrared":
+        values, options["extrasamples"] = np.dstack([values, values[..., 0]]), ["unspecified"]
+    tifffile.imwrite(tmp_path / "a.tif", values.astype(dtype), compression=compression, **options)
+    write(tmp_path / "a.xml", voc_xml())
+    (example,) = clean(tmp_path).examples
+    np.testing.assert_array_equal(load_pixels(example, tones=example.tones), original)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_deep_tiff_is_turned_as_an_8_bit_one(tmp_path, orientation):
+    tags = [(274, "H", 1, orientation)]
+    for dtype in ("u1", "f8"):
+        tifffile.imwrite(tmp_path / f"{dtype}.tif", scene().astype(dtype), extratags=tags)
+    deep = read_image(tmp_path / "f8.tif", tones=(0, 255))
+    np.testing.assert_array_equal(deep, read_image(tmp_path / "u1.tif"))
+
+
+def test_a_tiff_of_many_bands_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.ones((8, 8, 13), "u2"), planarconfig="contig")
+    with pytest.raises(UserError, match=r"a\.tif cannot be read: it has 13 bands"):
+        read_image(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,9 @@ def test_a_run_that_counted_repeats_resumes_and_is_scored_with_them(tmp_path):
     data, run = tmp_path / "data", tmp_path / "run"
     for number in range(10):
         voc(data, f"im{number}", DOG * 2)
-    whole = train(dataclasses.replace(CONFIG, reading=ReadOptions(repeats="keep")), data, workdir=run)
+    whole = train(
+        dataclasses.replace(CONFIG, reading=ReadOptions(repeats="keep")), data, workdir=run
+    )
     shutil.rmtree(run / "checkpoints/4")
     resumed = train(CONFIG, data, workdir=run)
     jax.tree.map(np.testing.assert_array_equal, resumed.detector.weights, whole.detector.weights)
