@@ -98,15 +98,14 @@ def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> R
 
 def _complete(reading: Reading, only: Sequence[str]) -> Reading:
     """Fill in the records of the first labelled split among `only`, or else all of them."""
-    fill = reading.fill or (lambda record: None)
     for split in only:
         members = list(dict.fromkeys(reading.splits.get(split, ())))
         for record in members:
-            fill(record)
+            reading.fill(record)
         if any(record.names for record in members):
             return dataclasses.replace(reading, records=members, splits={split: members})
     for record in reading.records:
-        fill(record)
+        reading.fill(record)
     return reading
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from ssd_jax.data import choose_splits, open_dataset
-from tests.data.exports import DOG, clean, coco, names, split_names, voc, yolo
+from tests.data.exports import BOX, DOG, clean, coco, names, split_names, voc, yolo
 from tests.data.scenes import SIZE, read, scenery, shot, video
 
 FRAMES = 12
@@ -123,4 +123,20 @@ def test_many_namesakes_find_their_own_pictures(tmp_path, layout):
 def test_which_folders_are_splits(tmp_path, folders, splits):
     for index, folder in enumerate(folders.split()):
         voc(tmp_path / folder, str(index))
+    assert split_names(clean(tmp_path)) == splits
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits"),
+    [
+        ("beaker:beaker test_tubes:Test-tube", {}),
+        ("bus:bus train:train train:train train:train", {}),
+        ("park:dog street:dog train_station:dog", {}),
+        ("train:train test:train", {"train": ["0"], "test": ["1"]}),
+        ("train/test_kit:test_kit val/test_kit:test_kit", {"train": ["0"], "val": ["1"]}),
+    ],
+)
+def test_folders_that_only_sound_like_splits(tmp_path, folders, splits):
+    for index, (folder, name) in enumerate(each.split(":") for each in folders.split()):
+        voc(tmp_path / folder, str(index), [(name, BOX)])
     assert split_names(clean(tmp_path)) == splits

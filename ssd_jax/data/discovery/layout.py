@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, FileError, peek, read_lines
@@ -10,6 +10,8 @@ from ssd_jax.data.discovery.folder import SPLIT_WORDS, Folder, Index, split_name
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats.records import Reading, Record
 from ssd_jax.data.text import count, some
+
+_Place = tuple[int, str]  # a folder's depth and name
 
 
 def drop_backups(
@@ -52,36 +54,51 @@ def add_implied_splits(reading: Reading, folder: Folder, records: Mapping[Path, 
         reading.splits.setdefault(name, []).extend(members)
     declared = set(reading.splits)
     placed = {record for members in reading.splits.values() for record in members}
-    classes = _class_folders(folder, records)
+    false_splits = _false_splits(reading, folder, records)
     for path, record in records.items():
         if record not in placed:
-            split = _split_around(folder, path, classes)
+            split = _split_around(folder, path, false_splits)
             if not split and isinstance(record.image, Path):
-                split = _split_around(folder, record.image, classes)
+                split = _split_around(folder, record.image, false_splits)
             if split and split not in declared:
                 reading.splits.setdefault(split, []).append(record)
 
 
-def _class_folders(folder: Folder, paths: Iterable[Path]) -> set[int]:
-    """The depths at which `train/` is the vehicle: beside `bus/`, say, and beside no split."""
-    parents: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
-    for home, size in Counter(tuple(folder.folders_of(path)) for path in paths).items():
+def _false_splits(reading: Reading, folder: Folder, records: Mapping[Path, Record]) -> set[_Place]:
+    """The folders that only sound like splits, such as `train/` beside `bus/`, or `test_tube/`."""
+    parents: dict[tuple[str, ...], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    for path, record in records.items():
+        home = tuple(folder.folders_of(path))
         for depth, name in enumerate(home):
-            parents[home[:depth]][name.lower()] += size
-    return {
-        len(parent)
-        for parent, sizes in parents.items()
-        if 0 < sizes["train"] < 2 / 3 * sizes.total()
-        and not any(split_named(name) for name in sizes if name != "train")
-    }
+            parents[home[:depth]][name].append(record)
+    found: set[_Place] = set()
+    for parent, children in parents.items():
+        named = set(filter(split_named, children))
+        classes = {name for name in named if _show_class(reading, children[name], name)}
+        splits = named - {name for name in classes if name.lower() not in SPLIT_WORDS}
+        if len(splits) == 1 and len(children) > 1 and split_named(name := min(splits)) == "train":
+            share = len(children[name]) / sum(map(len, children.values()))
+            if name in classes or share < 2 / 3:
+                splits = set()
+        found |= {(len(parent), name) for name in named - splits}
+    return found
 
 
-def _split_around(folder: Folder, path: Path, class_depths: set[int]) -> str | None:
-    names = [
-        name
-        for depth, name in enumerate(folder.folders_of(path))
-        if not (depth in class_depths and name.lower() == "train")
-    ]
+def _show_class(reading: Reading, records: Sequence[Record], name: str) -> bool:
+    """Whether most of a sample of the records have an object of this name."""
+    sample = records[:: len(records) // 5 + 1]
+    for record in sample:
+        reading.fill(record)
+    shown = sum(_letters(name) in map(_letters, record.names) for record in sample)
+    return 2 * shown > len(sample)
+
+
+def _letters(name: str) -> str:
+    return re.sub("[^a-z]", "", name.lower()).removesuffix("s")
+
+
+def _split_around(folder: Folder, path: Path, false_splits: set[_Place]) -> str | None:
+    names = [place[1] for place in enumerate(folder.folders_of(path)) if place not in false_splits]
     return next(filter(None, map(split_named, reversed(names))), None)
 
 

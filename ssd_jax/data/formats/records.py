@@ -49,7 +49,7 @@ class Reading:
     category_ids: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
     root: Path | None = None  # the folder, where the source is one
     # Gives a record its size and objects, where that is slow enough to do only for those needed.
-    fill: Callable[[Record], None] | None = None
+    fill: Callable[[Record], None] = lambda record: None
 
 
 def drop_repeats(record: Record) -> int:
