@@ -167,10 +167,10 @@ def _frame(
     stated = _stated_size(record)
     shown = (facts.height, facts.width) if facts else stated
     assert shown
-    if record.fractions:
-        return shown, shown
     if unrotated and facts and facts.sideways:
         shown = facts.width, facts.height
+    if record.fractions:
+        return shown, shown
     if stated in (None, shown) or (facts and states_stored_size(record, facts)):
         return shown, (1, 1)
     assert stated

@@ -52,3 +52,18 @@ def test_a_stored_size_beside_upright_boxes(tmp_path, box, tool):
     assert unrotated(tmp_path) == set()
     assert [(e.width, e.height) for e in open_dataset(tmp_path).examples] == [TALL, TALL]
     assert contents(open_dataset(tmp_path, images=False))["b"] == [("dog", box)]
+
+
+def test_label_studio_is_known_in_voc_too(tmp_path):
+    picture(tmp_path / "a.jpg", WIDE, 6)
+    owner = "<owner><flickrid>NULL</flickrid><name>Label Studio</name></owner>"
+    write(tmp_path / "a.xml", voc_xml([("dog", ANYWHERE)], size=WIDE, extra=owner))
+    assert unrotated(tmp_path) == set()
+
+
+def test_fractions_of_a_picture_as_it_is_stored(tmp_path):
+    picture(tmp_path / "a.jpg", WIDE, 6)
+    header = "filename,width,height,class,xmin,ymin,xmax,ymax\n"
+    write(tmp_path / "labels.csv", header + "a.jpg,64,32,dog,0.25,0.25,0.5,1\n")
+    assert unrotated(tmp_path) == {"a"}
+    assert contents(open_dataset(tmp_path)) == {"a": [("dog", (16, 8, 32, 32))]}

@@ -103,6 +103,8 @@ def _read_tree(root: etree._Element, record: Record, box_layout: BoxLayout) -> N
             objects.append(_object(element, box_layout))
         elif tag == "size":
             record.size = _size(element)
+        elif tag == "owner":
+            record.tool = _text(element.find("name"))
         elif len(element) and any(_tag(inner) in ("object", "bndbox") for inner in element):
             raise FileError(f"line {element.sourceline}: <{tag}> holds boxes, but is no <object>")
     if objects:
