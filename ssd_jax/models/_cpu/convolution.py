@@ -28,13 +28,18 @@ _KEEPS_SIZE = Geometry((1, 1), ((1, 1), (1, 1)), (1, 1))
 
 def pays(x: jax.Array, kernel: jax.Array) -> bool:
     """Whether this form suits a layer. Half precision has too few bits for Winograd's."""
-    return math.prod(x.shape) * kernel.shape[3] >= LEAST_WORK and x.dtype.itemsize >= 4
+    large = math.prod(x.shape) * kernel.shape[3] >= LEAST_WORK
+    return len(kernel) == 1 or (large and x.dtype.itemsize >= 4)
+
+
+def convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
+    """From `[B, H, W, C]` and a `[size, size, C, K]` kernel."""
+    return (_as_product if len(kernel) == 1 else _convolve)(x, kernel, geometry)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 @functools.partial(jax.jit, static_argnums=2)  # layers of one shape are then traced once
-def convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
-    """From `[B, H, W, C]` and a `[size, size, C, K]` kernel."""
+def _convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
     # With few channels, the transforms cost more than the products that they save.
     if _has_tiles(kernel, geometry) and min(kernel.shape[2:]) >= 128:
         return winograd.convolve(x, kernel)
@@ -42,7 +47,7 @@ def convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
 
 
 def _forward(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> tuple[jax.Array, Pair]:
-    return convolve(x, kernel, geometry), (x, kernel)
+    return _convolve(x, kernel, geometry), (x, kernel)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -59,10 +64,10 @@ def _backward(geometry: Geometry, saved: Pair, gradient: jax.Array) -> Pair:
     if not _has_tiles(kernel, geometry):
         return derived(_as_product)
     turned = kernel[::-1, ::-1].swapaxes(2, 3)
-    return convolve(gradient, turned, geometry), winograd.kernel_gradient(x, gradient)
+    return _convolve(gradient, turned, geometry), winograd.kernel_gradient(x, gradient)
 
 
-convolve.defvjp(_forward, _backward)
+_convolve.defvjp(_forward, _backward)
 
 
 def _has_tiles(kernel: jax.Array, geometry: Geometry) -> bool:
@@ -82,7 +87,9 @@ def _as_product(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Arra
     for axis in (2, 1):  # a row of the kernel first, so that the second copy moves long runs
         steps = geometry.strides[axis - 1], geometry.dilation[axis - 1]
         x = jnp.concatenate(taps_along(x, axis, kernel.shape[axis - 1], *steps), axis=3)
-    return x @ kernel.reshape(-1, kernel.shape[3])
+    # With more axes than a matrix has, XLA copies `x` transposed for the kernel's gradient.
+    y = x.reshape(-1, x.shape[3]) @ kernel.reshape(-1, kernel.shape[3])
+    return y.reshape(*x.shape[:3], -1)
 
 
 def _kernel_gradient_in_strips(
