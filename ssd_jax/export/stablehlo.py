@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-import flatbuffers  # noqa: F401  (JAX would miss it only after the conversion)
 import jax
 import jax.numpy as jnp
 import numpy as np

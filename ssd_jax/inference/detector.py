@@ -17,6 +17,7 @@ from ssd_jax.core.structs import Detections, Prediction
 from ssd_jax.data import Example, load_pixels, read_image
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.devices import Devices, fast_dtype
+from ssd_jax.inference.programs import Program, kept_in, program_file
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
 
@@ -32,26 +33,23 @@ class Detector:
 
     Attributes:
         blueprint: Its classes, priors and preprocessing.
-        network: The model as a pure function of `weights`.
         weights: Arrays by name.
     """
 
     def __init__(
         self, blueprint: Blueprint, weights: Weights, precision: Precision = "float32"
     ) -> None:
-        self.blueprint = blueprint
-        self.network = Network(blueprint, fast_dtype() if precision == "auto" else precision)
-        self.network.check(weights)
-        self.weights = jax.device_put(weights)
-        self._devices = devices = Devices(local=True)
-        network = self.network
+        self.blueprint, self._dtype = blueprint, fast_dtype() if precision == "auto" else precision
+        self._devices, self.weights = Devices(local=True), jax.device_put(weights)
+        file = program_file(blueprint, weights, self._dtype)
+        if not (file and file.exists()):  # or else weights of these shapes have passed before
+            self.network.check(weights)
+        self._detect = kept_in(file, self.detect) if file else self._on_all_devices()
 
-        # Only this host may be compiling, so it must not wait for others to share the tuning.
-        @functools.partial(jax.jit, compiler_options={"xla_gpu_shard_autotuning": False})
-        def detect(weights: Weights, images: jax.Array) -> Detections:
-            return devices.vmap(blueprint.detect)(network.apply(weights, images))
-
-        self._detect = detect
+    @functools.cached_property
+    def network(self) -> Network:
+        """The model as a pure function of `weights`."""
+        return Network(self.blueprint, self._dtype)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -106,6 +104,13 @@ class Detector:
                 kept = valid & (scores >= threshold)
                 boxes = self.blueprint.preprocess.invert(boxes[kept], shape)
                 yield image, Prediction(boxes, labels[kept], scores[kept], self.classes)
+
+    def _on_all_devices(self) -> Program:
+        def detect(weights: Weights, images: jax.Array) -> Detections:
+            return self._devices.vmap(self.blueprint.detect)(self.network.apply(weights, images))
+
+        # Only this host may be compiling, so it must not wait for others to share the tuning.
+        return jax.jit(detect, compiler_options={"xla_gpu_shard_autotuning": False})
 
     def _load(self, image: Any, on_error: Callable[[UserError], None] | None) -> Any:
         """The image, its (height, width) and the network's input."""

@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Outputs
 from ssd_jax.models.blueprint import Blueprint
-from ssd_jax.models.ssd import SSD
+from ssd_jax.models.ssd import SSD, ShapesOnly
 
 Weights = dict[str, Any]  # arrays by dotted path, such as "backbone.conv1.kernel"
 
@@ -44,7 +44,7 @@ class Network:
     ) -> None:
         self.blueprint, self.dtype = blueprint, jnp.dtype(dtype)
         try:
-            model = nnx.eval_shape(lambda: self._build(jax.random.key(0)))
+            model = nnx.eval_shape(lambda: self._build(ShapesOnly(0)))
         except (TypeError, ValueError) as error:
             raise UserError(f"The model cannot be built: {error}") from error
         self.backbone = model.backbone
@@ -71,7 +71,7 @@ class Network:
         given = dict(given or {})
 
         def fresh(key: jax.Array) -> Weights:
-            weights = _flatten(nnx.state(self._build(key), nnx.Not(nnx.RngState)))
+            weights = _flatten(nnx.state(self._build(nnx.Rngs(key)), nnx.Not(nnx.RngState)))
             return {name: value for name, value in weights.items() if name not in given}
 
         # It runs once, and optimising its random number generators would take ten times as long.
@@ -113,7 +113,7 @@ class Network:
         """Accelerators round the inputs of a float32 convolution to fewer bits, unless told."""
         return jax.default_matmul_precision(None if self.dtype == "bfloat16" else "float32")
 
-    def _build(self, key: jax.Array) -> SSD:
+    def _build(self, rngs: nnx.Rngs) -> SSD:
         return SSD(
             len(self.blueprint.classes),
             self.blueprint.priors,
@@ -122,7 +122,7 @@ class Network:
             head=self.blueprint.head,
             outputs=self.blueprint.outputs,
             normalization=self.blueprint.normalization,
-            rngs=nnx.Rngs(key),
+            rngs=rngs,
             dtype=self.dtype,
         )
 

@@ -22,7 +22,7 @@ def targets(
         `offsets` `[P, 4]` toward each prior's object, and `labels` `[P]`. A background prior has
         offsets too, but the loss does not use them.
 
-    >>> from ssd_jax import pad_objects
+    >>> from ssd_jax import match, pad_objects
     >>> priors = jnp.array([[0.25, 0.25, 0.5, 0.5], [0.75, 0.75, 0.5, 0.5]])
     >>> objects = pad_objects([[0.5, 0.5, 1.0, 1.0]], [7], size=2)
     >>> targets(objects, priors, match(objects, priors)).labels.tolist()

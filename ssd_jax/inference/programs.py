@@ -1,0 +1,86 @@
+"""A detector's traced program, kept beside JAX's compiled ones.
+
+JAX's cache spares the compiling, but first needs the model built and traced, which takes longer
+than all the rest of a prediction.
+"""
+
+import contextlib
+import functools
+import hashlib
+import json
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import flax
+import jax
+
+import ssd_jax.core
+from ssd_jax.core.structs import Detections
+from ssd_jax.models import Blueprint
+from ssd_jax.models.network import Weights
+from ssd_jax.runs.parts import describe
+
+Program = Callable[[Weights, Any], Detections]
+
+_PACKAGE = Path(ssd_jax.core.__file__).parents[1]
+
+
+def program_file(blueprint: Blueprint, weights: Weights, dtype: str) -> Path | None:
+    """Where this program is kept: if the cache is on, on one CPU device, and for our own parts."""
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    is_on = folder and "://" not in folder and jax.config.values["jax_enable_compilation_cache"]
+    model = describe(blueprint)
+    calls = [part["call"] for part in model.values() if isinstance(part, dict) and "call" in part]
+    ours = all(call.startswith("ssd_jax.") for call in calls) and '"source"' not in json.dumps(
+        model
+    )
+    if not (is_on and ours and jax.default_backend() == "cpu" and jax.device_count() == 1):
+        return None
+    shapes = {name: [*value.shape, str(value.dtype)] for name, value in sorted(weights.items())}
+    libraries = jax.__version__, flax.__version__, jax.config.values["jax_enable_x64"]
+    key = json.dumps([model, shapes, dtype, libraries, _source_digest()])
+    return (
+        Path(folder).expanduser() / f"detect-{hashlib.sha256(key.encode()).hexdigest()}.stablehlo"
+    )
+
+
+def kept_in(file: Path, program: Program) -> Program:
+    """`program` for inputs of one shape, which is traced only if `file` does not have it yet."""
+    loaded: list[Any] = []
+
+    def call(weights: Weights, images: Any) -> Detections:
+        if not loaded:
+            loaded.append(jax.jit((_read(file) or _write(file, program, weights, images)).call))
+        return Detections(*loaded[0](weights, images))
+
+    return call
+
+
+def _read(file: Path) -> jax.export.Exported | None:
+    with contextlib.suppress(OSError):
+        content = file.read_bytes()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            return jax.export.deserialize(bytearray(content[32:]))
+    return None
+
+
+def _write(file: Path, program: Program, *inputs: Any) -> jax.export.Exported:
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs)
+    exported = jax.export.export(jax.jit(lambda *inputs: tuple(program(*inputs))))(*shapes)
+    content, partial = bytes(exported.serialize()), file.with_suffix(f".{uuid.uuid4().hex}")
+    with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
+        file.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(hashlib.sha256(content).digest() + content)
+        partial.replace(file)
+    return exported
+
+
+@functools.cache
+def _source_digest() -> str:
+    """In a checkout, the code can change while its version does not."""
+    files = sorted(
+        path for part in ("core", "models", "inference") for path in (_PACKAGE / part).rglob("*.py")
+    )
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
