@@ -1,6 +1,8 @@
 """The `ssd-jax` command."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import importlib.metadata
 import logging
@@ -41,6 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     chosen = parser.parse_args(arguments)
     # A shell leaves the ~ of --out=~/x alone.
     given = [re.sub(r"(?<==)~(?=/|$)", lambda _: str(Path.home()), a) for a in chosen.arguments]
+    # Importing and tracing make millions of objects, and collecting among them takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("ssd_jax")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler()], False

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import jax
 
-from ssd_jax.devices import Cluster
+from ssd_jax.devices import Cluster, keep_scratch_memory
 from ssd_jax.devices.mesh import guard_compilation_cache
 
 
 def start_jax(cluster: Cluster | None = None, *, deterministic: bool = False) -> None:
     """Turns the compilation cache on, joins the other hosts, and lets only the first one log."""
+    keep_scratch_memory()
     if deterministic:
         os.environ["XLA_FLAGS"] = (
             f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"

@@ -16,7 +16,7 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Detections, Prediction
 from ssd_jax.data import Example, load_pixels, read_image
 from ssd_jax.data.prefetch import prefetch
-from ssd_jax.devices import Devices, fast_dtype
+from ssd_jax.devices import Devices, compiler_options, fast_dtype
 from ssd_jax.inference.programs import Program, kept_in, program_file
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
@@ -110,7 +110,9 @@ class Detector:
             return self._devices.vmap(self.blueprint.detect)(self.network.apply(weights, images))
 
         # Only this host may be compiling, so it must not wait for others to share the tuning.
-        return jax.jit(detect, compiler_options={"xla_gpu_shard_autotuning": False})
+        return jax.jit(
+            detect, compiler_options=compiler_options() | {"xla_gpu_shard_autotuning": False}
+        )
 
     def _load(self, image: Any, on_error: Callable[[UserError], None] | None) -> Any:
         """The image, its (height, width) and the network's input."""

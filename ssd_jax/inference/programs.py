@@ -18,6 +18,7 @@ import jax
 
 import ssd_jax.core
 from ssd_jax.core.structs import Detections
+from ssd_jax.devices import compiler_options
 from ssd_jax.models import Blueprint
 from ssd_jax.models.network import Weights
 from ssd_jax.runs.parts import describe
@@ -52,7 +53,8 @@ def kept_in(file: Path, program: Program) -> Program:
 
     def call(weights: Weights, images: Any) -> Detections:
         if not loaded:
-            loaded.append(jax.jit((_read(file) or _write(file, program, weights, images)).call))
+            exported = _read(file) or _write(file, program, weights, images)
+            loaded.append(jax.jit(exported.call, compiler_options=compiler_options()))
         return Detections(*loaded[0](weights, images))
 
     return call

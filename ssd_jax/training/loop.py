@@ -13,6 +13,7 @@ import numpy as np
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
 from ssd_jax.data.batches import Batch, Batches
+from ssd_jax.devices import compiler_options
 from ssd_jax.runs.folders import run_folder, written_locally
 from ssd_jax.training.feed import Feed
 from ssd_jax.training.interruption import stop_requests
@@ -92,7 +93,13 @@ def compile_step(train_step: TrainStep) -> Callable[[State, Batch, Any], tuple[S
 
     devices = train_step.devices
     shardings = (devices.replicated, devices.sharded, devices.sharded)
-    return jax.jit(step, in_shardings=shardings, out_shardings=devices.replicated, donate_argnums=0)
+    return jax.jit(
+        step,
+        in_shardings=shardings,
+        out_shardings=devices.replicated,
+        donate_argnums=0,
+        compiler_options=compiler_options(),
+    )
 
 
 def _read(

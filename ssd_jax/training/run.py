@@ -11,7 +11,7 @@ from etils import epath
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example
-from ssd_jax.devices import Devices, on_first_host
+from ssd_jax.devices import Devices, keep_scratch_memory, on_first_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.held_out import held_out, recall
 from ssd_jax.inference.scoring import predict_and_score
@@ -69,6 +69,7 @@ def train(
         UserError: For a wrong file or setting, a loss that is not finite, or a failed write.
         Interrupted: After Ctrl-C or SIGTERM, once the state is saved.
     """
+    keep_scratch_memory()
     run, devices = run_folder(workdir), Devices()
     origin = Origin.of(init, fork, step)
     earlier = run if has_begun(run) else fork

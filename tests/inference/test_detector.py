@@ -3,6 +3,7 @@ import functools
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -11,6 +12,7 @@ import ssd_jax
 from ssd_jax import UserError
 from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.programs import program_file
 from ssd_jax.inference.scoring import predict_and_score
 from tests import tiny
 
@@ -48,10 +50,29 @@ def test_boxes_are_in_each_images_own_pixels(detector):
     np.testing.assert_allclose(wide.boxes, square.boxes * (8, 2, 8, 2), rtol=1e-5)
 
 
-def test_images_of_mixed_sizes_compile_once(detector):
+def test_images_of_mixed_sizes_compile_once(detector, monkeypatch):
+    monkeypatch.setattr("ssd_jax.inference.detector.program_file", lambda *_: None)
     fresh = Detector(detector.blueprint, detector.weights)
     assert len(fresh([np.zeros((20 + n, 90 - n, 3), np.uint8) for n in range(11)])) == 11
     assert fresh._detect._cache_size() == 1
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="programs are kept for a CPU alone")
+def test_a_kept_program_needs_no_network_and_serves_only_its_own_model(detector):
+    pixels, weights = EXAMPLE.image(), detector.weights
+    expected = detector(pixels, threshold=0)
+    again = Detector(detector.blueprint, weights)
+    np.testing.assert_array_equal(again(pixels, threshold=0).scores, expected.scores)
+    assert "network" not in vars(again)
+    fewer = Detector(detector.blueprint.with_detection(max_detections=3), weights)
+    np.testing.assert_allclose(fewer(pixels, threshold=0).scores, expected.scores[:3], rtol=1e-5)
+
+    file = program_file(detector.blueprint, weights, "float32")
+    file.write_bytes(file.read_bytes()[:-50])
+    mended = Detector(detector.blueprint, weights)(pixels, threshold=0)
+    np.testing.assert_array_equal(mended.scores, expected.scores)
+    edited = dataclasses.replace(detector.blueprint, scores=lambda logits: logits[:, 1:])
+    assert program_file(edited, weights, "float32") is None
 
 
 def test_a_part_of_the_users_own_needs_the_config(tiny_run, tmp_path):

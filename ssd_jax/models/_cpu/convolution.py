@@ -41,7 +41,7 @@ def convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=2)  # layers of one shape are then traced once
 def _convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
     # With few channels, the transforms cost more than the products that they save.
-    if _has_tiles(kernel, geometry) and min(kernel.shape[2:]) >= 128:
+    if _has_tiles(kernel, geometry) and min(kernel.shape[2:]) >= 64:
         return winograd.convolve(x, kernel)
     return _direct(x, kernel, geometry)
 

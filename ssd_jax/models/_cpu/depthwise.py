@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ssd_jax.models._cpu.taps import taps
 
@@ -13,35 +14,46 @@ Pair = tuple[jax.Array, jax.Array]
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def shift_and_add(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """From `[B, H, W, C]` and a `[3, 3, 1, C]` kernel, padded by one cell."""
-    weights = kernel.reshape(9, -1)
-    products = [tap * weight for tap, weight in zip(_taps(x, stride), weights, strict=True)]
-    return functools.reduce(jnp.add, products)
-
-
-def _taps(x: jax.Array, stride: int) -> list[jax.Array]:
-    """What each of the kernel's nine weights sees."""
-    # Without the barrier, XLA repeats the padding and the layer before it for every tap.
-    x = jax.lax.optimization_barrier(jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))))
-    return taps(x, 3, stride)
+    return _forward(x, kernel, stride)[0]
 
 
 def _forward(x: jax.Array, kernel: jax.Array, stride: int) -> tuple[jax.Array, Pair]:
-    return shift_and_add(x, kernel, stride), (x, kernel)
+    padded = _pad(x, [(1, 1, 0)] * 2)
+    return _filter(padded, kernel, stride), (padded, kernel)
 
 
 def _backward(stride: int, saved: Pair, gradient: jax.Array) -> Pair:
     """Several times faster than the derived gradient, which pads and reduces nine whole maps."""
-    x, kernel = saved
-    gaps = [(0, (cells - 1) % stride, stride - 1) for cells in x.shape[1:3]]
-    spread = jax.lax.pad(gradient, jnp.zeros((), x.dtype), [(0, 0, 0), *gaps, (0, 0, 0)])
+    padded, kernel = saved
+    gaps = [(1, 1 + (cells - 3) % stride, stride - 1) for cells in padded.shape[1:3]]
+    spread = _pad(gradient, gaps)
+    gradient = jax.lax.slice(
+        spread,
+        (0, 1, 1, 0),
+        np.subtract(spread.shape, (0, 1, 1, 0)).tolist(),
+        (1, stride, stride, 1),
+    )
 
-    def add_image(sums: list[jax.Array], pair: Pair) -> tuple[list[jax.Array], None]:
-        seen = _taps(pair[0][None], stride)
-        return [total + tap[0] * pair[1] for total, tap in zip(sums, seen, strict=True)], None
+    # Adding a few bands of rows while multiplying leaves less to write, and then to reduce.
+    count = max(count for count in range(1, 6) if gradient.shape[1] % count == 0)
+    rows = gradient.shape[1] // count
+    bands = [slice(band * rows, (band + 1) * rows) for band in range(count)]
+    sums = [
+        sum(tap[:, band] * gradient[:, band] for band in bands) for tap in taps(padded, 3, stride)
+    ]
+    by_weight = jnp.stack(sums).sum(axis=(1, 2, 3))
+    return _filter(spread, kernel[::-1, ::-1], 1), by_weight.reshape(kernel.shape)
 
-    sums, _ = jax.lax.scan(add_image, [jnp.zeros_like(gradient[0])] * 9, (x, gradient))
-    by_weight = jnp.stack([total.sum(axis=(0, 1)) for total in sums])
-    return shift_and_add(spread, kernel[::-1, ::-1], 1), by_weight.reshape(kernel.shape)
+
+def _pad(x: jax.Array, margins: list[tuple[int, int, int]]) -> jax.Array:
+    """Without the barrier, XLA repeats the padding and the layer before it for every tap."""
+    padded = jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *margins, (0, 0, 0)])
+    return jax.lax.optimization_barrier(padded)
+
+
+def _filter(padded: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    pairs = zip(taps(padded, 3, stride), kernel.reshape(9, -1), strict=True)
+    return functools.reduce(jnp.add, [tap * weight for tap, weight in pairs])
 
 
 shift_and_add.defvjp(_forward, _backward)

@@ -4,13 +4,14 @@ Each tile of the map is transformed, multiplied by the transformed kernel, and t
 A 4×4 tile then takes 36 products where the direct form takes 144, and all are matrix products.
 """
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssd_jax.models._cpu.taps import taps
+from ssd_jax.models._cpu.taps import taps_along
 
 _POINTS = (0, 1, -1, 0.5, -2)  # where polynomials are evaluated: these round less than ±2
 _STRIP = 2**21  # values of a map that are transformed at a time, to stay in the cache
@@ -20,11 +21,14 @@ def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """From `[B, H, W, C]` and `[3, 3, C, K]` to `[B, H, W, K]`."""
     tile = _tile_size(x)
     to_output, of_kernel, of_input = _matrices(tile)
-    inputs = _transform(of_input, _tiles(_pad(x, 1, tile, tile), tile + 2, tile))
-    weights = _transform(of_kernel, kernel.reshape(9, *kernel.shape[2:]))
-    outputs = _transform(to_output.T, inputs @ weights)
+    inputs = _of_tiles(of_input, _pad(x, 1, tile, tile), tile)
+    weights = _of_kernel(of_kernel, kernel.reshape(9, *kernel.shape[2:]))
     rows, columns = (math.ceil(cells / tile) for cells in x.shape[1:3])
-    y = outputs.reshape(tile, tile, len(x), rows, columns, -1).transpose(2, 3, 0, 4, 1, 5)
+    y = (inputs @ weights).reshape(tile + 2, tile + 2, len(x), rows, columns, -1)
+    y = _combine(
+        to_output.T, [y[:, column] for column in range(tile + 2)], 4
+    )  # [6, B, rows, columns, 4, K]
+    y = _combine(to_output.T, list(y), 2)  # [B, rows, 4, columns, 4, K]
     return y.reshape(len(x), rows * tile, columns * tile, -1)[:, : x.shape[1], : x.shape[2]]
 
 
@@ -38,14 +42,12 @@ def kernel_gradient(x: jax.Array, gradient: jax.Array) -> jax.Array:
     def add_strip(strip: int, total: jax.Array) -> jax.Array:
         inputs = jax.lax.dynamic_slice_in_dim(x, strip * rows, rows + 2, axis=1)
         outputs = jax.lax.dynamic_slice_in_dim(gradient, strip * rows, rows, axis=1)
-        inputs = _transform(of_input, _tiles(inputs, tile + 2, tile))
-        outputs = _transform(to_output, _tiles(outputs, tile, tile))
-        return total + inputs.mT @ outputs
+        return total + _of_tiles(of_input, inputs, tile).mT @ _of_tiles(to_output, outputs, tile)
 
     channels = x.shape[3], gradient.shape[3]
     zeros = jnp.zeros(((tile + 2) ** 2, *channels), x.dtype)
     products = jax.lax.fori_loop(0, gradient.shape[1] // rows, add_strip, zeros)
-    return _transform(of_kernel.T, products).reshape(3, 3, *channels)
+    return _of_kernel(of_kernel.T, products).reshape(3, 3, *channels)
 
 
 def _tile_size(x: jax.Array) -> int:
@@ -68,11 +70,24 @@ def _pad(x: jax.Array, halo: int, rows: int, columns: int) -> jax.Array:
     return jnp.pad(x, ((0, 0), *margins, (0, 0)))
 
 
-def _tiles(x: jax.Array, size: int, stride: int) -> jax.Array:
-    """`[size², tiles, C]`."""
-    return jnp.stack(taps(x, size, stride)).reshape(size**2, -1, x.shape[3])
+def _of_tiles(matrix: np.ndarray, x: jax.Array, stride: int) -> jax.Array:
+    """Applies a matrix to the rows and the columns of each tile of a map: `[size², tiles, C]`."""
+    x = jax.lax.optimization_barrier(x)
+    x = _combine(matrix, taps_along(x, 2, matrix.shape[1], stride), 0)
+    x = _combine(matrix, taps_along(x, 2, matrix.shape[1], stride), 0)
+    return x.reshape(len(matrix) ** 2, -1, x.shape[-1])
 
 
-def _transform(matrix: np.ndarray, tiles: jax.Array) -> jax.Array:
-    """Applies a matrix to both the rows and the columns of each tile."""
-    return jnp.tensordot(np.kron(matrix, matrix).astype(tiles.dtype), tiles, 1)
+def _combine(matrix: np.ndarray, parts: list[jax.Array], axis: int) -> jax.Array:
+    """Each row of the matrix gives a weighted sum of the parts, along a new axis, in one pass."""
+    others = [other for other in range(parts[0].ndim + 1) if other != axis]
+    terms = (
+        np.expand_dims(column, others).astype(part.dtype) * jnp.expand_dims(part, axis)
+        for column, part in zip(matrix.T, parts, strict=True)
+    )
+    return jax.lax.optimization_barrier(functools.reduce(jnp.add, terms))
+
+
+def _of_kernel(matrix: np.ndarray, kernel: jax.Array) -> jax.Array:
+    """Applies a matrix to the rows and the columns of a `[size², C, K]` kernel."""
+    return jnp.tensordot(np.kron(matrix, matrix).astype(kernel.dtype), kernel, 1)
