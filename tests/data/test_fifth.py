@@ -1,12 +1,14 @@
 import dataclasses
 import functools
 import hashlib
+import zlib
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from ssd_jax.data import choose_splits, open_dataset
+from ssd_jax.data.discovery.groups import groupings
 from tests.data.exports import BOX, DOG, clean, coco, names, split_names, voc, yolo
 from tests.data.scenes import SIZE, read, scenery, shot, video
 
@@ -17,6 +19,10 @@ NAMES = {
     "numbered through": lambda v, f: f"img{v * FRAMES + f}",
     "as frames": lambda v, f: f"frame_{v * FRAMES + f:05}",
     "by Roboflow": lambda v, f: f"take{v}_mp4-{f}_jpg.rf.{v}a{f}",
+    "by VoTT": lambda v, f: f"take{v}.mp4#t={f / 4:g}",
+    "by Label Studio": lambda v, f: f"{zlib.crc32(bytes([v, f])):08x}-take{v}_{f}",
+    "by the clock": lambda v, f: f"2024050{v}-12-{f // 4:02}-{f % 4 * 15:02}",
+    "in two ways": lambda v, f: f"{f}_cam{v}" if v % 2 else f"take{v}_{f}",
     "at random": lambda v, f: hashlib.md5(f"{v} {f}".encode()).hexdigest(),
 }
 CAMERAS = {
@@ -57,6 +63,13 @@ def test_no_video_is_on_both_sides(camera, naming, videos):
     train, test = ({source[name] for name in names(side)} for side in (chosen.train, chosen.test))
     assert len(test) == 1 and not train & test
     assert len(chosen.train) + len(chosen.test) == len(examples)
+
+
+def test_a_fast_camera_among_slower_ones_is_a_video_too():
+    slow = frames("panning", "by video", 4)
+    fast = [shot(f"take9_{f}", *frame) for f, frame in enumerate(video(9, FRAMES, pan=45))]
+    examples = read(*slow, *fast).examples
+    assert sorted(map(len, next(groupings(examples)))) == [FRAMES] * 5
 
 
 def test_one_video_gives_up_its_end():

@@ -1,6 +1,7 @@
 """Pictures that belong on one side of a split: near-identical ones, and the frames of a video."""
 
 import itertools
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,8 +18,11 @@ MOST_OF_A_CLASS = 0.7  # the share of its pictures that may be held out
 _NEAR = 0.25  # of the distance between two of the data set's less alike pictures
 _STILL = 0.2  # a distance between looks at which the camera has hardly moved
 _VIDEO = re.compile(r"(?<![a-z])(frames?|vid|video|clip|seq|mp4|mov|avi)(?![a-z])", re.IGNORECASE)
+_NUMBER = re.compile(r"((?<==)[0-9]+\.[0-9]+|[0-9]{1,15})")  # VoTT's frames end in #t=1.5
+_UPLOAD = re.compile(r"(?:[0-9]{8}|([0-9a-f]{8}))-")  # Label Studio's random prefix, or a date
 
 Link = Sequence[int]  # indices of examples that stay together
+_Series = dict[int, tuple[float, ...]]  # by an example's index, the numbers in its name
 
 
 def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
@@ -32,7 +36,14 @@ def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
         gallery = Gallery([Picture.of(example) for example in examples])
         usual, far = _spread(gallery)
         near = _near_pairs(gallery, _NEAR * far)
-        runs = [run for run in _runs(examples, gallery) if _is_video(run, examples, gallery, usual)]
+        series = _series(examples)
+        runs = _videos(
+            [r for each in series for r in _runs(each, gallery)], examples, gallery, usual
+        )
+        # A clock carries from one number into the next, which ends a run but not its video.
+        for clocked in (list(each) for each in series if len(next(iter(each.values()))) > 1):
+            if np.median(_steps(clocked, gallery)) < 0.7 * usual:
+                near += _shots(clocked, gallery, far)
         shots = [_shots(run, gallery, far) for run in runs]
         pictures = class_counts(examples)
         # A run that is all there is of a class is named after that class, and not after a video.
@@ -103,26 +114,33 @@ def _near_pairs(gallery: Gallery, limit: float) -> list[Link]:
     return list(pairs)
 
 
-def _runs(examples: Sequence[Example], gallery: Gallery) -> list[list[int]]:
-    """Files of one folder whose names differ in one number, in its order.
+def _series(examples: Sequence[Example]) -> list[_Series]:
+    """Files of one folder whose names differ only in their numbers, in the order of those."""
+    stems = [source_name(e.name) or e.name.rpartition("/")[2] for e in examples]
+    prefixes = [_UPLOAD.match(stem) for stem in stems]
+    if any(prefix and prefix[1] for prefix in prefixes):
+        stems = [stem[p.end() :] if p else stem for stem, p in zip(stems, prefixes, strict=True)]
+    found = defaultdict(list)
+    for index, (example, stem) in enumerate(zip(examples, stems, strict=True)):
+        parts = _NUMBER.split(stem)
+        home = str(example.image).rpartition(os.sep)[0] if isinstance(example.image, Path) else ""
+        found[home, *parts[::2]].append((tuple(map(float, parts[1::2])), index))
+    return [{i: numbers for numbers, i in sorted(each)} for each in found.values() if len(each) > 2]
+
+
+def _runs(series: _Series, gallery: Gallery) -> list[list[int]]:
+    """The files of a series that differ in one number.
 
     That is the last number, unless pictures follow each other better by an earlier one, as in
     `0042_cam2`.
     """
-    stems = [source_name(e.name) or e.name.rpartition("/")[2] for e in examples]
-    names = [re.split(r"([0-9]{1,18})", stem) for stem in stems]
-    homes = [
-        str(e.image).rpartition(e.image.name)[0] if isinstance(e.image, Path) else ""
-        for e in examples
-    ]
     best: list[list[int]] = []
     least = np.inf
-    for place in (-2, -4, -6):
-        series = defaultdict(list)
-        for index, (home, parts) in enumerate(zip(homes, names, strict=True)):
-            if len(parts) > -place:
-                series[home, *parts[:place], *parts[place + 1 :]].append((int(parts[place]), index))
-        runs = [[index for _, index in sorted(run)] for run in series.values() if len(run) > 2]
+    for place in list(reversed(range(len(next(iter(series.values()))))))[:3]:
+        by_others = defaultdict(list)
+        for index, numbers in series.items():
+            by_others[numbers[:place], numbers[place + 1 :]].append(index)
+        runs = [run for run in by_others.values() if len(run) > 2]
         if runs and 2 * sum(map(len, runs)) >= sum(map(len, best)):
             step = np.median(np.concatenate([_steps(run, gallery) for run in runs]))
             if step < 0.8 * least or sum(map(len, runs)) > 2 * sum(map(len, best)):
@@ -134,13 +152,22 @@ def _steps(run: Link, gallery: Gallery) -> np.ndarray:
     return np.linalg.norm(np.diff(gallery.looks[run], axis=0), axis=1)
 
 
-def _is_video(run: Link, examples: Sequence[Example], gallery: Gallery, usual: float) -> bool:
+def _videos(
+    runs: Sequence[list[int]], examples: Sequence[Example], gallery: Gallery, usual: float
+) -> list[list[int]]:
     """Photographs are numbered too. Frames say so, or are most like their neighbours."""
-    first = examples[run[0]]
-    folder = first.image.parent.name if isinstance(first.image, Path) else ""
-    if _VIDEO.search(f"{folder}/{source_name(first.name) or first.name}"):
-        return True
-    return bool(np.median(_steps(run, gallery)) < max(0.7 * usual, _STILL))
+    steps = np.array([np.median(_steps(run, gallery)) for run in runs])
+    smooth = steps < max(0.7 * usual, _STILL)
+    if 2 * smooth.sum() > len(runs):  # among videos, this is one with a faster camera
+        smooth |= steps < 0.95 * usual
+    return [
+        run for run, yes in zip(runs, smooth, strict=True) if yes or _says_video(examples[run[0]])
+    ]
+
+
+def _says_video(example: Example) -> bool:
+    folder = example.image.parent.name if isinstance(example.image, Path) else ""
+    return bool(_VIDEO.search(f"{folder}/{source_name(example.name) or example.name}"))
 
 
 def _shots(run: list[int], gallery: Gallery, far: float) -> list[list[int]]:
