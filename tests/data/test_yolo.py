@@ -162,6 +162,11 @@ def test_polygons_that_would_fit_as_a_box_and_keypoints_stay_polygons(vertices):
     assert choose_form(points.reshape(30, -1).tolist()) is Form.POLYGONS
 
 
+def test_rectangles_that_repeat_their_first_corner_stay_polygons():
+    rings = [[x, 0.4, x + 0.1, 0.4, x + 0.1, 0.5, x, 0.5, x, 0.4] for x in (0.3, 0.35, 0.4, 0.45)]
+    assert choose_form(rings) is Form.POLYGONS
+
+
 def test_polygons_that_end_on_the_edge_have_no_track_id():
     lanes = [[0.1, 1, 0.4, top, 0.6, top, 0.9, 1] for top in (0.3, 0.4, 0.5, 0.6)]
     assert choose_form(lanes) is Form.POLYGONS

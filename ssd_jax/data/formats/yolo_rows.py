@@ -156,4 +156,5 @@ def _are_outlines(table: np.ndarray) -> bool:
     convex = (turns > 0).all(axis=1) | (turns < 0).all(axis=1)
     reach = np.linalg.norm(points[:, 1:] - points[:, :1], axis=2)
     step, rest = reach[:, 0], reach[:, 1:].max(axis=1)
-    return bool(np.mean((convex & (step <= 2 * rest)) | (step <= rest / 4)) > 0.5)
+    closed = reach[:, -1] == 0
+    return bool(np.mean((convex & (step <= 2 * rest)) | (step <= rest / 4) | closed) > 0.5)
