@@ -110,3 +110,10 @@ def test_other_tables_are_not_truth(tmp_path):
     dataset = open_dataset(tmp_path)
     assert contents(dataset) == {"a": DOG}
     assert notes(dataset) == "out/found.csv: ignored: a detector's results"
+
+
+def test_a_row_of_zeros_without_a_class_is_background(tmp_path):
+    for name in "ab":
+        picture(tmp_path / f"{name}.jpg")
+    write(tmp_path / "labels.csv", csv_table({"a.jpg": DOG, "b.jpg": [("", (0, 0, 0, 0))]}))
+    assert contents(clean(tmp_path)) == {"a": DOG, "b": []}

@@ -66,7 +66,9 @@ class _Row:
         )
 
     def has_box(self) -> bool:
-        return any(self.cells[position].lower() not in _EMPTY for position in self.header.box)
+        cells = {self.cells[position].lower() for position in self.header.box}.difference(_EMPTY)
+        classless = "class" in self.header.others and not self.text("class")
+        return bool(cells - {"0", "0.0"} if classless else cells)
 
     def box(self, box_layout: BoxLayout) -> Box | None:
         """The corners, or None in a row that only lists an image."""
