@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pycocotools import mask
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import ReadOptions, choose_splits, open_dataset
 from tests.data.exports import (
     BOX,
@@ -246,3 +247,9 @@ def test_a_ruined_test_file_is_not_passed_over(tmp_path, text):
     coco(tmp_path / "train.json", {"a.jpg": DOG})
     write(tmp_path / "test.json", text)
     assert "test.json: is not valid JSON" in fatal(open_dataset(tmp_path))
+
+
+def test_an_empty_file_is_named(tmp_path):
+    write(tmp_path / "boxes.json", "")
+    with pytest.raises(UserError, match=r"boxes\.json is empty"):
+        open_dataset(tmp_path)

@@ -88,6 +88,8 @@ def nothing_found(folder: Folder) -> str:
     message = f"Found no annotations in {folder.root}, which holds {held or 'no files'}."
     if archives := folder.with_suffix(".zip", ".tar", ".gz", ".tgz", ".rar", ".7z"):
         message += f" Unpack {folder.show(archives[0])} if they are in it."
+    if empty := next((p for p in folder.with_suffix(".json") if not peek(p).strip()), None):
+        message += f" {folder.show(empty)} is empty."
     if tables := folder.with_suffix(".csv", ".tsv"):
         first = next(iter(peek(tables[0]).strip().splitlines()), "")[:100]
         message += f" {folder.show(tables[0])} has no header with the columns of an image and a "
