@@ -27,6 +27,7 @@ def test_copies_are_known_by_what_is_stored(tmp_path):
     half = scenery(1).resize((160, 120))
     later = read(
         shot("compressed", scenery(0), MIDDLE, colour=None, quality=30),
+        shot("relabelled", scenery(0), [(9, 9, 70, 70)], colour=None, quality=50),
         shot("smaller", half, np.divide(MIDDLE, 2), colour=None, format="PNG"),
         shot("p2_jpg.rf.flipped", ImageOps.mirror(scenery(2)), MIDDLE, colour=None),
         shot("p3_jpg.rf.namesake", scenery(9), MIDDLE, colour=None),

@@ -93,7 +93,7 @@ def same_picture(first: Picture, second: Picture) -> bool:
     # Either it was labelled twice, or an object has moved that the thumbnail hardly shows.
     smallest = float(_areas(lone).min()) * thumbnails.SIDE**2
     if first.is_sketch:
-        return bool(gap <= tolerance / 2) and smallest > 8
+        return bool(gap <= 2) and smallest > 8
     return bool(gap <= tolerance) and smallest > 1
 
 
