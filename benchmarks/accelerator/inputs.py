@@ -11,7 +11,7 @@ from benchmarks.speed.cases import CLASSES
 from benchmarks.speed.pictures import write_photos
 from ssd_jax.models import Network
 from ssd_jax.training import Config
-from ssd_jax.weights.pretrained import _torch_name
+from ssd_jax.weights.pretrained import torch_name
 
 
 def write_dataset(folder: Path, count: int) -> None:
@@ -39,5 +39,5 @@ def write_backbone(file: Path, config: Config) -> None:
                 tensor = rng.normal(0, math.prod(shape[:3]) ** -0.5, shape).transpose(3, 2, 0, 1)
             else:
                 tensor = np.full(shape, name.endswith((".scale", ".var")))
-            tensors[_torch_name(name)] = np.ascontiguousarray(tensor, np.float32)
+            tensors[torch_name(name)] = np.ascontiguousarray(tensor, np.float32)
     save_file(tensors, file)

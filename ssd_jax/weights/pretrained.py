@@ -53,7 +53,7 @@ def load_backbone(
         raise UserError(f"{source} does not fit the model: it lacks {error.args[0]}.") from None
     except ValueError as error:
         raise UserError(f"{source} does not fit the model: {error}") from None
-    names = {name: _torch_name(name) for name in network.shapes if name.startswith("backbone.")}
+    names = {name: torch_name(name) for name in network.shapes if name.startswith("backbone.")}
     _refuse_deeper(adapted, set(names.values()), source)
 
     # Messages use the file's own names, where a tensor has passed through `adapt` unchanged.
@@ -94,7 +94,8 @@ def _mirrored_kernels(backbone: nnx.Module) -> set[str]:
     }
 
 
-def _torch_name(name: str) -> str:
+def torch_name(name: str) -> str:
+    """The name that a backbone's weight has in a PyTorch checkpoint."""
     path, _, leaf = name.removeprefix("backbone.").rpartition(".")
     return f"{path}.{_TORCH_NAMES.get(leaf, leaf)}"
 
