@@ -16,7 +16,7 @@ from benchmarks.speed.cases import Case
 from benchmarks.speed.inputs import read_photos
 from benchmarks.speed.pictures import write_photos
 from benchmarks.speed.processes import run_apart
-from benchmarks.speed.rows import ROWS, Peer, compare
+from benchmarks.speed.rows import ROWS, Bench, Peer
 from benchmarks.speed.timing import Budget
 from ssd_jax import UserError
 
@@ -25,12 +25,12 @@ STAGES = (*ROWS, "growth")
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """Times ssd-jax beside torchvision, on the GPU if JAX finds one, and prints Markdown."""
+    """Times ssd-jax beside its peers, on the GPU if JAX finds one, and prints Markdown."""
 
     data: Path | None = None
     """A data set of photographs. By default, generated JPEGs."""
     stages: tuple[Literal[STAGES], ...] = STAGES
-    """What to measure."""
+    """What to measure, in this order. onnx, cores and command are for a CPU; cores needs two."""
     json: Path | None = None
     """A file for all the figures."""
     compile: bool = True
@@ -67,12 +67,14 @@ def main(options: Options) -> None:
 
         gpu, results = machine["gpu"], {"machine": machine, "inputs": inputs}
         case = Case(photos=photos, budget=Budget(options.seconds, options.rounds), gpu=gpu)
-        rows = {stage: row for stage, row in ROWS.items() if stage in options.stages}
+        rows = {stage: ROWS[stage] for stage in options.stages if stage in ROWS}
+        rows = {stage: row for stage, row in rows.items() if row.suits(gpu)}
+        bench = Bench(folder, peer)
         if rows:
             print(table.comparison_header(gpu), flush=True)
         for stage, row in rows.items():
             sized = dataclasses.replace(case, batch=options.batch or row.batches[gpu])
-            result = compare(row, sized, folder, peer)
+            result = bench.compare(row, sized)
             print(table.comparison_row(result, machine.get("rate")), flush=True)
             results[stage] = result._asdict()
             _save(results, options.json)
@@ -89,7 +91,7 @@ def _describe_machine(options: Options) -> dict[str, Any]:
     budget = Budget(options.seconds / 4, options.rounds)
     machine = table.describe_host() | run_apart("benchmarks.speed.ours", "describe", budget)
     rate = machine.pop("rate")
-    if any(ROWS[stage].stage == "training" for stage in options.stages if stage in ROWS):
+    if any(ROWS[stage].counts_flops for stage in options.stages if stage in ROWS):
         arguments = machine["gpu"], machine["precision"], budget
         theirs = run_apart(
             "benchmarks.speed.peer", "product_rate", *arguments, python=options.peer_python

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from benchmarks.speed.timing import Budget
+from benchmarks.speed.timing import Budget, Meeting
 
 CLASSES = 20  # VOC's, besides background
 PADDING = 56  # the most objects in a VOC photograph
@@ -42,9 +42,10 @@ class Case:
     gpu: bool = False
     batch: int = 32
     size: Literal[300, 512] = 300
-    model: Literal["vgg16", "resnet18"] = "vgg16"
+    model: Literal["vgg16", "resnet18", "finetune"] = "vgg16"
     frozen: bool = False  # batch norm, and everything through layer2
     outputs_file: Path | None = None
+    meeting: Meeting | None = None  # with the processes that are timed at the same moment
 
     # For the peer alone. Its precision is whatever ours turned out to be.
     precision: str = "float32"
@@ -66,7 +67,7 @@ class Measurement:
     """One side's figures for one case."""
 
     seconds: float
-    host_bytes: int
+    host_bytes: int | None = None
     device_bytes: int | None = None
     precision: str = "float32"
     compile_cold: float | None = None
@@ -77,12 +78,13 @@ class Measurement:
     variant: str = ""
 
 
-def background_shift(logits: np.ndarray, candidates: int = 1000) -> float:
+def background_shift(logits: np.ndarray, candidates: int = 1000, *, sigmoid: bool = False) -> float:
     """What to add to the background's logit so that this many `[P, C + 1]` scores exceed 0.01.
 
     Random weights put nearly every score above 0.01, which no trained detector does.
     """
     odds = np.exp(logits.astype(float) - logits[:, :1])[:, 1:]
     # odds / (exp(shift) + sum of odds) > 0.01 holds while exp(shift) is below this limit.
-    limits = 100 * odds - odds.sum(axis=1, keepdims=True)
+    # Under a sigmoid, a class has no rivals in that sum.
+    limits = 100 * odds - (odds if sigmoid else odds.sum(axis=1, keepdims=True))
     return float(np.log(np.sort(limits, axis=None)[-candidates - 1]))

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -28,11 +29,16 @@ from ssd_jax.data import Example, read_image
 from ssd_jax.data.batches import BATCHES_AHEAD, Batch
 from ssd_jax.devices import Cluster
 from ssd_jax.inference.detector import Detector
+from ssd_jax.runs import checkpoints, record
+from ssd_jax.runs.claim import claim
+from ssd_jax.runs.folders import run_folder
 from ssd_jax.training import Config, load_config, optimizers
 from ssd_jax.training.feed import Feed, make_batches
 from ssd_jax.training.loop import compile_step
+from ssd_jax.training.state import to_checkpoint
 from ssd_jax.training.step import TrainStep
 
+STEPS = 120_000  # more than any measurement takes
 LOADER_CALLS = BATCHES_AHEAD + 3  # more than the loader and the transfer together read ahead
 
 Bound = functools.partial  # a jitted function with all of its arguments
@@ -122,6 +128,16 @@ def prediction(case: Case) -> Measurement:
     return _measure(case, lambda: detector(path, threshold=0), program, 1, precision=precision)
 
 
+def write_run(case: Case, run: Path) -> None:
+    """Stores `make_detector`'s detector, with an optimizer's state as a trained run has."""
+    start_jax()
+    detector, folder = make_detector(case), run_folder(run)
+    state = jax.jit(make_train_step(case).init)(detector.weights)
+    with claim(folder):
+        checkpoints.save(folder, to_checkpoint(state, {}))
+        record.write_record(folder, record.make_record(detector.blueprint))
+
+
 def loss_call(outputs: Outputs, spec: PriorSpec = ssd_jax.VOC300) -> Bound:
     """A call that gives the batch's loss, and its gradients by offsets and logits."""
     boxes, labels, offsets, logits = jax.device_put(outputs)
@@ -152,10 +168,13 @@ def augment_batch(
 
 
 def make_config(case: Case) -> Config:
-    """The paper's recipe, with the case's network."""
-    config = load_config("voc" if case.size == 300 else "voc512")
-    config = dataclasses.replace(config, batch_size=case.batch, learning_rate=LEARNING_RATE)
-    if case.model == "vgg16":
+    """`finetune`, or the paper's recipe with the case's network."""
+    paper = "voc" if case.size == 300 else "voc512"
+    config = load_config("finetune" if case.model == "finetune" else paper)
+    config = dataclasses.replace(
+        config, batch_size=case.batch, learning_rate=LEARNING_RATE, steps=STEPS
+    )
+    if case.model != "resnet18":
         return config
     return dataclasses.replace(
         config,
@@ -192,7 +211,7 @@ def make_detector(case: Case) -> Detector:
     plain = Detector(blueprint, models.Network(blueprint).init(jax.random.key(0)))
     images = plain.blueprint.preprocess.apply(read_image(case.photos[0].path))[None]
     logits = jax.jit(plain.network.apply)(plain.weights, images)["logits"]
-    shift = background_shift(np.asarray(logits[0]))
+    shift = background_shift(np.asarray(logits[0]), sigmoid=case.model == "finetune")
     biases = {
         name: plain.weights[name].at[:: CLASSES + 1].add(shift)
         for name in plain.network.class_weights
@@ -214,6 +233,16 @@ def _measure(
     def compile_afresh() -> float:
         jax.clear_caches()  # of this process only: the folder of compiled programs stays
         return elapsed(lambda: program.func.lower(*program.args).compile())
+
+    def finish_call() -> None:
+        jax.block_until_ready(call())
+
+    if case.meeting:
+        finish_call()  # which compiles
+        case.meeting.reach("compiled", finish_call)
+        seconds = median_seconds(call, jax.block_until_ready, case.budget, calls)
+        case.meeting.reach("timed", finish_call)
+        return Measurement(seconds=seconds, host_bytes=peak_host_bytes(), **facts)
 
     cold = compile_afresh()
     seconds = median_seconds(call, jax.block_until_ready, case.budget, calls)

@@ -40,16 +40,16 @@ def product_rate(gpu: bool, precision: str, budget: Budget) -> float:
 
 
 def loss(case: Case, device: torch.device) -> Measurement:
-    return _measure(case, loss_call(case.outputs(), device), case.calls)
+    return measure_call(case, loss_call(case.outputs(), device), case.calls)
 
 
 def detection(case: Case, device: torch.device) -> Measurement:
     # It waits for the device at every class, so there is no queue to keep full.
-    return _measure(case, detection_call(case.outputs(), device), 1)
+    return measure_call(case, detection_call(case.outputs(), device), 1)
 
 
 def loading(case: Case, device: torch.device) -> Measurement:
-    return _measure(case, _batch_call(case, device), _loader_calls(case))
+    return measure_call(case, _batch_call(case, device), _loader_calls(case))
 
 
 def training(case: Case, device: torch.device) -> Measurement:
@@ -62,8 +62,15 @@ def training(case: Case, device: torch.device) -> Measurement:
     else:
         optimizer = torch.optim.AdamW(weights, LEARNING_RATE, fused=True)
     step, next_batch = Trainer(model, optimizer, case.precision), _batch_call(case, device)
+    measurement = measure_training(case, step, next_batch, weights)
+    return dataclasses.replace(measurement, flops=_count_flops(case))
+
+
+def measure_training(
+    case: Case, step: Callable[[Batch], Any], next_batch: Callable[[], Batch], weights: list[Tensor]
+) -> Measurement:
     resident = next_batch()
-    measurement = _measure(
+    measurement = measure_call(
         case,
         lambda: step(next_batch()),
         _loader_calls(case) if case.gpu else 1,  # a CPU's step is far slower than its loader
@@ -72,7 +79,7 @@ def training(case: Case, device: torch.device) -> Measurement:
     )
     if not all(weight.isfinite().all() for weight in weights):
         raise FloatingPointError("The weights are not finite, so the time would mean nothing.")
-    return dataclasses.replace(measurement, flops=_count_flops(case))
+    return measurement
 
 
 def prediction(case: Case, device: torch.device) -> Measurement:
@@ -86,7 +93,7 @@ def prediction(case: Case, device: torch.device) -> Measurement:
     if case.compiled:
         peer_training.compile_network(model)
     with torch.inference_mode(), peer_training.autocast(device, case.precision):
-        return _measure(case, lambda: peer_training.predict(model, path), 1)
+        return measure_call(case, lambda: peer_training.predict(model, path), 1)
 
 
 def loss_call(outputs: Outputs, device: torch.device) -> Callable[[], tuple[Tensor, Any]]:
@@ -160,7 +167,7 @@ def _seconds(call: Callable[[], Any], gpu: bool, budget: Budget, calls: int) -> 
     return median_seconds(call, lambda _: torch.cuda.synchronize() if gpu else None, budget, calls)
 
 
-def _measure(
+def measure_call(
     case: Case,
     call: Callable[[], Any],
     calls: int,

@@ -34,7 +34,7 @@ def describe_host() -> dict[str, Any]:
         "cores": CORES,
         "versions": {
             "Python": platform.python_version(),
-            **versions("ssd-jax", "jax", "flax", "pillow"),
+            **versions("ssd-jax", "jax", "flax", "pillow", "onnxruntime"),
         },
     }
 
@@ -64,7 +64,7 @@ def introduction(machine: dict[str, Any], inputs: str) -> str:
 def comparison_header(gpu: bool) -> str:
     memory = "Peak MiB, host + GPU" if gpu else "Peak MiB"
     return header(
-        *("Stage", "Ours", "torchvision", "Ratio", "Target", f"{memory}: ours / peer"),
+        *("Stage", "Ours", "Peer", "Ratio", "Target", f"{memory}: ours / peer"),
         *("Our compiling: cold / cached", "Share of matrix rate: ours / peer", "Notes"),
     )
 
@@ -76,12 +76,17 @@ def comparison_row(result: Comparison, rate: float | None) -> str:
     notes = [result.note, f"peer: {peer.variant}" + (f" (against {beaten})" if slower else "")]
     if peer.flops and rate:
         share = " / ".join(f"{peer.flops / side.seconds / rate:.0%}" for side in both)
+        notes.append(f"{peer.flops / result.batch / 1e9:.1f} GFLOP an image")
+    if ours.trained_weights:
         speeds = " / ".join(f"{result.batch / side.seconds:,.1f}" for side in both)
-        notes += [f"{speeds} images a second", f"{peer.flops / result.batch / 1e9:.1f} GFLOP each"]
+        notes.append(f"{speeds} images a second")
+    memory = " / ".join(filter(None, map(_memory, both)))
+    if peer.trained_weights and ours.device_bytes is None:
+        memory += f" ({ours.host_bytes / peer.host_bytes:.2f}×)"
     if ours.resident_seconds:
         busy = " / ".join(f"{side.resident_seconds / side.seconds:.0%}" for side in both)
         notes.append(f"GPU busy {busy}")
-    if ours.device_bytes is not None:
+    if ours.device_bytes is not None or ours.precision != "float32":
         notes.append(ours.precision)
     return line(
         result.title,
@@ -89,8 +94,8 @@ def comparison_row(result: Comparison, rate: float | None) -> str:
         _time(peer.seconds),
         f"{peer.seconds / ours.seconds:.2f}×",
         result.target,
-        " / ".join(map(_memory, both)),
-        f"{ours.compile_cold:.1f} / {ours.compile_cached:.1f} s",
+        memory,
+        f"{ours.compile_cold:.1f} / {ours.compile_cached:.1f} s" if ours.compile_cold else "",
         share,
         "; ".join(filter(None, notes)),
     )

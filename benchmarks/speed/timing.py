@@ -1,8 +1,10 @@
 """Median times, within a budget."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
@@ -11,6 +13,25 @@ class Budget(NamedTuple):
 
     seconds: float
     rounds: int
+
+
+class Meeting(NamedTuple):
+    """A folder through which several processes keep in step."""
+
+    folder: Path
+    processes: int
+
+    def reach(self, point: str, work: Callable[[], Any]) -> None:
+        """Goes on with `work` until all have come this far, so that none is timed alone."""
+        (self.folder / f"{point}-{os.getpid()}").touch()
+        while len(list(self.folder.glob(f"{point}-*"))) < self.processes:
+            if (self.folder / "ended").exists():
+                return
+            work()
+
+    def end(self) -> None:
+        """Lets none wait for a process that has gone."""
+        (self.folder / "ended").touch()
 
 
 def elapsed(call: Callable[[], Any]) -> float:

@@ -1,0 +1,143 @@
+"""`finetune`'s network in PyTorch: timm's MobileNetV2, a feature pyramid and shared heads."""
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+SIDE, WIDTH = 320, 64
+STEPS = (8, 16, 32, 64)
+
+
+class Folded(nn.Module):
+    """A convolution with its frozen batch norm folded in, once if the kernel is frozen too."""
+
+    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
+        super().__init__()
+        self.weight, self.clipped = conv.weight, isinstance(norm.act, nn.ReLU6)
+        self.geometry = conv.stride, conv.padding, conv.dilation, conv.groups
+        scale = norm.weight.detach() * (norm.running_var + norm.eps).rsqrt()
+        self.register_buffer("scale", scale[:, None, None, None])
+        self.register_buffer("bias", norm.bias.detach() - scale * norm.running_mean)
+
+    def freeze(self) -> None:
+        if self.scale is not None:
+            self.weight.requires_grad_(False).mul_(self.scale)
+            self.scale = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        frozen = self.scale is None
+        weight = self.weight if frozen else self.weight * self.scale
+        x = functional.conv2d(x, weight, self.bias, *self.geometry)
+        # In place, autograd would first copy the input.
+        return functional.relu6(x, inplace=frozen) if self.clipped else x
+
+
+class Block(nn.Module):
+    """One of timm's inverted residuals. Gives its output and the expanded map."""
+
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        self.expand = Folded(block.conv_pw, block.bn1)
+        self.filter = Folded(block.conv_dw, block.bn2)
+        self.project = Folded(block.conv_pwl, block.bn3)
+        self.skips, self.halves = block.has_skip, block.conv_dw.stride == (2, 2)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        expanded = self.expand(x)
+        y = self.project(self.filter(expanded))
+        return (x + y if self.skips else y), expanded
+
+
+class Early(nn.Module):
+    """From pixels between 0 and 1 through the three frozen stages."""
+
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        first = net.blocks[0][0]
+        pairs = (net.conv_stem, net.bn1), (first.conv_dw, first.bn1), (first.conv_pw, first.bn2)
+        self.stem = nn.Sequential(*(Folded(*pair) for pair in pairs))
+        self.blocks = nn.ModuleList(Block(block) for group in net.blocks[1:3] for block in group)
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(net.pretrained_cfg[name])[:, None, None])
+        freeze(self)
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.stem((images - self.mean) / self.std)
+        for block in self.blocks:
+            x, _ = block(x)
+        return x
+
+
+class NormedConv(nn.Sequential):
+    def __init__(self, inputs: int, kernel: int, stride: int = 1) -> None:
+        conv = nn.Conv2d(inputs, WIDTH, kernel, stride, kernel // 2, bias=False)
+        super().__init__(conv, nn.GroupNorm(8, WIDTH))
+
+
+class Late(nn.Module):
+    """All that learns: from there to `[B, P, 4]` offsets and `[B, P, C + 1]` logits."""
+
+    def __init__(self, net: nn.Module, classes: int) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(Block(block) for group in net.blocks[3:] for block in group)
+        self.last = Folded(net.conv_head, net.bn2)
+        self.laterals = nn.ModuleList(NormedConv(inputs, 1) for inputs in (192, 576, 1280))
+        self.blends = nn.ModuleList(NormedConv(WIDTH, 3) for _ in self.laterals)
+        self.extra = NormedConv(WIDTH, 3, stride=2)
+        self.box_head, self.class_head = _head(4), _head(classes + 1)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        maps = []
+        for block in self.blocks:
+            x, expanded = block(x)
+            if block.halves:
+                maps.append(expanded)
+        maps.append(self.last(x))
+        sums = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
+        for level in (1, 0):
+            sums[level] = sums[level] + functional.interpolate(sums[level + 1], scale_factor=2.0)
+        levels = [blend(x) for blend, x in zip(self.blends, sums, strict=True)]
+        levels = [x.relu() for x in (*levels, self.extra(levels[-1]))]
+        return _by_prior(self.box_head, levels), _by_prior(self.class_head, levels)
+
+
+class Network(nn.Module):
+    """With random weights. `classes` does not count the background."""
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        net = timm.create_model("mobilenetv2_100", num_classes=0)
+        self.early, self.late = Early(net), Late(net, classes)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.no_grad():
+            x = self.early(images)
+        return self.late(x)
+
+
+def freeze(part: nn.Module) -> None:
+    for module in part.modules():
+        if isinstance(module, Folded):
+            module.freeze()
+
+
+def make_priors(device: torch.device) -> Tensor:
+    """`[P, 4]` in centre form and in pixels: a square three cells wide for each cell."""
+    levels = []
+    for step in STEPS:
+        line = torch.arange(step / 2, SIDE, step, device=device)
+        centers = torch.cartesian_prod(line, line).flip(1)
+        levels.append(functional.pad(centers, (0, 2), value=3 * step))
+    return torch.cat(levels)
+
+
+def _head(outputs: int) -> nn.Sequential:
+    last = nn.Conv2d(WIDTH, outputs, 1)
+    last.weight.detach().mul_(0.05)
+    nn.init.zeros_(last.bias)
+    return nn.Sequential(NormedConv(WIDTH, 3), nn.ReLU(inplace=True), last)
+
+
+def _by_prior(head: nn.Module, levels: list[Tensor]) -> Tensor:
+    return torch.cat([head(x).permute(0, 2, 3, 1).flatten(1, 2) for x in levels], 1).float()
