@@ -71,7 +71,7 @@ def _crowding(case: Case) -> Iterator[table.Growth]:
     train_step = ours.make_train_step(case)
     outputs = jax.device_put(make_outputs(case.photos, case.batch))
 
-    @jax.jit
+    @ours.compile_as_commands
     def step(key: jax.Array, batch: Batch, offsets: jax.Array, logits: jax.Array) -> Any:
         _, images, objects = ours.augment_batch(train_step, key, batch)
         return images, ours.loss_and_gradient(ssd_jax.VOC300, offsets, logits, objects)

@@ -27,7 +27,7 @@ from ssd_jax import Objects, PriorSpec, models
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.data import Example, read_image
 from ssd_jax.data.batches import BATCHES_AHEAD, Batch
-from ssd_jax.devices import Cluster
+from ssd_jax.devices import Cluster, compiler_options
 from ssd_jax.inference.detector import Detector
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.claim import claim
@@ -76,7 +76,8 @@ def detection(case: Case) -> Measurement:
 def loading(case: Case) -> Measurement:
     train_step = make_train_step(case)
     batches = load_batches(case, train_step)
-    augment, key = jax.jit(functools.partial(augment_batch, train_step)), jax.random.key(0)
+    augment = compile_as_commands(functools.partial(augment_batch, train_step))
+    key = jax.random.key(0)
     program = Bound(augment, key, next(batches))
 
     def call() -> jax.Array:
@@ -123,7 +124,7 @@ def training(case: Case) -> Measurement:
 def prediction(case: Case) -> Measurement:
     detector, path = make_detector(case), case.photos[0].path
     images = detector.blueprint.preprocess.apply(read_image(path))[None]
-    program = Bound(jax.jit(detector.detect), detector.weights, images)
+    program = Bound(compile_as_commands(detector.detect), detector.weights, images)
     precision = str(detector.network.dtype)
     return _measure(case, lambda: detector(path, threshold=0), program, 1, precision=precision)
 
@@ -136,6 +137,11 @@ def write_run(case: Case, run: Path) -> None:
     with claim(folder):
         checkpoints.save(folder, to_checkpoint(state, {}))
         record.write_record(folder, record.make_record(detector.blueprint))
+
+
+def compile_as_commands(function: Callable[..., Any]) -> Any:
+    """`jax.jit` with the options that the commands give a step or a network."""
+    return jax.jit(function, compiler_options=compiler_options())
 
 
 def loss_call(outputs: Outputs, spec: PriorSpec = ssd_jax.VOC300) -> Bound:
@@ -210,7 +216,7 @@ def make_detector(case: Case) -> Detector:
     blueprint = make_config(case).blueprint(_class_names())
     plain = Detector(blueprint, models.Network(blueprint).init(jax.random.key(0)))
     images = plain.blueprint.preprocess.apply(read_image(case.photos[0].path))[None]
-    logits = jax.jit(plain.network.apply)(plain.weights, images)["logits"]
+    logits = compile_as_commands(plain.network.apply)(plain.weights, images)["logits"]
     shift = background_shift(np.asarray(logits[0]), sigmoid=case.model == "finetune")
     biases = {
         name: plain.weights[name].at[:: CLASSES + 1].add(shift)
