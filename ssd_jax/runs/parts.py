@@ -71,8 +71,11 @@ def describe(value: Any, _within: tuple[int, ...] = ()) -> Any:
         return str(value)
     if callable(value):
         return _describe_call(value, _within)
-    plain = dataclasses.is_dataclass(value) or isinstance(value, types.SimpleNamespace)
-    if hasattr(value, "__dict__") and (plain or code.is_users(type(value))):
+    if dataclasses.is_dataclass(value):  # whose slots and unset defaults are not in `vars`
+        fields = {one.name: getattr(value, one.name, None) for one in dataclasses.fields(value)}
+        return inner(fields | getattr(value, "__dict__", {}))
+    plain = isinstance(value, types.SimpleNamespace) or code.is_users(type(value))
+    if plain and hasattr(value, "__dict__"):
         return inner(vars(value))
     return str(value) if hasattr(value, "__fspath__") else public_name(type(value))
 

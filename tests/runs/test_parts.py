@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import importlib
 import json
@@ -154,3 +155,8 @@ def test_a_hash_from_another_python_is_not_taken_for_an_edit(tmp_path, caplog):
     now = matcher_of(tmp_path, CONFIG)
     assert differences(now | {"source": "py3.0:0123"}, now, "matcher") == []
     assert "An edit to matcher would go unnoticed" in caplog.text
+
+
+def test_a_dataclass_with_slots_is_described_by_its_fields():
+    options = dataclasses.make_dataclass("Options", ["count"], slots=True)
+    assert describe(options(3)) == {"count": 3}
