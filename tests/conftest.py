@@ -57,3 +57,9 @@ def package_log():
     yield
     log = logging.getLogger("ssd_jax")
     log.handlers, log.propagate = [], True
+
+
+def pytest_itemcollected(item):
+    """Slow without a mark: what needs a trained run, real data or a browser."""
+    if {"tiny_run", "real_data", "tab"} & set(item.fixturenames):
+        item.add_marker(pytest.mark.slow)

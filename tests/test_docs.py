@@ -19,11 +19,13 @@ def run_example(page, number):
     return names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "name"), [("README.md", "wanted"), ("docs/api.md", "found")])
 def test_the_first_example_runs(page, name):
     assert run_example(page, 0)[name].labels.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [0, 1])
 def test_an_idea_from_the_recipes_makes_a_training_step(number):
     config = run_example("docs/recipes.md", number)["get_config"]()

@@ -23,6 +23,8 @@ from ssd_jax.training import load_config, train
 from ssd_jax.training.objective import image_sums
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PICTURE = shapes_dataset(1, 0).examples[0].image()
 
@@ -70,7 +72,6 @@ def small(name, **changes):
     return tiny.get_config(**own | changes)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "logged", "suffix"),
     [
@@ -93,7 +94,6 @@ def test_a_further_output_trains_predicts_and_exports(name, logged, suffix, tmp_
     assert not re.search(rb"\.py\b|" + re.escape(bytes(EXAMPLES.parent)), exported.read_bytes())
 
 
-@pytest.mark.slow
 def test_a_student_that_equals_its_teacher_has_nothing_to_learn_from_it(tiny_run, tmp_path):
     objective = load_config(EXAMPLES / "distillation.py").objective
     config = tiny.get_config(
@@ -118,7 +118,6 @@ def test_a_student_learns_with_its_configs_own_losses(monkeypatch):
     assert sums(outputs, objects, PICTURE)["localization"] == 7
 
 
-@pytest.mark.slow
 def test_the_moving_average_is_what_loads_and_training_goes_on_without_it(tmp_path):
     example = load_config(EXAMPLES / "moving_average.py")
     config = small("moving_average", optimizer=functools.partial(example.optimizer, decay=0.5))
@@ -134,7 +133,6 @@ def test_the_moving_average_is_what_loads_and_training_goes_on_without_it(tmp_pa
     jax.tree.map(np.testing.assert_array_equal, checkpoints.restore(tmp_path), last)
 
 
-@pytest.mark.slow
 def test_the_callback_logs_its_figure_and_stops(tmp_path):
     (watch,) = load_config(EXAMPLES / "early_stopping.py").callbacks
     callbacks = [functools.partial(watch, enough=1e9)]
@@ -143,7 +141,6 @@ def test_the_callback_logs_its_figure_and_stops(tmp_path):
     assert last["step"] == 2 and 0 < last["score_on_nothing"] < 1
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("optimized")
 def test_a_loop_of_ones_own_learns_and_gets_its_map(capsys):
     runpy.run_path(str(EXAMPLES / "own_loop.py"))["main"](100)

@@ -14,6 +14,8 @@ from ssd_jax.augment.color import adjust_hsv
 from ssd_jax.augment.resampling import interpolate
 from tests.strategies import rngs
 
+pytestmark = pytest.mark.slow
+
 GEOMETRY = Augmentation(brightness=0, contrast=0, saturation=0, hue=0, fill=(0, 0, 255))
 KEYS = jax.random.split(jax.random.key(0), 400)
 

@@ -18,6 +18,8 @@ from ssd_jax.models import Network
 from ssd_jax.runs.record import SCORES
 from ssd_jax.weights.pretrained import load_backbone
 
+pytestmark = pytest.mark.slow
+
 FULL = Setting(Path("photos"), None, Path(sys.executable), gpu=True, small=False)
 
 
@@ -30,7 +32,6 @@ def read(file):
     return json.loads(file.read_text())
 
 
-@pytest.mark.slow
 def test_the_small_form_gives_each_kind_of_figure(tmp_path):
     parts = ["profile", "resume", "tests"]  # the first is `voc` and more
     parts += ["vgg"] * bool(importlib.util.find_spec("torchvision"))
@@ -44,7 +45,6 @@ def test_the_small_form_gives_each_kind_of_figure(tmp_path):
     assert "vgg" not in parts or results["vgg"]["loss"]["ratio"] > 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "frozen"), [("voc", 0), ("finetune", 3)])
 def test_the_full_forms_arguments_give_the_shipped_recipe_offline(name, frozen, tmp_path):
     config = Train.parse(list(FULL.recipe(name, Job(tmp_path, tmp_path, 60)))).settings
@@ -55,7 +55,6 @@ def test_the_full_forms_arguments_give_the_shipped_recipe_offline(name, frozen, 
         assert config.weights is None
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "passes"), [(0.01, True), (0.1, False)])
 def test_bfloat16_may_lose_what_the_seeds_differ_by(loss, passes, tmp_path, monkeypatch):
     def pretend_to_train(job, commands, shared):
@@ -91,7 +90,6 @@ def test_a_fault_in_a_part_itself_is_a_result_too(tmp_path):
     assert read(tmp_path / "result.json")["status"].startswith("failed: AttributeError")
 
 
-@pytest.mark.slow
 def test_a_part_that_hangs_ends_with_all_that_it_started(tmp_path):
     script = "import subprocess as s; p = s.Popen(['sleep', '99']); print(p.pid); p.wait()"
     assert not Job(tmp_path, tmp_path, 2).attempt(lambda job: job.run({"hung": ("-c", script)}))

@@ -18,6 +18,8 @@ from ssd_jax.runs.journal import read_journal
 from ssd_jax.training import load_config
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def command(capsys, tmp_path, monkeypatch):
@@ -110,7 +112,6 @@ def test_a_mistake_gets_a_message_and_leaves_nothing(arguments, message, command
     assert [path.name for path in tmp_path.iterdir()] == ["broken.py"]
 
 
-@pytest.mark.slow
 def test_a_model_setting_beside_init_must_be_that_runs(tiny_run):
     start = ["--config=shapes", f"--init={tiny_run}"]
     Train.parse([*start, "--config.image_size=32", "--config.backbone.width=2"])

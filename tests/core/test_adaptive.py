@@ -37,6 +37,7 @@ def papers_claims(truth):
     }
 
 
+@pytest.mark.slow
 @given(rngs)
 def test_it_equals_the_papers_algorithm_where_that_serves_every_object(rng):
     truths = [box for box in random_boxes(rng, 6, 0.15, 0.8) if papers_claims(box)]
@@ -49,6 +50,7 @@ def test_it_equals_the_papers_algorithm_where_that_serves_every_object(rng):
     assert found == {prior: -max(rivals)[1] for prior, rivals in claims.items()}
 
 
+@pytest.mark.slow
 @given(rngs)
 def test_a_lone_object_of_any_shape_gets_a_prior(rng):
     sides = 10 ** rng.uniform(-3, 0, 2)

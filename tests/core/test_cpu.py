@@ -23,6 +23,8 @@ from ssd_jax.core.matching.threshold import best_pairs
 from ssd_jax.core.selection import pick_columns
 from tests.strategies import random_boxes, rngs
 
+pytestmark = pytest.mark.slow
+
 both_matchings = jax.jit(
     jax.vmap(lambda *one: (visit_objects(*one), best_pairs(*one)), (0, 0, None))
 )
@@ -44,7 +46,6 @@ def test_visiting_objects_equals_the_matrix(priors, rng):
     jax.tree.map(np.testing.assert_array_equal, visited, plain)
 
 
-@pytest.mark.slow
 def test_a_crowd_of_twins_that_needs_every_turn_is_matched_alike():
     twins = random_boxes(np.random.default_rng(0), 2, 0.02, 0.3)[:, None].repeat(56, 1)
     # On this grid products are exact, however a device fuses them.
@@ -56,7 +57,6 @@ def test_a_crowd_of_twins_that_needs_every_turn_is_matched_alike():
     jax.tree.map(np.testing.assert_array_equal, visited, plain)
 
 
-@pytest.mark.slow
 def test_adaptive_matching_stops_early_without_a_change(monkeypatch):
     spec = PriorSpec.points(64, steps=(8, 16))
     crowd = pad_objects(random_boxes(np.random.default_rng(0), 50, 0.01, 0.1), [1] * 50, 64)

@@ -39,6 +39,7 @@ def test_no_boxes():
     assert not nms(jnp.zeros((0, 4)), jnp.zeros(0), 0.45, 3)[1].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("across_classes", [False, True])
 @given(rngs)
 def test_detect_equals_a_loop_over_classes(across_classes, rng):
@@ -67,6 +68,7 @@ def test_detect_equals_a_loop_over_classes(across_classes, rng):
     )
 
 
+@pytest.mark.slow
 def test_a_batch_of_huge_and_broken_half_precision_outputs_gives_finite_boxes():
     offsets = jnp.stack([jnp.full((8732, 4), x, jnp.bfloat16) for x in (1e4, jnp.nan, 0)])
     found = jax.vmap(jit_detect, (0, 0, None))(

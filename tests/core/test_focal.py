@@ -22,6 +22,7 @@ def test_an_ignored_prior_costs_nothing_and_a_label_past_the_classes_is_loud():
     assert jnp.isnan(quality_focal_loss(LOGITS, jnp.array([3]), HALF, BOX))
 
 
+@pytest.mark.slow
 def test_it_does_not_move_boxes_and_extreme_logits_stay_finite():
     extreme = jnp.array([[0.0, -200, 200]])
     by_logits, by_boxes = jax.grad(quality_focal_loss, (0, 2))(extreme, jnp.array([1]), HALF, BOX)

@@ -39,6 +39,7 @@ def test_smooth_l1_equals_optaxs_huber_loss(rng):
     np.testing.assert_allclose(ssd_jax.smooth_l1(a, b), optax.huber_loss(a, b), atol=1e-6)
 
 
+@pytest.mark.slow
 @given(rngs)
 def test_the_loss_equals_sorting_in_numpy(rng):
     (offsets, logits), objects = predictions(rng), random_objects(rng)
@@ -54,6 +55,7 @@ def test_the_loss_equals_sorting_in_numpy(rng):
     assert loss.localization == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 @given(rngs)
 def test_only_positives_learn_offsets_and_three_negatives_each_learn_classes(rng):
     objects = random_objects(rng)
@@ -62,6 +64,7 @@ def test_only_positives_learn_offsets_and_three_negatives_each_learn_classes(rng
     assert np.any(to_logits != 0, axis=1).sum() == 4 * loss.positives
 
 
+@pytest.mark.slow
 @given(rngs)
 def test_padding_changes_nothing_whatever_it_holds(rng):
     outputs, objects = predictions(rng), random_objects(rng)
@@ -94,6 +97,7 @@ def test_an_image_without_objects_teaches_background():
     assert mean_loss(whole_batch) == pytest.approx(2 * loss.confidence)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("positives", "expected"), [(5, 15), (40, 60)])
 def test_equal_losses_give_exactly_the_wanted_negatives_or_all_there_are(positives, expected):
     labels = (jnp.arange(100) < positives).astype(int)
@@ -102,6 +106,7 @@ def test_equal_losses_give_exactly_the_wanted_negatives_or_all_there_are(positiv
     assert not picked[:positives].any()
 
 
+@pytest.mark.slow
 def test_half_precision_outputs_give_a_float32_loss():
     rng = np.random.default_rng(0)
     outputs, objects = predictions(rng, jnp.bfloat16), random_objects(rng)
@@ -111,6 +116,7 @@ def test_half_precision_outputs_give_a_float32_loss():
     np.testing.assert_allclose(loss, exact, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_matcher_can_use_levels_and_predictions_and_ignore_priors():
     def finest_only(objects, priors, levels, boxes):
         assert boxes.shape == (8732, 4)
@@ -125,6 +131,7 @@ def test_a_matcher_can_use_levels_and_predictions_and_ignore_priors():
     assert not gradient[5776:].any()
 
 
+@pytest.mark.slow
 def test_a_box_loss_can_compare_boxes():
     def corner_distance(offsets, target_offsets, positive, *, boxes, target_boxes):
         return jnp.abs(boxes - target_boxes).sum(where=positive[:, None])

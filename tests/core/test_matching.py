@@ -15,6 +15,7 @@ def owners(matches):
     return set(np.asarray(matches.index)[np.asarray(matches.positive)].tolist())
 
 
+@pytest.mark.slow
 def test_a_prior_between_a_horse_a_cat_and_a_dog_learns_the_dog():
     animals = [
         [0, 0, 0.14, 1],
@@ -47,6 +48,7 @@ def test_every_object_of_a_crowded_image_is_trained_on():
     assert owners(jit_match(pad_objects(boxes, np.ones(1000), 1024), PRIORS)) == set(range(1000))
 
 
+@pytest.mark.slow
 @given(rngs)
 def test_it_equals_taking_one_pair_at_a_time(rng):
     # Few priors and coarse coordinates make conflicts, exact ties and objects left over.
@@ -66,6 +68,7 @@ def test_it_equals_taking_one_pair_at_a_time(rng):
     np.testing.assert_array_equal(matches.positive, positive)
 
 
+@pytest.mark.slow
 @given(rngs)
 def test_a_batch_equals_its_images(rng):
     images = [random_objects(rng) for _ in range(3)]
@@ -74,6 +77,7 @@ def test_a_batch_equals_its_images(rng):
         np.testing.assert_array_equal(batched.positive[slot], jit_match(objects, PRIORS).positive)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [0, 3])
 def test_no_objects_give_no_positives_at_any_threshold(rows):
     objects = Objects(jnp.ones((rows, 4)), jnp.ones(rows, int), jnp.zeros(rows, bool))

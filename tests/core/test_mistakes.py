@@ -25,6 +25,7 @@ def loss(objects=OBJECTS, priors=PRIORS, **parts):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -50,6 +51,7 @@ def test_it_is_named(mistake, message):
         mistake()
 
 
+@pytest.mark.slow
 def test_under_jit_pixels_give_no_finite_loss():
     assert np.isfinite(loss().localization)
     assert np.isnan(loss(objects=IN_PIXELS).localization)
@@ -64,12 +66,14 @@ def weighted(**values):
     return matcher
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("box_loss", [ssd_jax.localization_loss, ssd_jax.giou_loss])
 def test_a_matchers_weights_scale_the_box_loss(box_loss):
     light = loss(matcher=weighted(box_weights=0.25), box_loss=box_loss)
     assert light.localization == pytest.approx(0.25 * loss(box_loss=box_loss).localization)
 
 
+@pytest.mark.slow
 def test_a_score_that_equals_its_soft_target_costs_nothing():
     """Every score is a half, which costs each background score a quarter of log 2."""
     found = loss(matcher=weighted(soft_targets=0.5), class_loss=ssd_jax.quality_focal_loss)
@@ -80,6 +84,7 @@ def test_a_partial_keeps_its_own_keywords():
     assert call_part(functools.partial(lambda x, levels: levels, levels=1), 0, levels=2) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("matcher", [ssd_jax.match, ssd_jax.match_adaptive])
 def test_a_wrapper_that_passes_everything_on_changes_nothing(matcher):
     assert loss(matcher=lambda *args, **kwargs: matcher(*args, **kwargs)) == loss(matcher=matcher)

@@ -31,6 +31,7 @@ def test_pad_objects_takes_no_objects_and_a_box_that_reaches_outside():
     )
 
 
+@pytest.mark.slow
 def test_importing_the_package_is_light_and_touches_no_device():
     program = """
 import sys, ssd_jax, jax._src.xla_bridge as bridge

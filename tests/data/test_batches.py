@@ -61,6 +61,7 @@ def test_prefetching_is_bounded():
     assert next(items) == 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("antialias", "tolerance"), [(True, 1.01), (False, 2e-3)])
 @pytest.mark.parametrize("size", [(9, 14), (70, 90)])
 def test_resize_equals_jaxs(size, antialias, tolerance):
@@ -71,6 +72,7 @@ def test_resize_equals_jaxs(size, antialias, tolerance):
     np.testing.assert_allclose(resize(pixels, size, antialias=antialias), expected, atol=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("canvas", [(300, 400), (100, 400)])
 def test_a_picture_that_fits_is_left_as_it_is_and_augmented_alike(canvas):
     batch = next(Batches(EXAMPLES[:1], 1, canvas, 0, stretch=False).load(range(1), range(1)))

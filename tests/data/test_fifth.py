@@ -47,6 +47,7 @@ def frames(camera, naming, videos):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("videos", [2, 6])
 @pytest.mark.parametrize(
     ("camera", "naming"),

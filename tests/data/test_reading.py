@@ -102,6 +102,7 @@ def data_sets(draw):
     return images, classes, draw(st.lists(st.sampled_from(list(images)), min_size=1, unique=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", WRITERS)
 @given(data_sets())
 def test_random_data_sets_are_read_back_equal(writer, data):
@@ -133,6 +134,7 @@ SPLINTERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer", WRITERS)
 @settings(max_examples=50)
 @given(st.randoms(use_true_random=False))
@@ -265,6 +267,7 @@ def test_sources_that_hold_no_data_set(tmp_path, source, message):
         open_dataset(tmp_path / source)
 
 
+@pytest.mark.slow
 def test_four_real_exports_of_the_same_photographs_agree(real_data, tmp_path):
     exports = real_data / "voc100"
     shutil.copy(exports / "coco-other-exporter.json", tmp_path)
@@ -283,6 +286,7 @@ def test_four_real_exports_of_the_same_photographs_agree(real_data, tmp_path):
                 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "objects", "train", "test"), [("bccd", 4888 - 2, 292, 72), ("raccoon", 217, 160, 40)]
 )

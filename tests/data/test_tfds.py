@@ -89,6 +89,7 @@ def small(name, boxes=((7, 3, 41, 29),)):
     return voc_record(example(boxes, name=name, image=png(), height=30, width=70))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file_format", FORMATS)
 def test_voc100_prepared_by_tfds_equals_the_folder(prepare, real_data, file_format):
     folder = open_dataset(real_data / "voc100/voc", images=False)

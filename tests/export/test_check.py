@@ -11,6 +11,8 @@ from ssd_jax.export import check, export, onnx
 from ssd_jax.inference.detector import Detector
 from tests.export.detectors import blueprint, detector
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def blind():

@@ -18,6 +18,8 @@ from ssd_jax.cli.main import main
 from ssd_jax.training import load_config
 from tests.export.detectors import CLASSES, PRIORS, detector, noise, save_run
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

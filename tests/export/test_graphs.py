@@ -8,6 +8,7 @@ from ssd_jax.export import graphs, onnx
 from ssd_jax.models.layers import halve, relu
 
 
+@pytest.mark.slow
 def test_the_pooling_of_resnet_and_vgg_converts():
     def pool(x):
         padded = nnx.max_pool(x, window_shape=(3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))

@@ -2,10 +2,14 @@
 
 import functools
 
+import pytest
+
 import ssd_jax
 from ssd_jax import models
 from ssd_jax.cli.export import Export
 from tests.export.detectors import detector, save_run
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_pyramid_with_a_shared_head_loads_and_passes_exports_own_check(tmp_path):

@@ -9,6 +9,8 @@ from ssd_jax.models import DetectionSettings
 from ssd_jax.models.preprocess import resize
 from tests.export.detectors import blueprint, noise
 
+pytestmark = pytest.mark.slow
+
 FORMATS = pytest.mark.parametrize("form", [onnx, stablehlo], ids=["onnx", "stablehlo"])
 SIZES = [(1, 1), (1, 700), (32, 48), (33, 47), (200, 20), (20, 200), (3000, 4000)]
 

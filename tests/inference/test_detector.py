@@ -50,6 +50,7 @@ def test_boxes_are_in_each_images_own_pixels(detector):
     np.testing.assert_allclose(wide.boxes, square.boxes * (8, 2, 8, 2), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_images_of_mixed_sizes_compile_once(detector, monkeypatch):
     monkeypatch.setattr("ssd_jax.inference.detector.program_file", lambda *_: None)
     fresh = Detector(detector.blueprint, detector.weights)
@@ -57,6 +58,7 @@ def test_images_of_mixed_sizes_compile_once(detector, monkeypatch):
     assert fresh._detect._cache_size() == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="programs are kept for a CPU alone")
 def test_a_kept_program_needs_no_network_and_serves_only_its_own_model(detector):
     pixels, weights = EXAMPLE.image(), detector.weights

@@ -10,6 +10,8 @@ from ssd_jax.data import open_dataset, select_split
 from ssd_jax.metrics import read_detections, score
 from tests.metrics.pycoco import pycocotools_figures
 
+pytestmark = pytest.mark.slow
+
 
 def evaluate(data, detections, split="all", **options):
     dataset = open_dataset(data, images=False)

@@ -11,6 +11,8 @@ from flax import nnx
 from ssd_jax.models._cpu import convolution, winograd
 from ssd_jax.models.layers import convolve, halve, max_pool, relu
 
+pytestmark = pytest.mark.slow
+
 
 def value_and_gradients(function, *arrays):
     def run(*arrays):

@@ -7,6 +7,7 @@ from flax import nnx
 from ssd_jax.models.layers import DepthwiseConv
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "columns", "stride"), [(5, 4, 1), (7, 6, 2), (1, 2, 2), (1, 1, 1)]
 )

@@ -1,8 +1,12 @@
 import math
 
+import pytest
+
 from ssd_jax.models import Network
 from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.training import load_config
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_mobile_model():

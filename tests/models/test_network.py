@@ -14,6 +14,8 @@ from ssd_jax.models.layers import conv
 from ssd_jax.training import load_config
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 TWENTY = tuple("abcdefghijklmnopqrst")
 
 

@@ -14,6 +14,8 @@ from ssd_jax.training import Config
 from ssd_jax.weights.pretrained import load_backbone
 from tests.parity.peers import timm, torch
 
+pytestmark = pytest.mark.slow
+
 functional = torch.nn.functional
 
 

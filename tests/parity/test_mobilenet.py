@@ -1,10 +1,14 @@
 """MobileNetV2's maps against timm's, on a photograph."""
 
+import pytest
+
 from ssd_jax.data import load_pixels
 from ssd_jax.models.preprocess import resize
 from ssd_jax.training import load_config
 from tests.parity.peers import timm, torch
 from tests.parity.test_backbones import our_maps, their_input
+
+pytestmark = pytest.mark.slow
 
 
 @torch.no_grad()

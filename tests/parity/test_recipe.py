@@ -11,6 +11,8 @@ from hypothesis import given
 from ssd_jax import giou_loss, models, quality_focal_loss
 from tests.strategies import random_boxes, rngs
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 ops = pytest.importorskip("torchvision.ops")
 

@@ -15,6 +15,8 @@ from benchmarks.speed.timing import Meeting
 from ssd_jax.training import load_config
 from tests.parity.conftest import has_one_matching
 
+pytestmark = pytest.mark.slow
+
 peer = pytest.importorskip("benchmarks.speed.peer", reason="needs PyTorch: install ssd-jax[parity]")
 peer_loss = pytest.importorskip("benchmarks.speed.peer_finetune_loss", reason="needs timm")
 peer_model = pytest.importorskip("benchmarks.speed.peer_finetune_model", reason="needs timm")
@@ -55,7 +57,6 @@ def test_detections_agree(photos, classes):
         np.testing.assert_allclose(peer.SIDE * boxes[valid], expected["boxes"], atol=1e-2)
 
 
-@pytest.mark.slow
 def test_finetunes_loss_and_gradients_agree(photos):
     config, torch = load_config("finetune"), peer.torch
     outputs = make_outputs(photos[-3:], 3, spec=config.priors)

@@ -17,6 +17,8 @@ from ssd_jax.weights.pretrained import load_backbone
 from ssd_jax.weights.tensor_files import read_tensors
 from tests.parity.peers import ListedSSD, nn, randomize, torch, torchvision
 
+pytestmark = pytest.mark.slow
+
 SAVERS = {
     "zip": torch.save,
     "zip, protocol 5": functools.partial(torch.save, pickle_protocol=5),

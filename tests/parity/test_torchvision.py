@@ -21,6 +21,8 @@ from ssd_jax.training.optimizers import caffe_sgd
 from ssd_jax.training.step import TrainStep
 from tests.parity.peers import as_torch, torch, torchvision, torchvision_ssd
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def theirs():

@@ -17,6 +17,8 @@ from ssd_jax.training.start import from_run
 from tests.ports.checkpoints import amdegroot, convolution, reduced_vgg
 from tests.weights.torch_format import legacy_bytes
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_TORCH = """
 import sys
 

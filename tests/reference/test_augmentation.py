@@ -12,6 +12,8 @@ from ssd_jax.augment import Augmentation, crop_objects
 from tests.reference import plain
 from tests.reference.batches import padded
 
+pytestmark = pytest.mark.slow
+
 # Two samples of one distribution lie further apart than this once in a thousand times.
 LIMIT = math.sqrt(-math.log(0.001 / 2) / 16_551)
 

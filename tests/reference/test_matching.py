@@ -5,10 +5,13 @@ import itertools
 
 import jax
 import numpy as np
+import pytest
 
 import ssd_jax
 from tests.reference import plain
 from tests.reference.batches import padded
+
+pytestmark = pytest.mark.slow
 
 TIE = 1e-6
 BATCH = 64

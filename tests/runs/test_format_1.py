@@ -51,6 +51,7 @@ def expected():
     return json.loads(STORED.with_suffix(".json").read_text())
 
 
+@pytest.mark.slow
 def test_it_detects_what_it_did(expected):
     found = ssd_jax.load(STORED)(picture(5), threshold=0)
     assert found.names[:3] == expected["names"]
@@ -58,6 +59,7 @@ def test_it_detects_what_it_did(expected):
     np.testing.assert_allclose(found.scores[:3], expected["scores"], atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_config", [True, False])
 def test_it_resumes(with_config, expected, tmp_path):
     run = shutil.copytree(STORED, tmp_path / "run")

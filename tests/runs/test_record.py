@@ -49,6 +49,7 @@ def places(value, place=()):
             yield from places(item, (*place, key))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", ["deleted", "text", None, [{}]])
 def test_any_edit_by_hand_gives_a_message_or_does_no_harm(edit, shapes, tmp_path):
     whole, refused = record_of(load_config("shapes"), shapes), 0

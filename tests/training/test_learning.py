@@ -1,7 +1,11 @@
 import dataclasses
 
+import pytest
+
 from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.training import load_config, train
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_shapes_config_learns_in_a_short_run(optimized, tmp_path):

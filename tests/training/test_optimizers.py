@@ -58,6 +58,7 @@ def test_linear_decay_warms_up_and_ends_at_zero():
     np.testing.assert_allclose(rates, [0.1, 0.955, 0.5, 0], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_muon_takes_bold_steps_only_before_a_norm():
     shapes = {
         "neck.0.conv.kernel": (3, 3, 16, 8),

@@ -19,6 +19,8 @@ from ssd_jax.runs.journal import read_journal
 from ssd_jax.training import Interrupted, progress, train
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tiny_run, tmp_path):

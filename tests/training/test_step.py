@@ -16,6 +16,8 @@ from ssd_jax.training.start import from_backbone
 from ssd_jax.training.step import TrainStep
 from tests import tiny
 
+pytestmark = pytest.mark.slow
+
 
 @functools.cache
 def start():

@@ -13,6 +13,8 @@ from ssd_jax.weights.pretrained import load_backbone
 from tests.ports.checkpoints import convolution, reduced_vgg
 from tests.weights.torch_format import legacy_bytes, zip_bytes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def vgg():

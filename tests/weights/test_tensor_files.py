@@ -51,6 +51,7 @@ def test_a_function_named_in_the_file_is_never_called(write, key, read, tmp_path
     assert not marker.exists()
 
 
+@pytest.mark.slow
 @every_format
 def test_a_file_cut_anywhere_is_refused_by_name(write, read):
     data = write(TENSORS)
@@ -59,6 +60,7 @@ def test_a_file_cut_anywhere_is_refused_by_name(write, read):
             read(data[:length])
 
 
+@pytest.mark.slow
 @every_format
 def test_a_damaged_byte_neither_crashes_nor_takes_much_memory(write, read):
     data = write(TENSORS)

@@ -1,9 +1,13 @@
 import functools
 
+import pytest
+
 import ssd_jax
 from ssd_jax.pages.explain import choose_method
 from ssd_jax.training import Config
 from tests.pages.explain.untrained import SETTINGS, VARIANCES, make_run
+
+pytestmark = pytest.mark.slow
 
 
 def strict(objects, priors):

@@ -16,6 +16,8 @@ from ssd_jax.training import Config
 from tests.pages.drawing.browser import OVERFLOWING, WIDTHS, drawn, number, slide, table
 from tests.pages.explain.untrained import CLASSES, SETTINGS, VARIANCES, make_run
 
+pytestmark = pytest.mark.slow
+
 PIXELS = np.random.default_rng(0).integers(0, 256, (200, 320, 3), np.uint8)
 BOXES = np.array([[31, 43, 171, 157], [93, 51, 227, 183], [281, 11, 290, 18]])
 FRACTIONS = BOXES / (320, 200, 320, 200)

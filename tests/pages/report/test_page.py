@@ -11,6 +11,8 @@ from ssd_jax.cli import evaluate as command
 from tests.pages.drawing.browser import OVERFLOWING, WIDTHS, number, slide, table
 from tests.pages.explain.untrained import CLASSES, make_run
 
+pytestmark = pytest.mark.slow
+
 TAG, CAT = 1, 2
 # (image, class, x, y, width, height), and for a detection its score.
 OBJECTS = [
