@@ -17,13 +17,21 @@ def get_config() -> Config:
         neck=models.FeaturePyramid,
         head=models.SharedHead,
         image_size=320,
+        picture_size="auto",
         priors=ssd_jax.PriorSpec.points(320, steps=(8, 16, 32, 64)),
         variances=(0.5, 0.5),
         object_prior=0.01,
         detection=models.DetectionSettings(nms_threshold=0.55),
+        threshold="auto",
         # Hue stays, because colour may be what tells two classes apart.
         augment=ssd_jax.Augmentation(
-            hue=0.0, saturation=0.2, contrast=0.3, max_zoom=1.6, min_scale=0.55, max_aspect=1.4
+            hue=0.0,
+            saturation=0.2,
+            contrast=0.3,
+            max_zoom=1.6,
+            min_scale=0.55,
+            max_aspect=1.4,
+            flip="auto",
         ),
         canvas_scale=1.4,
         matcher=ssd_jax.match_adaptive,

@@ -11,8 +11,6 @@ import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
-THRESHOLD = 0.5
-
 
 def read(photo: str, tones: list[float] | None) -> np.ndarray:
     """uint8 RGB or, for a model that has tones, the picture's own values as float32 RGB."""
@@ -40,7 +38,7 @@ def main(model: str, photo: str) -> None:
     image = read(photo, json.loads(metadata.get("tones", "null")))
     boxes, scores, labels = session.run(["boxes", "scores", "labels"], {"image": image})
     for box, score, label in zip(boxes, scores, labels, strict=True):
-        if score >= THRESHOLD:
+        if score >= float(metadata.get("threshold", 0.5)):
             print(classes[label - 1], f"{score:.3f}", *(f"{side:.1f}" for side in box), sep="\t")
 
 

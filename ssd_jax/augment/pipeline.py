@@ -1,6 +1,7 @@
 """The whole augmentation of one image: zoom, crop and flip as one window, then colour."""
 
 import dataclasses
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -39,8 +40,8 @@ class Augmentation:
     """The most that a crop stretches the picture."""
     min_ious: tuple[float, ...] = MIN_IOUS
     """The IoU with some object that each crop sampler demands."""
-    flip: bool = True
-    """Mirror half of the images. Use False if left and right tell classes apart."""
+    flip: bool | Literal["auto"] = True
+    """Mirror half of the images. With auto, training does unless a class mirrors another."""
     fill: tuple[float, float, float] = (123.0, 117.0, 104.0)
     """The colour around a shrunken picture."""
 
@@ -90,4 +91,4 @@ class Augmentation:
         )
         window = (canvas[:2] + crop.reshape(2, 2) * (canvas[2:] - canvas[:2])).ravel()
         mirrored = window[jnp.array([2, 1, 0, 3])]
-        return jnp.where(self.flip & jax.random.bernoulli(flip_key), mirrored, window)
+        return jnp.where(bool(self.flip) & jax.random.bernoulli(flip_key), mirrored, window)

@@ -38,7 +38,7 @@ class Predict(Loading):
     out: Path
     """The folder to write to."""
     threshold: float | None = None
-    """The lowest score to keep. By default 0.5 for pictures and 0.01 for result files."""
+    """The lowest score to keep. By default the run's for pictures, and 0.01 for result files."""
     format: Literal["pictures", "voc", "coco"] = "pictures"
     """Labelled pictures, the VOC devkit's files, or COCO JSON."""
     data: str | None = None
@@ -48,9 +48,9 @@ class Predict(Loading):
 
     def run(self) -> int:
         threshold, pictures = self.threshold, self.format == "pictures"
-        if threshold is None:
-            threshold = 0.5 if pictures else 0.01
-        if not 0 <= threshold <= 1:
+        if threshold is None and not pictures:
+            threshold = 0.01
+        if threshold is not None and not 0 <= threshold <= 1:
             raise UserError(f"--threshold is a score from 0 to 1, not {threshold}.")
         names = output_names(self._find_images())
         start_jax()

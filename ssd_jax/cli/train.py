@@ -140,8 +140,11 @@ def _require_model_of(run: str, config: Config, arguments: list[str]) -> None:
 
 def _print_result(result: Result, run: epath.Path) -> None:
     if result.scores:
-        tones = result.detector.blueprint.preprocess.tones
-        images = [load_pixels(e, at_least=(400, 400), tones=tones) for e in result.held_out[:6]]
+        preprocess = result.detector.blueprint.preprocess
+        size = max(preprocess.size[0], 400), max(preprocess.size[1], 400)
+        images = [
+            load_pixels(e, at_least=size, tones=preprocess.tones) for e in result.held_out[:6]
+        ]
         pictures = [draw_prediction(pixels, result.detector(pixels)) for pixels in images]
         with (run / "detections.png").open("wb") as file:
             contact_sheet(pictures).save(file, "PNG")

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ssd_jax.core.priors import Size
 from ssd_jax.core.structs import Objects
 from ssd_jax.data import load_pixels
 from ssd_jax.data.example import Example, Tones
 from ssd_jax.data.prefetch import prefetch
+from ssd_jax.data.windows import cut_window
 from ssd_jax.models.preprocess import resize
 
 BATCHES_AHEAD = 3
@@ -32,7 +34,8 @@ class Batches:
 
     Pictures are resized to the canvas. Unless `stretch`, a side that fits is left as it is, which
     halves the host's work and spares the picture one interpolation. Up to `cache_bytes` of them
-    are kept for the later epochs.
+    are kept for the later epochs. With `windows`, a picture is resized to the first of those two
+    sizes, and a part of it of the second takes its place.
     """
 
     def __init__(
@@ -45,9 +48,10 @@ class Batches:
         stretch: bool = True,
         cache_bytes: int = 0,
         tones: Tones | None = None,
+        windows: tuple[Size, Size] | None = None,
     ) -> None:
         self.examples, self.batch_size, self.canvas = examples, batch_size, canvas
-        self.stretch, self.tones = stretch, tones
+        self.stretch, self.tones, self.windows, self.seed = stretch, tones, windows, seed
         self._kept: dict[int, np.ndarray] = {}
         self._room, self._lock = cache_bytes, threading.Lock()
         self._counts = np.array([np.sum(~example.crowd) for example in examples])
@@ -75,11 +79,11 @@ class Batches:
     def load(self, steps: range, slots: range) -> Iterator[Batch]:
         """One host's `slots` of each step's batch. Slots past the batch size hold filler."""
 
-        def jobs() -> Iterator[tuple[Batch, int, int | None]]:
+        def jobs() -> Iterator[tuple[Batch, int, int | None, tuple[int, int]]]:
             for step in steps:
                 batch, indices = self._filler(len(slots), self.padding(step)), self.indices(step)
                 for place, slot in enumerate(slots):
-                    yield batch, place, indices[slot] if slot < len(indices) else None
+                    yield batch, place, indices[slot] if slot < len(indices) else None, (step, slot)
 
         # Each thread writes its picture straight into the batch, so nothing is left to stack.
         filled = prefetch(lambda job: self._fill(*job), jobs(), BATCHES_AHEAD * len(slots))
@@ -94,23 +98,35 @@ class Batches:
         objects = Objects(boxes, labels, labels > 0)  # type: ignore[arg-type]
         return Batch(images, objects, np.zeros(size, bool), extents.astype(np.int32))  # type: ignore[arg-type]
 
-    def _fill(self, batch: Any, place: int, index: int | None) -> Batch:
-        if index is not None:
-            pixels, count = self._picture(index), self._counts[index]
-            height, width = batch.extents[place] = pixels.shape[:2]
-            batch.images[place, :height, :width], batch.real[place] = pixels, True
-            boxes, labels, valid = (column[place, :count] for column in batch.objects)
-            boxes[:], labels[:] = self.examples[index].trained_objects()
-            valid[:] = True
+    def _fill(self, batch: Any, place: int, index: int | None, draw: tuple[int, int]) -> Batch:
+        if index is None:
+            return batch
+        pixels, (boxes, labels) = self._picture(index), self.examples[index].trained_objects()
+        if self.windows:
+            rng, share = (
+                np.random.default_rng([self.seed, *draw, 1]),
+                np.divide(*self.windows[::-1]),
+            )
+            pixels, boxes, labels = cut_window(rng, pixels, boxes, labels, tuple(share))
+            pixels = self._fitted(pixels, self.canvas, self.stretch)
+        height, width = batch.extents[place] = pixels.shape[:2]
+        batch.images[place, :height, :width], batch.real[place] = pixels, True
+        for column, values in zip(batch.objects, (boxes, labels, True), strict=True):
+            column[place, : len(labels)] = values
         return batch
+
+    @staticmethod
+    def _fitted(pixels: np.ndarray, size: Size, stretch: bool) -> np.ndarray:
+        height, width = size if stretch else map(min, size, pixels.shape)
+        return resize(pixels, (height, width))
 
     def _picture(self, index: int) -> np.ndarray:
         """In a random order no picture is likelier than another, so the first to come stay."""
         if index in self._kept:
             return self._kept[index]
-        pixels = load_pixels(self.examples[index], at_least=self.canvas, tones=self.tones)
-        height, width = self.canvas if self.stretch else map(min, self.canvas, pixels.shape)
-        pixels = resize(pixels, (height, width))
+        size = self.windows[0] if self.windows else self.canvas
+        pixels = load_pixels(self.examples[index], at_least=size, tones=self.tones)
+        pixels = self._fitted(pixels, size, self.stretch and not self.windows)
         with self._lock:
             if pixels.nbytes <= self._room and index not in self._kept:
                 self._kept[index] = pixels.copy()  # a user's source may reuse its array

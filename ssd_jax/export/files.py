@@ -86,6 +86,7 @@ def _decoding(blueprint: Blueprint) -> bytes:
         "image_size": blueprint.preprocess.size,
         "antialias": blueprint.preprocess.antialias,
         "tones": blueprint.preprocess.tones,
+        "threshold": blueprint.threshold,
         "scores": describe(blueprint.decoder or blueprint.scores)["call"],
         "variances": blueprint.variances,
         **settings,

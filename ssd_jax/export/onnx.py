@@ -125,10 +125,16 @@ def join(
 
 
 def serialize(model: ModelProto, blueprint: Blueprint) -> bytes:
-    """A file's content, with the class names and any tones as JSON lists in its metadata."""
+    """A file's content, whose metadata has the class names, threshold and any tones as JSON."""
     model.producer_name, model.graph.name = "ssd-jax", "ssd"
-    facts = {"classes": blueprint.classes, "tones": blueprint.preprocess.tones}
-    onnx.helper.set_model_props(model, {k: json.dumps(v) for k, v in facts.items() if v})
+    facts = {
+        "classes": blueprint.classes,
+        "tones": blueprint.preprocess.tones,
+        "threshold": blueprint.threshold,
+    }
+    onnx.helper.set_model_props(
+        model, {k: json.dumps(v) for k, v in facts.items() if v is not None}
+    )
     return model.SerializeToString()
 
 

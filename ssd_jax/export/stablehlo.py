@@ -49,7 +49,7 @@ def network(detector: Detector) -> Exported:
 
 def detection(blueprint: Blueprint) -> Exported:
     """From the network's outputs and `size` to padded detections in pixels."""
-    # The format has no metadata, so the names are one more output.
+    # The format has no metadata, so the names and the threshold are further outputs.
     classes = np.frombuffer(json.dumps(blueprint.classes).encode(), np.uint8)
 
     shapes = blueprint.output_shapes
@@ -57,7 +57,11 @@ def detection(blueprint: Blueprint) -> Exported:
     def stage(*inputs: jax.Array) -> Arrays:
         *outputs, size = inputs
         found = blueprint.detect(first_image(dict(zip(shapes, outputs, strict=True))))
-        return found._asdict() | {"boxes": found.boxes * size, "classes": jnp.asarray(classes)}
+        return found._asdict() | {
+            "boxes": found.boxes * size,
+            "classes": jnp.asarray(classes),
+            "threshold": jnp.float32(blueprint.threshold),
+        }
 
     return _export(stage, *(_floats(1, *shape) for shape in shapes.values()), _floats(4))
 

@@ -1,6 +1,7 @@
 """Pictures in, boxes out. One picture, a stream and a scored split all take the same path."""
 
 import copy
+import dataclasses
 import functools
 import itertools
 import os
@@ -63,12 +64,23 @@ class Detector:
         other.weights = jax.device_put(weights)
         return other
 
+    def with_threshold(self, threshold: float) -> "Detector":
+        """This detector with another default threshold."""
+        other = copy.copy(self)
+        other.blueprint = dataclasses.replace(self.blueprint, threshold=threshold)
+        return other
+
     @overload
-    def __call__(self, images: AnyImage, threshold: float = ...) -> Prediction: ...
+    def __call__(self, images: AnyImage, threshold: float | None = ...) -> Prediction: ...
     @overload
-    def __call__(self, images: list[Any], threshold: float = ...) -> list[Prediction]: ...
-    def __call__(self, images: Any, threshold: float = 0.5) -> Prediction | list[Prediction]:
-        """The detections that score `threshold` or more, in each image's own pixels, best first."""
+    def __call__(self, images: list[Any], threshold: float | None = ...) -> list[Prediction]: ...
+    def __call__(
+        self, images: Any, threshold: float | None = None
+    ) -> Prediction | list[Prediction]:
+        """The detections that score `threshold` or more, in each image's own pixels, best first.
+
+        The default threshold is the run's.
+        """
         if isinstance(images, list | tuple):
             return [prediction for _, prediction in self.stream(images, threshold)]
         return self([images], threshold)[0]
@@ -80,13 +92,14 @@ class Detector:
     def stream(
         self,
         images: Iterable[Source],
-        threshold: float = 0.5,
+        threshold: float | None = None,
         on_error: Callable[[UserError], None] | None = None,
     ) -> Iterator[tuple[Source, Prediction]]:
         """Each image with its detections, in order, in flat memory and on all of a host's devices.
 
         An unreadable image raises its error, or is skipped after `on_error` has had it.
         """
+        threshold = self.blueprint.threshold if threshold is None else threshold
         check_fraction("threshold", threshold)
         size, weights = (
             self._batch_size(images),

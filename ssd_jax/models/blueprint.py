@@ -14,7 +14,7 @@ from ssd_jax.models.backbones.vgg import VGG16
 from ssd_jax.models.heads import ConvHead
 from ssd_jax.models.necks import ExtraLayers
 from ssd_jax.models.preprocess import Preprocess
-from ssd_jax.models.ssd import IMAGENET, MakeModule, Normalization, output_widths
+from ssd_jax.models.ssd import IMAGENET, MakeModule, Normalization, fit_priors, output_widths
 
 # From one image's outputs and the priors, to [P, 4] corners and [P, C] scores.
 Decoder = Callable[[Outputs, jax.Array], tuple[jax.Array, jax.Array]]
@@ -78,8 +78,11 @@ class Blueprint:
     scores: Callable[[jax.Array], jax.Array] = softmax_scores
     decoder: Decoder | None = None
     detection: DetectionSettings = dataclasses.field(default_factory=DetectionSettings)
+    threshold: float = 0.5  # the score from which detections are shown
 
     def __post_init__(self) -> None:
+        if not 0 <= self.threshold <= 1:
+            raise ValueError(f"threshold must lie between 0 and 1, not {self.threshold}.")
         if self.preprocess.size != self.priors.image_size:
             raise ValueError(f"The priors are not for an input of {self.preprocess.size}.")
 
@@ -89,6 +92,14 @@ class Blueprint:
         count = sum(level.count for level in self.priors.levels)
         widths = output_widths(len(self.classes), self.outputs)
         return {name: (count, width) for name, width in widths.items()}
+
+    def for_training(self) -> "Blueprint":
+        """The same weights at the size of a training window."""
+        if not (size := self.preprocess.window):
+            return self
+        priors = fit_priors(self.priors, self.backbone, self.neck, size)
+        preprocess = dataclasses.replace(self.preprocess, size=size, window=None)
+        return dataclasses.replace(self, priors=priors, preprocess=preprocess)
 
     def with_detection(self, **changes: float) -> "Blueprint":
         """This detector with other thresholds or caps."""

@@ -23,6 +23,7 @@ class Preprocess:
     antialias: bool = True
     # The values that become black and white when a picture of more than 8 bits is read.
     tones: tuple[float, float] | None = None
+    window: Size | None = None  # the part of an input that training sees, if not all of it
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         """The network's input for uint8 RGB pixels."""

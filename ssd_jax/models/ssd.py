@@ -136,6 +136,11 @@ def output_widths(num_classes: int, outputs: Mapping[str, int]) -> dict[str, int
     return {"offsets": 4, "logits": num_classes + 1, **outputs}
 
 
+def fit_priors(priors: PriorSpec, backbone: MakeModule, neck: MakeModule, size: Size) -> PriorSpec:
+    """The priors for the maps that a network gives at this input size."""
+    return priors.fit(size, [shape[:2] for shape in map_shapes(backbone, neck, size)[1]])
+
+
 @functools.lru_cache(maxsize=16)
 def map_shapes(
     backbone: MakeModule, neck: MakeModule, image_size: Size

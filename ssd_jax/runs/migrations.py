@@ -12,6 +12,8 @@ _PUBLIC_NAMES = {
 }
 _NEW_SETTINGS = {
     "tones": None,
+    "picture_size": None,
+    "threshold": 0.5,
     "outputs": {},
     "decoder": None,
     "objective": {"call": "ssd_jax.multibox_loss", "keywords": {}},
@@ -25,6 +27,7 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     model = record["model"]
     size, antialias = model["priors"]["image_size"], model.pop("antialias")
     model |= {"preprocess": {"size": size, "antialias": antialias}, "outputs": {}, "decoder": None}
+    model["threshold"] = 0.5
     if "settings" not in record:  # an imported run
         return record
     settings = record["settings"] = record["settings"] | _NEW_SETTINGS

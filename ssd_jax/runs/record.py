@@ -161,6 +161,7 @@ def read_blueprint(run: str | os.PathLike[str], given: Parts | None = None) -> B
             "priors": PriorSpec,
             "variances": tuple[float, float],
             "detection": DetectionSettings,
+            "threshold": float,
         }
         fields = {name: from_json(name, model[name], kind) for name, kind in types.items()}
         levels = [model["normalization"][name] for name in Normalization._fields]

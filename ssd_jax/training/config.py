@@ -19,7 +19,7 @@ from ssd_jax.devices import fast_dtype
 from ssd_jax.models import VGG16, Blueprint, ConvHead, DetectionSettings, ExtraLayers, Preprocess
 from ssd_jax.models.blueprint import Decoder
 from ssd_jax.models.network import Weights
-from ssd_jax.models.ssd import MakeModule, map_shapes
+from ssd_jax.models.ssd import MakeModule, fit_priors
 from ssd_jax.runs.record import Parts
 from ssd_jax.training.optimizers import caffe_sgd, step_decay
 
@@ -48,6 +48,8 @@ class Config:
     priors: PriorSpec = VOC300
     image_size: int | tuple[int, int] = 300
     """The network's input: a side, or (height,width). The priors follow it."""
+    picture_size: int | tuple[int, int] | Literal["auto"] | None = None
+    """A larger size for whole pictures, of which training then sees windows of image_size."""
     antialias: bool = True
     """Whether images are resized with antialiasing. The published recipes do without."""
     tones: tuple[float, float] | None = None
@@ -56,6 +58,8 @@ class Config:
     decoder: Decoder | None = None
     """From outputs to boxes and scores. By default `decode`, and the class loss's scores."""
     detection: DetectionSettings = dataclasses.field(default_factory=DetectionSettings)
+    threshold: float | Literal["auto"] = 0.5
+    """The score from which detections are shown. auto is fitted once the run has trained."""
 
     weights: str | None = "timm/vgg16.tv_in1k"
     """The backbone's first weights: a name on Hugging Face, a file, or None for random ones."""
@@ -132,6 +136,13 @@ class Config:
             raise ValueError("Offsets of another width than 4 need a decoder.")
         if not all(32 <= side <= 4096 for side in self.size):
             raise ValueError(f"image_size must lie between 32 and 4096, not {self.image_size}.")
+        whole = self.preprocess.size
+        if not all(part <= side <= 4096 for part, side in zip(self.size, whole, strict=True)):
+            raise ValueError(f"picture_size must lie between image_size and 4096, not {whole}.")
+        if whole != self.size and not self.priors.in_pixels:
+            raise ValueError("picture_size needs priors that keep their pixels: PriorSpec.points.")
+        if self.threshold != "auto" and not 0 <= self.threshold <= 1:
+            raise ValueError(f"threshold must lie between 0 and 1, not {self.threshold}.")
         if self.tones and not -math.inf < self.tones[0] < self.tones[1] < math.inf:
             raise ValueError(f"tones must be a lower and a higher value, not {self.tones}.")
         if self.accumulate > self.batch_size:
@@ -152,14 +163,15 @@ class Config:
 
     @property
     def size(self) -> Size:
-        """The input's (height, width)."""
-        size = self.image_size
-        return (size, size) if isinstance(size, int) else (size[0], size[1])
+        """The (height, width) of the input in training."""
+        return _pair(self.image_size)
 
     @property
     def preprocess(self) -> Preprocess:
         """How a picture becomes the network's input."""
-        return Preprocess(self.size, self.antialias, self.tones)
+        if self.picture_size is None or self.picture_size == "auto":
+            return Preprocess(self.size, self.antialias, self.tones)
+        return Preprocess(_pair(self.picture_size), self.antialias, self.tones, window=self.size)
 
     @property
     def parts(self) -> Parts:
@@ -174,8 +186,7 @@ class Config:
     def blueprint(self, classes: Sequence[str]) -> Blueprint:
         """This config's detector for these classes, with priors that follow its maps."""
         try:
-            _, maps = map_shapes(self.backbone, self.neck, self.size)
-            priors = self.priors.fit(self.size, [shape[:2] for shape in maps])
+            priors = fit_priors(self.priors, self.backbone, self.neck, self.preprocess.size)
         except (TypeError, ValueError) as error:
             raise UserError(f"The config's model cannot be built: {error}") from error
         return Blueprint(
@@ -185,5 +196,10 @@ class Config:
             priors=priors,
             variances=self.variances,
             detection=self.detection,
+            threshold=Blueprint.threshold if self.threshold == "auto" else self.threshold,
             **self.parts,  # type: ignore[arg-type]
         )
+
+
+def _pair(size: int | tuple[int, int]) -> Size:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])

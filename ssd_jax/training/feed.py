@@ -18,6 +18,7 @@ from ssd_jax.training.config import Config
 def make_batches(config: Config, examples: Sequence[Example]) -> Batches:
     """What to train a config on. An augmentation that names no `extent` gets full canvases."""
     height, width = (round(side * config.canvas_scale) for side in config.size)
+    preprocess = config.preprocess
     return Batches(
         examples,
         config.batch_size,
@@ -25,7 +26,8 @@ def make_batches(config: Config, examples: Sequence[Example]) -> Batches:
         config.seed,
         stretch=not takes(config.augment, "extent"),
         cache_bytes=round(config.cache_gib * 2**30),
-        tones=config.tones,
+        tones=preprocess.tones,
+        windows=preprocess.window and (preprocess.size, preprocess.window),
     )
 
 

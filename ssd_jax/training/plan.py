@@ -1,12 +1,16 @@
 """The one place where data turns into settings. A value that the user set is never changed."""
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ssd_jax.data import Splits, choose_tones
 from ssd_jax.metrics.caps import most_objects
 from ssd_jax.models import DetectionSettings
+from ssd_jax.runs.parts import tuples
 from ssd_jax.training.config import Config
+from ssd_jax.training.mirrors import find_mirrored
+from ssd_jax.training.scale import choose_scale
 from ssd_jax.training.settings import with_settings
 
 
@@ -20,9 +24,20 @@ class Choice(NamedTuple):
 Plan = dict[str, Choice]  # by the setting's name, such as "detection.max_detections"
 
 
-def plan(config: Config, splits: Splits) -> Plan:
+def plan(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
     """The settings that `config` leaves to the data. A run stores them, and resumes with them."""
-    return _length(config, splits) | _caps(config, splits) | _tones(config, splits)
+    choices = _length(config, splits) | _caps(config, splits) | _tones(config, splits)
+    config = follow(config, choices)
+    return choices | _scale(config, splits, classes) | _flips(config, splits, classes)
+
+
+def settled(config: Config, stored: Mapping[str, Any]) -> Config:
+    """Where a run's `stored` settings fix what `config` leaves to the plan, they hold."""
+    own = {"picture_size": config.picture_size, "threshold": config.threshold}
+    fixed = {name: tuples(stored[name]) for name in own if own[name] == "auto"}
+    if getattr(config.augment, "flip", None) == "auto":
+        fixed["augment.flip"] = stored["augment"]["keywords"].get("flip", "auto")
+    return with_settings(config, fixed)
 
 
 def follow(config: Config, choices: Plan) -> Config:
@@ -46,6 +61,22 @@ def _tones(config: Config, splits: Splits) -> Plan:
     if config.tones or not (tones := choose_tones(splits.train)):
         return {}
     return {"tones": Choice(tones, "the range of the training pictures with more than 8 bits")}
+
+
+def _scale(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
+    if config.picture_size != "auto" or not config.priors.in_pixels:
+        return {}
+    return {"picture_size": Choice(*choose_scale(splits.train, classes, config.size))}
+
+
+def _flips(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
+    if getattr(config.augment, "flip", None) != "auto":
+        return {}
+    if not (found := find_mirrored(splits.train, config.tones)):
+        return {"augment.flip": Choice(True, "no class looks like the mirror image of another")}
+    name, other = classes[found.label - 1], classes[found.other - 1]
+    reason = f"mirroring makes {found.share:.0%} of {name} look like {other}"
+    return {"augment.flip": Choice(False, reason)}
 
 
 def _caps(config: Config, splits: Splits) -> Plan:

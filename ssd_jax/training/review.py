@@ -13,6 +13,7 @@ from ssd_jax.data import Example
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
+from ssd_jax.models import Blueprint
 from ssd_jax.training.objective import TAKEN
 from ssd_jax.training.state import State
 from ssd_jax.training.step import TrainStep
@@ -25,6 +26,7 @@ class Review:
     """Scores in the precision of training, and compiles only the first time."""
 
     train_step: TrainStep
+    blueprint: Blueprint
     held_out: Sequence[Example]
     write: Callable[[int, Mapping[str, float]], None]
     end_run: Callable[[int], None]
@@ -56,10 +58,9 @@ class Review:
         return self.ended
 
     def _detector_of(self, state: State) -> Detector:
-        network = self.train_step.network
         weights = jax.device_get(state.weights | self.train_step.scored_weights(state))
         if self._detector is None:
-            self._detector = Detector(network.blueprint, weights, self.train_step.config.dtype())  # type: ignore[arg-type]
+            self._detector = Detector(self.blueprint, weights, self.train_step.config.dtype())  # type: ignore[arg-type]
         return self._detector.with_weights(weights)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -31,8 +32,11 @@ from ssd_jax.training.progress import introduce
 from ssd_jax.training.review import Review
 from ssd_jax.training.state import to_state
 from ssd_jax.training.step import TrainStep
-from ssd_jax.training.workdir import Origin, begin_or_resume, end_early, has_begun
+from ssd_jax.training.threshold import fit_threshold
+from ssd_jax.training.workdir import Origin, begin_or_resume, end_early, has_begun, store_threshold
 from ssd_jax.training.writer import Writer
+
+log = logging.getLogger(__name__)
 
 
 class Result(NamedTuple):
@@ -79,7 +83,10 @@ def train(
         confirm_claim = on_first_host(lambda: stack.enter_context(claim(run)))
         config, plan, blueprint, checkpoint, last = begin_or_resume(run, config, inputs, origin)
         train_step = TrainStep(
-            config, _network(config, blueprint, devices), config.steps or last, devices
+            config,
+            _network(config, blueprint.for_training(), devices),
+            config.steps or last,
+            devices,
         )
         check_parts(train_step, checkpoint.weights)
         introduce(inputs, train_step, plan)
@@ -88,7 +95,7 @@ def train(
         test = held_out(inputs.splits.test, recall(run, inputs.dataset, own_split=True))
         writer = Writer(run, checkpoint.step, config.keep_checkpoints, confirm_claim)
         stack.callback(writer.close)
-        review = Review(train_step, test, writer.log, functools.partial(end_early, run))
+        review = Review(train_step, blueprint, test, writer.log, functools.partial(end_early, run))
         state = devices.replicate(to_state(checkpoint, train_step.init))
         del checkpoint
 
@@ -105,10 +112,20 @@ def train(
 
         weights = jax.device_get(state.weights | train_step.scored_weights(state))
         detector = Detector(blueprint, weights, "float32")
+        if config.threshold == "auto":
+            detector = _with_fitted_threshold(detector, inputs.splits.train)
+            store_threshold(run, detector.blueprint.threshold)
         scores = predict_and_score(detector, test, inputs.classes)[1] if test else None
         if scores:
             on_first_host(lambda: write_json(run / SCORES, scores.to_json()))
     return Result(detector, inputs.splits.test_name, test, scores)
+
+
+def _with_fitted_threshold(detector: Detector, trained_on: Sequence[Example]) -> Detector:
+    if (threshold := fit_threshold(detector, trained_on)) is None:
+        return detector
+    log.info("Chose threshold=%g: it balances misses and false alarms in training", threshold)
+    return detector.with_threshold(threshold)
 
 
 def _after_divergence(run: epath.Path, config: Config) -> str:

@@ -50,7 +50,7 @@ def with_model_of(config: Config, blueprint: Blueprint) -> Config:
     kept = ("backbone", "neck", "head", "priors", "variances")
     return dataclasses.replace(
         config,
-        image_size=blueprint.preprocess.size,
+        image_size=blueprint.preprocess.window or blueprint.preprocess.size,
         antialias=blueprint.preprocess.antialias,
         weights=None,
         **{name: getattr(blueprint, name) for name in kept},

@@ -23,7 +23,7 @@ from ssd_jax.runs.trained_on import TrainedOn, write_trained_on
 from ssd_jax.training import start
 from ssd_jax.training.config import Config
 from ssd_jax.training.inputs import Inputs
-from ssd_jax.training.plan import Choice, Plan, follow, plan
+from ssd_jax.training.plan import Choice, Plan, follow, plan, settled
 from ssd_jax.training.settings import MODEL, OPERATION, learned_settings
 
 log = logging.getLogger(__name__)
@@ -85,6 +85,10 @@ def begin_or_resume(run: epath.Path, config: Config, inputs: Inputs, origin: Ori
     if origin.parent:
         owner = run if begun else origin.parent
         config = start.with_model_of(config, record.read_blueprint(owner, config.parts))
+    if begun or origin.fork:
+        kept = run if begun else origin.fork["run"]  # type: ignore[index]
+        with record.blaming_the_record(kept):
+            config = settled(config, record.read_record(kept).get("settings") or describe(config))
     if begun:
         _refuse_other_run(run, config, inputs, origin)
     checkpoint = checkpoints.restore(run)
@@ -104,6 +108,16 @@ def end_early(run: epath.Path, step: int) -> None:
     on_first_host(lambda: record.write_record(run, record.read_record(run) | {"steps": step}))
 
 
+def store_threshold(run: epath.Path, threshold: float) -> None:
+    """Makes this the threshold of the run's detector."""
+
+    def write() -> None:
+        stored = record.read_record(run)
+        record.write_record(run, stored | {"model": stored["model"] | {"threshold": threshold}})
+
+    on_first_host(write)
+
+
 def _resume(run: epath.Path, config: Config, inputs: Inputs, checkpoint: Checkpoint) -> Begun:
     log.info("Resuming from step %d", checkpoint.step)
     stored, blueprint = record.read_record(run), record.read_blueprint(run, config.parts)
@@ -117,10 +131,13 @@ def _resume(run: epath.Path, config: Config, inputs: Inputs, checkpoint: Checkpo
 
 
 def _begin(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> Begun:
-    choices = plan(config, inputs.splits)
-    if origin.fork and "tones" in choices:
-        tones = record.read_blueprint(origin.fork["run"], config.parts).preprocess.tones
-        choices["tones"] = Choice(tones, "as in the run that is forked")
+    choices = plan(config, inputs.splits, inputs.classes)
+    if origin.fork:
+        old = record.read_blueprint(origin.fork["run"], config.parts).preprocess
+        kept = {"tones": old.tones, "picture_size": old.window and old.size}
+        choices |= {
+            n: Choice(kept[n], "as in the run that is forked") for n in kept if n in choices
+        }
     complete, parent = follow(config, choices), origin.parent
     assert complete.steps
     if origin.fork:

@@ -147,3 +147,19 @@ def test_init_records_the_model_that_it_uses_and_no_path(tiny_run, tmp_path):
     assert str(tiny_run.parent) not in text
     assert read_record(tmp_path)["init"] == str(tiny_run.resolve())
     train(stored_config(tmp_path), DATA, workdir=tmp_path)
+
+
+def test_a_run_on_windows_looks_at_whole_pictures_and_keeps_its_threshold(tmp_path, monkeypatch):
+    monkeypatch.setattr("ssd_jax.training.run.fit_threshold", lambda *_: 0.03)
+    priors = ssd_jax.PriorSpec.points(32, steps=(8, 16))
+    config = tiny.get_config(
+        priors=priors, picture_size=(64, 96), threshold="auto", object_prior=0.2, evaluate_every=3
+    )
+    result = train(config, workdir=tmp_path)
+    detector, picture = ssd_jax.load(tmp_path), DATA.examples[0].image()
+    assert detector.blueprint.priors.levels[0].cells == (8, 12)
+    assert detector.blueprint.priors.levels[0].min_size == priors.levels[0].min_size
+    threshold, scores = detector.blueprint.threshold, detector(picture, 0).scores
+    assert threshold == result.detector.blueprint.threshold == 0.03
+    np.testing.assert_array_equal(detector(picture).scores, scores[scores >= threshold])
+    assert stored_config(tmp_path).preprocess == detector.blueprint.preprocess

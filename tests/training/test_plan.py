@@ -1,13 +1,19 @@
 import dataclasses
+import types
 
 import numpy as np
 import pytest
 
-from ssd_jax.data import Splits
+from ssd_jax import Prediction
+from ssd_jax.data import Example, Splits
 from ssd_jax.data.formats.shapes import shapes_dataset
-from ssd_jax.models import DetectionSettings
-from ssd_jax.training import Config, Interrupted
-from ssd_jax.training.plan import follow, plan
+from ssd_jax.models import Blueprint, DetectionSettings
+from ssd_jax.training import Config, Interrupted, load_config
+from ssd_jax.training.plan import follow, plan, settled
+from ssd_jax.training.scale import choose_scale
+from ssd_jax.training.settings import with_settings
+from ssd_jax.training.threshold import fit_threshold
+from tests.training.arrows import arrows
 
 EXAMPLE = shapes_dataset(1, 0).examples[0]
 
@@ -15,7 +21,9 @@ EXAMPLE = shapes_dataset(1, 0).examples[0]
 def planned(images=10, objects=1, **settings):
     crowded = dataclasses.replace(EXAMPLE, labels=np.ones(objects, np.int32))
     config = Config(**settings)
-    return follow(config, plan(config, Splits([EXAMPLE] * images, [crowded], "train", "test")))
+    return follow(
+        config, plan(config, Splits([EXAMPLE] * images, [crowded], "train", "test"), "abc")
+    )
 
 
 @pytest.mark.parametrize(
@@ -36,3 +44,69 @@ def test_crowded_images_raise_only_the_caps_that_the_user_left(own, caps):
 
 def test_a_loop_that_catches_failures_does_not_catch_ctrl_c():
     assert not issubclass(Interrupted, Exception)
+
+
+def finetune_plan(data, **changes):
+    config = with_settings(load_config("finetune"), changes)
+    return follow(config, plan(config, Splits(data.examples, [], "all", "none"), data.classes))
+
+
+@pytest.mark.parametrize(
+    ("degrees", "flip"),
+    [
+        ([[0], [180]], False),
+        ([[90], [270], [45], [135]], False),
+        ([[90], [270]], True),
+        ([[0, 180], [90]], True),
+        ([[0], [0]], True),  # classes that look alike, mirrored or not
+        ([[0]], True),
+    ],
+)
+def test_pictures_are_flipped_unless_that_turns_one_class_into_another(degrees, flip):
+    assert finetune_plan(arrows(degrees)).augment.flip is flip
+
+
+def test_a_flip_that_the_user_asks_for_stays():
+    assert finetune_plan(arrows([[0], [180]], 30), **{"augment.flip": True}).augment.flip is True
+
+
+def scenes(height, width, *sides):
+    """Ten objects of each side, which are a class each."""
+    boxes = np.repeat([[0.0, 0, side, side] for side in sides], 10, axis=0)
+    labels, no = np.repeat(np.arange(len(sides)) + 1, 10), np.zeros(len(boxes), bool)
+    return [Example("a", np.empty(0), height, width, boxes, labels, no, no)]
+
+
+@pytest.mark.parametrize(
+    ("examples", "size"),
+    [
+        (scenes(960, 960, 100), None),  # 33 pixels at 320
+        (scenes(1920, 1920, 64), (960, 960)),  # which gives them 32
+        (scenes(1920, 1920, 32, 200, 200, 200, 200), (960, 960)),  # and the smallest class 16
+        (scenes(384, 1280, 10), (384, 1280)),  # no more than the pictures have
+        (scenes(8000, 8000, 10), (1280, 1280)),
+        (scenes(1920, 1920, 64, 1000), None),  # the large ones would be cut
+        (scenes(320, 320, 5), None),
+    ],
+)
+def test_the_scale_follows_the_objects(examples, size):
+    assert choose_scale(examples, "abcde", (320, 320)).size == size
+
+
+def test_stored_settings_settle_what_a_later_config_leaves_open():
+    stored = {"picture_size": None, "threshold": 0.5, "augment": {"keywords": {"flip": True}}}
+    config = settled(load_config("finetune"), stored)
+    assert (config.picture_size, config.threshold, config.augment.flip) == (None, 0.5, True)
+
+
+def test_the_threshold_lies_between_the_right_and_the_wrong_detections():
+    example = scenes(99, 99, 20)[0]
+    example = dataclasses.replace(example, boxes=example.boxes + 30 * np.arange(10)[:, None])
+    boxes = np.concatenate([example.boxes, example.boxes + 500])
+    found = Prediction(boxes, np.ones(20, int), np.repeat([0.305, 0.195], 10), ("a",))
+    detector = types.SimpleNamespace(
+        classes=("a",),
+        blueprint=Blueprint(("a",)),
+        stream=lambda examples, threshold: [(one, found) for one in examples],
+    )
+    assert fit_threshold(detector, [example]) == 0.25

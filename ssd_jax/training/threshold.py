@@ -1,0 +1,33 @@
+"""The score from which a trained detector's detections are shown."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ssd_jax.data import Example
+from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.scoring import predict_and_score
+
+PIXELS = 100 * 320 * 320  # of network input, which the fit may cost
+FEWEST_PICTURES = 20
+
+
+def fit_threshold(detector: Detector, trained_on: Sequence[Example]) -> float | None:
+    """The threshold of the best F1 on training pictures, so that it flatters no held-out score.
+
+    None if no detection is right.
+    """
+    count = max(PIXELS // math.prod(detector.blueprint.preprocess.size), FEWEST_PICTURES)
+    sample = [trained_on[i] for i in np.random.default_rng(0).permutation(len(trained_on))[:count]]
+    curves = predict_and_score(detector, sample, detector.classes, coco=False)[1].curves.values()
+    thresholds = np.arange(5, 96) / 100
+    right, shown = np.zeros((2, len(thresholds)))
+    for curve in curves:
+        kept = curve.scores >= thresholds[:, None]
+        right, shown = right + kept[:, curve.right].sum(axis=1), shown + kept.sum(axis=1)
+    if not right.any():
+        return None
+    f1 = 2 * right / (shown + sum(curve.objects for curve in curves))
+    # Training pictures are easy, so a wide range may be as good. Its middle is the safest.
+    return round(float(np.median(thresholds[f1 >= f1.max() - 0.01])), 2)
