@@ -37,7 +37,8 @@ def network(run: Run, detector: Detector) -> None:
     pixels = _picture(*detector.blueprint.preprocess.size)[None].astype(np.float32)
     expected = jax.device_get(jax.jit(detector.network.apply)(detector.weights, pixels))
     found = run(pixels)
-    for name, values in expected.items():
+    for name in detector.blueprint.output_shapes:
+        values = expected[name]
         if not np.isfinite(values).all():
             raise UserError(f"The model's {name} are not finite in JAX, so nothing was exported.")
         _require_close(name, found[name], values, TOLERANCE * max(1, np.abs(values).max()))

@@ -62,11 +62,11 @@ def _levels(low: float, high: float) -> str:
 
 def network(detector: Detector) -> ModelProto:
     """From `pixels` to `offsets`, `logits` and any further outputs."""
-    names = list(detector.blueprint.output_shapes)
+    names, model = list(detector.blueprint.output_shapes), detector.network
 
     def stage(pixels: jax.Array) -> list[jax.Array]:
         with jax.ensure_compile_time_eval():  # keeps the unused random keys out of the graph
-            outputs = detector.network.apply(detector.weights, pixels)
+            outputs = model.apply(detector.weights, pixels)
         return [outputs[name] for name in names]
 
     shape = 1, *detector.blueprint.preprocess.size, 3

@@ -49,7 +49,7 @@ def test_equals_pycocotools_with_crowds_stated_areas_and_tied_scores(seed):
 def test_a_raised_cap_counts_every_object_of_a_crowded_image_and_is_stated():
     boxes = [[20 * x, 20 * y, 20 * x + 15, 20 * y + 15] for x in range(20) for y in range(10)]
     arguments = [example(boxes)], CLASSES, [prediction(boxes)]
-    usual, raised = score(*arguments), score(*arguments, max_detections=250)
+    usual, raised = score(*arguments, max_detections=100), score(*arguments, max_detections=250)
     assert usual.coco_ap == pytest.approx(51 / 101)
     assert (raised.coco_ap, raised.coco["ar_250"]) == pytest.approx((1, 1))
     assert "up to 250 detections" in raised.table()

@@ -12,8 +12,9 @@ from ssd_jax.data import from_arrays
 from ssd_jax.inference.scoring import predict_and_score
 from ssd_jax.models import CAFFE
 from ssd_jax.ports import Conventions, import_checkpoint, read_checkpoint
+from ssd_jax.runs.record import read_blueprint
 from ssd_jax.training import Config
-from ssd_jax.training.start import from_run
+from ssd_jax.training.start import from_run, with_model_of
 from tests.ports.checkpoints import amdegroot, convolution, reduced_vgg
 from tests.weights.torch_format import legacy_bytes
 
@@ -87,7 +88,8 @@ def test_classes_with_gaps_are_scored_by_name(imported):
 
 
 def test_training_from_it_keeps_the_heads_of_shared_classes(imported):
-    _, weights = from_run(Config(), ("unicorn", "stop sign"), imported[0])
+    config = with_model_of(Config(), read_blueprint(imported[0]))
+    weights = from_run(config, ("unicorn", "stop sign"), imported[0]).weights
     stored = amdegroot(90)["conf.0.bias"].reshape(4, 91)
     biases = weights["class_heads.0.conv.bias"].reshape(4, 3)
     np.testing.assert_array_equal(biases[:, [0, 2]], stored[:, [0, 13]])

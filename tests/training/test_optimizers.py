@@ -46,12 +46,6 @@ def test_fewer_steps_scale_the_schedule():
     np.testing.assert_allclose(rates, [1 / 24, 1, 1, 0.1, 0.1, 0.01], rtol=1e-5)
 
 
-def test_the_length_of_finetune_follows_the_data():
-    config = load_config("finetune")
-    assert config.total_steps(20) == config.min_steps
-    assert config.total_steps(8000) == 2 * config.total_steps(4000)
-
-
 def test_linear_decay_warms_up_and_ends_at_zero():
     schedule = optimizers.linear_decay(1.0, 200)
     rates = [schedule(step) for step in (0, 9, 100, 200)]

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
     "name", ["voc", "voc512", "coco", "finetune", "classic", "mobile", "shapes"]
 )
 def test_a_step_moves_the_trained_weights_and_no_others(name):
-    config = dataclasses.replace(load_config(name), image_size=32, batch_size=1)
+    config = dataclasses.replace(load_config(name), image_size=32, batch_size=2)
     frozen = {key: getattr(config, key) for key in ("frozen_stages", "frozen_batch_norm")}
     network, rng = Network(config.blueprint(CLASSES), **frozen), np.random.default_rng(0)
     weights = {
@@ -29,9 +29,12 @@ def test_a_step_moves_the_trained_weights_and_no_others(name):
         for name, shape in network.shapes.items()
     }
     step = TrainStep(config, network, steps=10)
-    batch = next(make_batches(config, shapes_dataset(1, 0).examples).load(range(1), range(1)))
+    batch = next(make_batches(config, shapes_dataset(2, 0).examples).load(range(1), range(2)))
     state, scalars = jax.device_get(jax.jit(lambda w, b: step(step.init(w), b))(weights, batch))
     assert np.isfinite(list(scalars.values())).all() and scalars["positives"] > 0
     moved = {name for name in weights if (state.weights[name] != weights[name]).any()}
-    assert {name for name in network.trainable if name.endswith("kernel")} <= moved
+    # A level without a positive prior gives its box head nothing to learn.
+    kernels = {name for name in network.trainable if name.endswith("kernel")}
+    assert all(name.startswith("box_heads.") for name in kernels - moved)
+    assert any(name.startswith("box_heads.") for name in kernels & moved)
     assert network.uses_batch_statistics or moved <= set(network.trainable)
