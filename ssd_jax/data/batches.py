@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -34,8 +35,8 @@ class Batches:
 
     Pictures are resized to the canvas. Unless `stretch`, a side that fits is left as it is, which
     halves the host's work and spares the picture one interpolation. Up to `cache_bytes` of them
-    are kept for the later epochs. With `windows`, a picture is resized to the first of those two
-    sizes, and a part of it of the second takes its place.
+    are kept for the later epochs. With `windows`, a part of each picture takes its place: as
+    much as the second of those sizes is of the first.
     """
 
     def __init__(
@@ -126,7 +127,9 @@ class Batches:
             return self._kept[index]
         size = self.windows[0] if self.windows else self.canvas
         pixels = load_pixels(self.examples[index], at_least=size, tones=self.tones)
-        pixels = self._fitted(pixels, size, self.stretch and not self.windows)
+        # Resizing only the window is cheaper, unless the whole would waste the cache.
+        if not self.windows or pixels[..., 0].size > 2 * math.prod(size):
+            pixels = self._fitted(pixels, size, self.stretch and not self.windows)
         with self._lock:
             if pixels.nbytes <= self._room and index not in self._kept:
                 self._kept[index] = pixels.copy()  # a user's source may reuse its array

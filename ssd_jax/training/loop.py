@@ -1,9 +1,8 @@
 """The loop over steps."""
 
 import contextlib
-import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +13,13 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
 from ssd_jax.data.batches import Batch, Batches
 from ssd_jax.devices import compiler_options
-from ssd_jax.runs.folders import run_folder, written_locally
 from ssd_jax.training.feed import Feed
 from ssd_jax.training.interruption import stop_requests
+from ssd_jax.training.profiling import tracing
 from ssd_jax.training.progress import Progress
 from ssd_jax.training.state import State
 from ssd_jax.training.step import TrainStep
 from ssd_jax.training.writer import Writer
-
-PROFILED_STEPS = 5
-
-log = logging.getLogger(__name__)
 
 Scalars = dict[str, jax.Array]
 
@@ -56,7 +51,7 @@ def run_steps(
         stop_requests() as requested,
         contextlib.closing(Feed(batches, steps, slots, devices)) as feed,
         contextlib.closing(Progress(train_step, writer.log)) as progress,
-        _tracing(profile) as trace,
+        tracing(profile) as trace,
     ):
         for step in range(steps.start + 1, steps.stop + 1):
             trace(step - steps.start)
@@ -117,19 +112,3 @@ def _read(
         )
     progress.update(step, scalars, waited)
     return stop
-
-
-@contextlib.contextmanager
-def _tracing(folder: str | None) -> Iterator[Callable[[int], None]]:
-    """A function to call before each step, which traces a few once the first has compiled."""
-    with contextlib.ExitStack() as tracing:
-
-        def before_step(count: int) -> None:
-            if folder and count == 3:
-                local = tracing.enter_context(written_locally(run_folder(folder)))
-                tracing.enter_context(jax.profiler.trace(local))
-                tracing.callback(log.info, "The profiler's trace is in %s", folder)
-            elif count == 3 + PROFILED_STEPS:
-                tracing.close()
-
-        yield before_step

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.core.losses.multibox import divisor, mean_loss, summed_loss, terms
-from ssd_jax.core.parts import call_part, require_shape
+from ssd_jax.core.parts import call_part, name_of, require_pair, require_shape
 from ssd_jax.core.structs import Objects
 from ssd_jax.data.batches import Batch
 from ssd_jax.devices import Devices
 from ssd_jax.models.network import Network, Weights
+from ssd_jax.training._gpu import laid_out
 from ssd_jax.training.config import Config
 from ssd_jax.training.objective import image_sums
 from ssd_jax.training.state import State
@@ -36,9 +38,8 @@ class TrainStep:
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(batch.real)))
         gradients, sums, weights = self._accumulate(state.weights, batch, keys)
 
-        gradients = jax.lax.platform_dependent(gradients, cuda=_laid_out, default=lambda same: same)
         # Dividing only now makes the result the same for any number of devices and passes.
-        gradients = jax.tree.map(lambda gradient: gradient / divisor(sums), gradients)
+        gradients = jax.tree.map(lambda gradient: gradient / divisor(sums), laid_out(gradients))
         trainable = self._trainable(weights)
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, trainable)
         weights = weights | optax.apply_updates(trainable, updates)
@@ -92,9 +93,11 @@ class TrainStep:
 
         def one(key: jax.Array, image: jax.Array, objects: Objects, extent: Any) -> Any:
             result = call_part(augment, key, image, objects, size, extent=extent)
-            pixels = result[0] if isinstance(result, tuple) else None
-            require_shape(augment, "the image of (image, objects)", pixels, (*size, 3))
-            return result
+            image, found = require_pair(augment, "(image, objects)", result)
+            require_shape(augment, "the image", image, (*size, 3))
+            if not isinstance(found, Objects):
+                raise UserError(f"{name_of(augment)} must return its objects as ssd_jax.Objects.")
+            return image, found
 
         return jax.vmap(one, axis_name="batch")(keys, batch.images, batch.objects, batch.extents)
 
@@ -117,14 +120,3 @@ class TrainStep:
 
     def _trainable(self, weights: Weights) -> Weights:
         return {name: weights[name] for name in self.network.trainable}
-
-
-def _laid_out(gradients: Weights) -> Weights:
-    """The same, but in the weights' order in memory and not cuDNN's.
-
-    Otherwise XLA updates each kernel in cuDNN's order, and then copies it and its moments back.
-    """
-    return {
-        name: jax.lax.optimization_barrier(x.ravel()).reshape(x.shape) if x.ndim == 4 else x
-        for name, x in gradients.items()
-    }
