@@ -106,6 +106,7 @@ def train(
         except Diverged as error:
             writer.wait()
             raise UserError(f"{error}\n{_after_divergence(run, config)}") from None
+        del batches  # with its decoded pictures
         on_first_host(writer.raise_failure)
         if (reached := int(state.step)) < last and not review.ended:
             raise Interrupted(f"Stopped and saved at step {reached}. The same command goes on.")
