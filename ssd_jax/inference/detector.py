@@ -62,6 +62,7 @@ class Detector:
         self.network.check(weights)
         other = copy.copy(self)
         other.weights = jax.device_put(weights)
+        vars(other).pop("_placed", None)
         return other
 
     def with_threshold(self, threshold: float) -> "Detector":
@@ -101,22 +102,23 @@ class Detector:
         """
         threshold = self.blueprint.threshold if threshold is None else threshold
         check_fraction("threshold", threshold)
-        size, weights = (
-            self._batch_size(images),
-            jax.device_put(self.weights, self._devices.replicated),
-        )
+        size = self._batch_size(images)
         load = functools.partial(self._load, on_error=on_error)
         loaded = filter(None, prefetch(load, images, ahead=2 * size + 2))
         while batch := list(itertools.islice(loaded, size)):
             # The last batch is filled up with its last image, and the extra results are dropped.
             inputs = np.stack([batch[min(slot, len(batch) - 1)][2] for slot in range(size)])
             found = jax.device_get(
-                self._detect(weights, jax.device_put(inputs, self._devices.sharded))
+                self._detect(self._placed, jax.device_put(inputs, self._devices.sharded))
             )
             for (image, shape, _), boxes, labels, scores, valid in zip(batch, *found, strict=False):
                 kept = valid & (scores >= threshold)
                 boxes = self.blueprint.preprocess.invert(boxes[kept], shape)
                 yield image, Prediction(boxes, labels[kept], scores[kept], self.classes)
+
+    @functools.cached_property
+    def _placed(self) -> Weights:
+        return jax.device_put(self.weights, self._devices.replicated)
 
     def _on_all_devices(self) -> Program:
         def detect(weights: Weights, images: jax.Array) -> Detections:
