@@ -80,6 +80,7 @@ def compare(options: Options, folder: Path) -> None:
     from ssd_jax.metrics import Scores, score
     from ssd_jax.metrics.caps import most_objects
     from ssd_jax.models import DetectionSettings
+    from ssd_jax.runs.record import read_record
     from ssd_jax.training import load_config
     from ssd_jax.training.inputs import read_inputs
 
@@ -97,10 +98,9 @@ def compare(options: Options, folder: Path) -> None:
 
     ours, seconds, gpu, precision = run_apart(MODULE, "train_ours", options, data, folder / "run")
     print(table.header("Model", "Time", "Steps", "Area mAP", "COCO AP", "Our gap to 1 / its gap"))
-    steps = options.steps or config.total_steps(len(train))
-    show(f"ssd-jax {options.config}", seconds, steps, ours)
+    show(f"ssd-jax {options.config}", seconds, read_record(folder / "run")["steps"], ours)
 
-    settings = DetectionSettings().fit(most_objects(test))
+    settings = DetectionSettings(**DetectionSettings().room_for(most_objects(test)))
     caps = settings.max_per_class, settings.max_detections
     photos, paths = list(map(as_photo, train)), [example.image for example in test]
     task = Task(photos, paths, len(classes), caps, seconds, gpu, precision)

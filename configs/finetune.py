@@ -1,4 +1,4 @@
-"""For your own photographs: about five minutes on two cores for a few hundred.
+"""For your own photographs: two to three minutes on two cores for a few hundred.
 
 docs/recipes.md has the reason for each part, and its measured accuracy.
 """
