@@ -1,4 +1,4 @@
-"""A small network on pictures that the package draws: no download, two minutes on two cores.
+"""A small network on pictures that the package draws: no download, a minute on two cores.
 
 It reaches an area mAP above 0.9.
 """

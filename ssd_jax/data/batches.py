@@ -93,7 +93,7 @@ class Batches:
     def _filler(self, size: int, rows: int) -> Batch:
         boxes, labels = np.zeros((size, rows, 4), np.float32), np.zeros((size, rows), np.int32)
         images, extents = (
-            np.zeros((size, *self.canvas, 3), np.uint8),
+            _aligned_zeros((size, *self.canvas, 3)),
             np.tile(self.canvas, (size, 1)),
         )
         objects = Objects(boxes, labels, labels > 0)  # type: ignore[arg-type]
@@ -135,3 +135,9 @@ class Batches:
                 self._kept[index] = pixels.copy()  # a user's source may reuse its array
                 self._room -= pixels.nbytes
         return pixels
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Bytes that start at a multiple of 64, which JAX takes on a CPU without copying them."""
+    room = np.zeros(math.prod(shape) + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][: math.prod(shape)].reshape(shape)
