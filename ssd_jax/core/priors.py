@@ -105,7 +105,7 @@ class PriorSpec:
         levels = tuple(
             Level(
                 cells=cells,
-                step=(image_size[0] / cells[0], image_size[1] / cells[1]),
+                step=self._step(level, image_size, cells),
                 min_size=level.min_size * scale,
                 max_size=level.max_size and level.max_size * scale,
                 ratios=level.ratios,
@@ -113,6 +113,13 @@ class PriorSpec:
             for level, cells in zip(self.levels, maps, strict=True)
         )
         return dataclasses.replace(self, image_size=image_size, levels=levels)
+
+    def _step(self, level: Level, image_size: Size, cells: Size) -> tuple[float, float]:
+        """A network's stride stays as it is, even where its last cell reaches past the image."""
+        strided = tuple(map(math.ceil, np.divide(image_size, level.step))) == tuple(cells)
+        if self.in_pixels and strided:
+            return level.step
+        return image_size[0] / cells[0], image_size[1] / cells[1]
 
 
 _MAPS_300 = (38, 19, 10, 5, 3, 1)

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import itertools
+import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, Literal, TypeVar, overload
@@ -42,6 +43,7 @@ class Detector:
     ) -> None:
         self.blueprint, self._dtype = blueprint, fast_dtype() if precision == "auto" else precision
         self._devices, self.weights = Devices(local=True), jax.device_put(weights)
+        self._placed: tuple[list[Any], Weights] = [], {}
         file = program_file(blueprint, weights, self._dtype)
         if not (file and file.exists()):  # or else weights of these shapes have passed before
             self.network.check(weights)
@@ -62,7 +64,6 @@ class Detector:
         self.network.check(weights)
         other = copy.copy(self)
         other.weights = jax.device_put(weights)
-        vars(other).pop("_placed", None)
         return other
 
     def with_threshold(self, threshold: float) -> "Detector":
@@ -102,23 +103,26 @@ class Detector:
         """
         threshold = self.blueprint.threshold if threshold is None else threshold
         check_fraction("threshold", threshold)
-        size = self._batch_size(images)
+        size, weights = self._batch_size(images), self._on_devices()
         load = functools.partial(self._load, on_error=on_error)
         loaded = filter(None, prefetch(load, images, ahead=2 * size + 2))
         while batch := list(itertools.islice(loaded, size)):
             # The last batch is filled up with its last image, and the extra results are dropped.
             inputs = np.stack([batch[min(slot, len(batch) - 1)][2] for slot in range(size)])
             found = jax.device_get(
-                self._detect(self._placed, jax.device_put(inputs, self._devices.sharded))
+                self._detect(weights, jax.device_put(inputs, self._devices.sharded))
             )
             for (image, shape, _), boxes, labels, scores, valid in zip(batch, *found, strict=False):
                 kept = valid & (scores >= threshold)
                 boxes = self.blueprint.preprocess.invert(boxes[kept], shape)
                 yield image, Prediction(boxes, labels[kept], scores[kept], self.classes)
 
-    @functools.cached_property
-    def _placed(self) -> Weights:
-        return jax.device_put(self.weights, self._devices.replicated)
+    def _on_devices(self) -> Weights:
+        """Placing the weights takes a quarter of a small model's call, so it is done once."""
+        held = list(self.weights.values())
+        if len(held) != len(self._placed[0]) or any(map(operator.is_not, held, self._placed[0])):
+            self._placed = held, jax.device_put(self.weights, self._devices.replicated)
+        return self._placed[1]
 
     def _on_all_devices(self) -> Program:
         def detect(weights: Weights, images: jax.Array) -> Detections:

@@ -5,7 +5,6 @@ than all the rest of a prediction.
 """
 
 import contextlib
-import functools
 import hashlib
 import json
 import uuid
@@ -26,6 +25,11 @@ from ssd_jax.runs.parts import describe
 Program = Callable[[Weights, Any], Detections]
 
 _PACKAGE = Path(ssd_jax.core.__file__).parents[1]
+# In a checkout, the code can change while its version does not, and even while this process runs.
+_SOURCES = (
+    path for part in ("core", "models", "inference") for path in (_PACKAGE / part).rglob("*.py")
+)
+_SOURCE_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_SOURCES)))).hexdigest()
 
 
 def program_file(blueprint: Blueprint, weights: Weights, dtype: str) -> Path | None:
@@ -41,7 +45,7 @@ def program_file(blueprint: Blueprint, weights: Weights, dtype: str) -> Path | N
         return None
     shapes = {name: [*value.shape, str(value.dtype)] for name, value in sorted(weights.items())}
     libraries = jax.__version__, flax.__version__, jax.config.values["jax_enable_x64"]
-    key = json.dumps([model, shapes, dtype, libraries, _source_digest()])
+    key = json.dumps([model, shapes, dtype, libraries, _SOURCE_DIGEST])
     return (
         Path(folder).expanduser() / f"detect-{hashlib.sha256(key.encode()).hexdigest()}.stablehlo"
     )
@@ -77,12 +81,3 @@ def _write(file: Path, program: Program, *inputs: Any) -> jax.export.Exported:
         partial.write_bytes(hashlib.sha256(content).digest() + content)
         partial.replace(file)
     return exported
-
-
-@functools.cache
-def _source_digest() -> str:
-    """In a checkout, the code can change while its version does not."""
-    files = sorted(
-        path for part in ("core", "models", "inference") for path in (_PACKAGE / part).rglob("*.py")
-    )
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()

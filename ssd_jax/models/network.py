@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Outputs
 from ssd_jax.models.blueprint import Blueprint
-from ssd_jax.models.ssd import SSD, ShapesOnly
+from ssd_jax.models.ssd import SSD, shapes_only
 
 Weights = dict[str, Any]  # arrays by dotted path, such as "backbone.conv1.kernel"
 
@@ -44,7 +44,7 @@ class Network:
     ) -> None:
         self.blueprint, self.dtype = blueprint, jnp.dtype(dtype)
         try:
-            model = nnx.eval_shape(lambda: self._build(ShapesOnly(0)))
+            model = nnx.eval_shape(lambda: self._build(shapes_only()))
         except (TypeError, ValueError) as error:
             raise UserError(f"The model cannot be built: {error}") from error
         self.backbone = model.backbone

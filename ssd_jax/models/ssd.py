@@ -34,11 +34,16 @@ IMAGENET = Normalization((123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 CAFFE = Normalization((123.0, 117.0, 104.0), (1.0, 1.0, 1.0))
 
 
-class ShapesOnly(nnx.Rngs):
-    """For a model whose values are never computed. Counting traced draws takes quadratic time."""
+class _SameKey(nnx.RngStream):
+    def __call__(self) -> jax.Array:
+        return self.key[...]
 
-    def params(self) -> jax.Array:
-        return self.default.key[...]
+
+def shapes_only() -> nnx.Rngs:
+    """For a model whose values are never computed. Counting traced draws takes quadratic time."""
+    rngs = nnx.Rngs(0)
+    rngs.params = _SameKey(0, tag="params")  # type: ignore[attr-defined]
+    return rngs
 
 
 class SSD(nnx.Module):
@@ -148,7 +153,7 @@ def map_shapes(
     """The (rows, columns, channels) of the backbone's maps and of the neck's, without computing."""
 
     def run() -> tuple[list[jax.Array], list[jax.Array]]:
-        options = {"rngs": ShapesOnly(0), "dtype": jnp.float32}
+        options = {"rngs": shapes_only(), "dtype": jnp.float32}
         images = jnp.zeros((1, *image_size, 3), jnp.float32)
         features = _maps(backbone, backbone(**options)(images))
         return features, _maps(neck, neck([x.shape[-1] for x in features], **options)(features))

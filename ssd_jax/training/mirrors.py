@@ -37,12 +37,19 @@ def find_mirrored(examples: Sequence[Example], tones: Tones | None = None) -> Mi
     labels = np.concatenate([example.labels[rows] for example, rows in sample])
     if len(set(labels)) < 2 or len(sample) < 2:
         return None
-    crops = np.concatenate(list(prefetch(lambda job: _crops(*job, tones), sample, ahead=8)))
+
+    def both_ways(job: tuple[Example, list[int]]) -> np.ndarray:
+        crops = _crops(*job, tones)
+        return np.array([_edges(crops), _edges(crops[:, :, ::-1])], np.float32)
+
+    views = list(prefetch(both_ways, sample, ahead=8))
+    looks, moved = np.concatenate([plain for plain, _ in views]), np.zeros((labels.max() + 1,) * 2)
     pictures = np.repeat(np.arange(len(sample)), [len(rows) for _, rows in sample])
-    looks, moved = _edges(crops), np.zeros((labels.max() + 1,) * 2)
-    for sign, seen in (-1, looks), (1, _edges(crops[:, :, ::-1])):
-        likeness = np.where(pictures[:, None] == pictures, -np.inf, seen @ looks.T)
-        np.add.at(moved, (labels, labels[likeness.argmax(axis=1)]), sign)
+    for picture, seen in enumerate(views):
+        own = pictures == picture
+        plain, mirrored = labels[np.where(own, -np.inf, seen @ looks.T).argmax(axis=2)]
+        np.add.at(moved, (labels[own], mirrored), 1)
+        np.add.at(moved, (labels[own], plain), -1)
     np.fill_diagonal(moved, 0)
     shares = moved / np.bincount(labels).clip(1)[:, None]
     sure = (shares >= ONE_WAY) | (np.minimum(shares, shares.T) >= BOTH_WAYS)

@@ -124,6 +124,7 @@ def train(
 
 def _with_fitted_threshold(detector: Detector, trained_on: Sequence[Example]) -> Detector:
     if (threshold := fit_threshold(detector, trained_on)) is None:
+        log.warning("No threshold is fitted: the model finds nothing in its training pictures.")
         return detector
     log.info("Chose threshold=%g: it balances misses and false alarms in training", threshold)
     return detector.with_threshold(threshold)

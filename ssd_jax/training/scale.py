@@ -25,12 +25,12 @@ class Scale(NamedTuple):
 
 
 def choose_scale(examples: Sequence[Example], classes: Sequence[str], window: Size) -> Scale:
-    """Enlarges pictures until their objects show, while nearly all objects still fit a window."""
+    """Enlarges pictures until their objects show, while most of every class fit a window."""
     boxes, labels = map(np.concatenate, zip(*(e.trained_objects() for e in examples), strict=True))
     sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * math.prod(window)).clip(0.1)
     common = np.flatnonzero(np.bincount(labels) >= min(FEWEST_OBJECTS, np.bincount(labels).max()))
     median, label = min((np.median(sides[labels == label]), label) for label in common.tolist())
-    quartile, largest = np.quantile(sides, [0.25, 0.98])
+    quartile = np.quantile(sides, 0.25)
     found = (
         f"at {window[0]}×{window[1]}, a quarter of the objects are under {quartile:.0f} pixels,"
         f" and half of those of {classes[label - 1]} under {median:.0f}"
@@ -38,14 +38,19 @@ def choose_scale(examples: Sequence[Example], classes: Sequence[str], window: Si
     wanted = max(USUAL_SIDE / quartile, LEAST_SIDE / median)
     if wanted < LEAST_GAIN:
         return Scale(None, found)
-    if (zoom := min(wanted, 0.8 * math.sqrt(math.prod(window)) / largest)) < LEAST_GAIN:
-        return Scale(None, f"{found}, but others would not fit a window of a larger picture")
 
     shapes = np.array([(e.height, e.width) for e in examples], float)
+    aspect = np.exp(np.log(shapes[:, 0] / shapes[:, 1]).mean())
+    unzoomed = np.sqrt(math.prod(window) * np.array([1 / aspect, aspect]))  # (width, height)
+    reach = ((boxes[:, 2:] - boxes[:, :2]) * unzoomed / window[::-1]).max(axis=1)  # of a window
+    largest = max(np.quantile(reach[labels == label], 0.9) for label in common)
+    if (zoom := min(wanted, 1 / max(largest, 1e-6))) < LEAST_GAIN:
+        return Scale(None, f"{found}, but others would not fit a window of a larger picture")
     pixels = min(zoom**2 * math.prod(window), np.median(shapes.prod(axis=1)), MOST_PIXELS)
     if pixels < 1.5 * math.prod(window):
-        return Scale(None, f"{found}, but the pictures have no more detail")
-    aspect = np.exp(np.log(shapes[:, 0] / shapes[:, 1]).mean())
+        return Scale(
+            None, f"{found}, but the pictures or the limit on their size allow little more"
+        )
     height, width = (
         int(np.clip(round(math.sqrt(pixels * ratio) / _MULTIPLE) * _MULTIPLE, least, 4096))
         for ratio, least in zip((aspect, 1 / aspect), window, strict=True)

@@ -15,6 +15,7 @@ from ssd_jax.inference.loading import open_detector
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
 from ssd_jax.training.config import Config
+from ssd_jax.training.settings import with_settings
 from ssd_jax.weights.pretrained import load_backbone
 
 log = logging.getLogger(__name__)
@@ -48,13 +49,10 @@ def from_backbone(config: Config, classes: tuple[str, ...]) -> Start:
 def with_model_of(config: Config, blueprint: Blueprint) -> Config:
     """Weights only work with the network, priors and preprocessing that they learned with."""
     kept = ("backbone", "neck", "head", "priors", "variances")
-    return dataclasses.replace(
-        config,
-        image_size=blueprint.preprocess.window or blueprint.preprocess.size,
-        antialias=blueprint.preprocess.antialias,
-        weights=None,
-        **{name: getattr(blueprint, name) for name in kept},
-    )
+    preprocess = blueprint.preprocess
+    inputs = {"image_size": preprocess.window or preprocess.size, "antialias": preprocess.antialias}
+    model = {name: getattr(blueprint, name) for name in kept}
+    return with_settings(config, model | inputs | {"weights": None})
 
 
 def from_run(config: Config, classes: tuple[str, ...], run: str | os.PathLike[str]) -> Start:
@@ -77,7 +75,7 @@ def from_run(config: Config, classes: tuple[str, ...], run: str | os.PathLike[st
     for name in network.class_weights:
         old_values = _by_class(stored[name], old.classes)
         _by_class(weights[name], classes)[..., to_labels] = old_values[..., from_labels]
-    log.info("Start: %s, with its network, priors, input size and preprocessing", run)
+    log.info("Start: %s, with its network, priors, image_size and normalisation", run)
     log.info("  classes that keep their weights: %s", printable(", ".join(kept) or "none"))
     fresh = [name for name in classes if name not in kept]
     log.info("  classes that start fresh: %s", printable(", ".join(fresh) or "none"))

@@ -19,7 +19,10 @@ def fit_threshold(detector: Detector, trained_on: Sequence[Example]) -> float | 
     None if no detection is right.
     """
     count = max(PIXELS // math.prod(detector.blueprint.preprocess.size), FEWEST_PICTURES)
-    sample = [trained_on[i] for i in np.random.default_rng(0).permutation(len(trained_on))[:count]]
+    shuffled = [trained_on[i] for i in np.random.default_rng(0).permutation(len(trained_on))]
+    # Where most pictures are background, a few with objects join the sample.
+    labelled = [example for example in shuffled if len(example.labels)][:FEWEST_PICTURES]
+    sample = list(dict.fromkeys(shuffled[:count] + labelled))
     curves = predict_and_score(detector, sample, detector.classes, coco=False)[1].curves.values()
     thresholds = np.arange(5, 96) / 100
     right, shown = np.zeros((2, len(thresholds)))

@@ -92,3 +92,4 @@ def test_a_wrapper_that_passes_everything_on_changes_nothing(matcher):
 
 def test_point_priors_keep_their_pixels_at_another_input_size():
     assert SPEC.fit((128, 128), [(8, 8), (4, 4)]) == PriorSpec.points(128, (16, 32), 1.5)
+    assert SPEC.fit((100, 100), [(7, 7), (4, 4)]) == PriorSpec.points(100, (16, 32), 1.5)

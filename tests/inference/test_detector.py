@@ -77,6 +77,13 @@ def test_a_kept_program_needs_no_network_and_serves_only_its_own_model(detector)
     assert program_file(edited, weights, "float32") is None
 
 
+def test_weights_that_are_assigned_later_are_used(detector):
+    other, pixels = Detector(detector.blueprint, detector.weights), EXAMPLE.image()
+    before = other(pixels, threshold=0).scores
+    other.weights = {name: 0.5 * value for name, value in other.weights.items()}
+    assert other(pixels, threshold=0).scores[0] != before[0]
+
+
 def test_a_part_of_the_users_own_needs_the_config(tiny_run, tmp_path):
     run = edited(
         tiny_run, tmp_path / "run", lambda r: r["model"]["backbone"].update(call="os.system")

@@ -91,3 +91,12 @@ def test_a_backbone_with_dropout_draws_from_the_key_in_training_only():
     offsets = jax.jit(network.apply)(weights, images[[0, 0]])["offsets"]
     # Rounding depends on the place in the batch. Dropout would move offsets by about one.
     np.testing.assert_allclose(offsets[0], offsets[1], atol=1e-4)
+
+
+def test_a_module_may_draw_its_weights_from_the_params_stream():
+    class Head(nnx.Module):
+        def __init__(self, channels, outputs, *, rngs, dtype):
+            self.kernel = nnx.Param(rngs.params.normal((channels, outputs)))
+
+    shapes = Network(tiny.get_config(head=Head).blueprint(["a"])).shapes
+    assert shapes["box_heads.0.kernel"] == (8, 8)

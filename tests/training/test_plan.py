@@ -87,10 +87,15 @@ def scenes(height, width, *sides):
         (scenes(8000, 8000, 10), (1280, 1280)),
         (scenes(1920, 1920, 64, 1000), None),  # the large ones would be cut
         (scenes(320, 320, 5), None),
+        (scenes(1920, 1920, *[32] * 59, 1500), None),  # even if their class is a small share
+        (
+            [dataclasses.replace(scenes(999, 999, 1)[0], boxes=np.tile([0, 0, 800, 2], (10, 1)))],
+            None,
+        ),
     ],
 )
 def test_the_scale_follows_the_objects(examples, size):
-    assert choose_scale(examples, "abcde", (320, 320)).size == size
+    assert choose_scale(examples, "a" * 60, (320, 320)).size == size
 
 
 def test_stored_settings_settle_what_a_later_config_leaves_open():

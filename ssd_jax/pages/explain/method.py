@@ -59,9 +59,14 @@ def choose_method(run: str | None = None, config: Config | None = None) -> Metho
         given = vars(config) | {"class_loss": config.class_loss.loss}
         parts = {role: _part(role, given[role], "the config's") for role in _PAPERS}
     else:
-        stored = dict(read_record(run).get("settings", {})) if run else {}
+        record = read_record(run) if run else {}
+        stored = dict(record.get("settings", {}))
         with blaming_the_record(run or ""):
             stored["class_loss"] = stored.get("class_loss", {}).get("loss")
+            for name, choice in record.get("plan", {}).items():
+                role, _, keyword = name.partition(".")
+                if role in _PAPERS:
+                    stored[role]["keywords"][keyword] = choice["value"]
             parts = {role: _recorded(role, stored.get(role)) for role in _PAPERS}
     if run:
         detector = open_detector(run, config)

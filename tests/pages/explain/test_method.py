@@ -4,6 +4,7 @@ import pytest
 
 import ssd_jax
 from ssd_jax.pages.explain import choose_method
+from ssd_jax.runs.record import read_record, write_record
 from ssd_jax.training import Config
 from tests.pages.explain.untrained import SETTINGS, VARIANCES, make_run
 
@@ -26,6 +27,13 @@ def test_a_users_matcher_is_never_passed_off_as_shown(tmp_path):
     assert not method.matcher.is_papers
     # Weights only work with their own priors, whatever the config says.
     assert (method.priors.image_size, method.variances) == ((64, 96), VARIANCES)
+
+
+def test_what_the_plan_chose_is_shown(tmp_path):
+    run = make_run(tmp_path, augment=ssd_jax.Augmentation(flip="auto"))
+    plan = {"augment.flip": {"value": False, "reason": "arrows"}}
+    write_record(tmp_path, read_record(run) | {"plan": plan})
+    assert choose_method(run).augment.call.flip is False
 
 
 def test_a_config_alone_gives_its_priors():
