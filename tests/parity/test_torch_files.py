@@ -103,7 +103,8 @@ def test_amdegroots_layout(file, order, listed, photographs, tmp_path, agree):
     expected = listed(centred[..., order].permute(2, 0, 1)[None])
 
     blueprint, weights = read_checkpoint(tmp_path / file)
-    offsets, logits = jax.jit(Network(blueprint).apply)(weights, pixels[None])
+    outputs = jax.jit(Network(blueprint).apply)(weights, pixels[None])
+    offsets, logits = outputs["offsets"], outputs["logits"]
 
     agree("offsets", offsets, expected[0], 1e-4)
     agree("logits", logits, expected[1], 1e-4)

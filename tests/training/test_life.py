@@ -109,7 +109,7 @@ def test_a_callbacks_wrong_result_is_named(result, message, monkeypatch):
     monkeypatch.setattr(Review, "_detector_of", lambda *_: None)
     step = types.SimpleNamespace(config=tiny.get_config(callbacks=[lambda *_: result]))
     with pytest.raises(UserError, match=f"<lambda> .*{message}"):
-        Review(step, [], print, print)(types.SimpleNamespace(step=2), {})
+        Review(step, None, [], print, print)(types.SimpleNamespace(step=2), {})
 
 
 @pytest.mark.parametrize("option", ["init", "fork"])

@@ -44,4 +44,5 @@ def make_run(folder, **changes):
     data = {"classes": CLASSES, "train": split, "test": split}
     stored = record.make_record(blueprint, settings=vars(config), data=data, **history)
     record.write_json(epath.Path(folder) / record.RECORD, stored)
+    (epath.Path(folder) / "trained_on.txt").write_text("")
     return str(folder)
