@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Example, ImageSource, Tones
+from ssd_jax.data.prefetch import usable_cores
 from ssd_jax.data.text import printable
 from ssd_jax.data.thumbnails import LEAST_DECODED, make_thumbnail
 from ssd_jax.data.tones import apply_tones, own_tones
@@ -85,7 +86,7 @@ def scan_images(sources: Sequence[ImageSource]) -> list[ImageFacts]:
     """Decode every image once, in threads, and keep only the facts."""
     facts: list[ImageFacts] = []
     progress = tqdm(total=len(sources), desc="Checking images", unit="image", delay=1, disable=None)
-    with progress, ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+    with progress, ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
         for start in range(0, len(sources), 256):  # in rounds, so that Ctrl-C is answered soon
             facts += pool.map(_inspect, sources[start : start + 256])
             progress.update(len(facts) - start)
