@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ssd_jax.pages.drawing.boxes import Colour
-from ssd_jax.pages.drawing.fonts import lettering
+from ssd_jax.drawing.boxes import Colour
+from ssd_jax.drawing.fonts import lettering
 from ssd_jax.pages.drawing.panels import (
     NIGHT,
     WHITE,

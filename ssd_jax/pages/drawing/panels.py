@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from ssd_jax.pages.drawing.boxes import Colour
+from ssd_jax.drawing.boxes import Colour
 
 When = Mapping[str, range]  # for each control that matters, the positions at which a part shows
 Style = Literal["faint", "thin", "bold", "dashed", "wash", "dots"]

@@ -8,7 +8,7 @@ from ssd_jax.core.structs import Prediction
 from ssd_jax.data import Tones, read_image
 from ssd_jax.data.discovery.outputs import DRAWN_SIGNATURE, drawn_by_us
 from ssd_jax.data.prefetch import prefetch
-from ssd_jax.pages.drawing.boxes import draw_prediction
+from ssd_jax.drawing.boxes import draw_prediction
 
 
 def write_pictures(

@@ -5,8 +5,8 @@ import numpy as np
 from PIL import Image
 
 from ssd_jax.core.structs import Objects
+from ssd_jax.drawing.boxes import class_colour
 from ssd_jax.models.preprocess import resize
-from ssd_jax.pages.drawing.boxes import class_colour
 from ssd_jax.pages.drawing.panels import Figure, Key, Mark, Panel
 from ssd_jax.pages.explain.study import Chapter, Study
 

@@ -15,7 +15,7 @@ from ssd_jax.core.parts import call_part
 from ssd_jax.core.priors import make_priors, prior_levels
 from ssd_jax.core.structs import Objects, pad_objects
 from ssd_jax.data import printable
-from ssd_jax.pages.drawing.boxes import Colour, class_colour
+from ssd_jax.drawing.boxes import Colour, class_colour
 from ssd_jax.pages.drawing.panels import Control, Mark
 from ssd_jax.pages.explain.method import Method
 from ssd_jax.pages.explain.subject import Subject

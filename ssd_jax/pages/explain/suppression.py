@@ -7,8 +7,8 @@ import numpy as np
 
 from ssd_jax.core.structs import Detections
 from ssd_jax.data.text import count
+from ssd_jax.drawing.boxes import class_colour
 from ssd_jax.models import Blueprint
-from ssd_jax.pages.drawing.boxes import class_colour
 from ssd_jax.pages.drawing.panels import Control, Figure, Key, Mark, Note, Panel, at
 from ssd_jax.pages.explain.study import FEW, Chapter, Study
 

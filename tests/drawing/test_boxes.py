@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ssd_jax.pages.drawing.boxes import class_colour, draw_prediction
-from ssd_jax.pages.drawing.fonts import lettering
+from ssd_jax.drawing.boxes import class_colour, draw_prediction
+from ssd_jax.drawing.fonts import lettering
 from tests.metrics.scenes import prediction
 
 

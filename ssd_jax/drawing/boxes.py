@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ssd_jax.core.structs import Prediction
-from ssd_jax.pages.drawing.fonts import Font, lettering
+from ssd_jax.drawing.fonts import Font, lettering
 
 Colour = tuple[int, int, int]
 Rectangle = tuple[int, int, int, int]  # left, top, right, bottom, all inside the shape

@@ -1,0 +1,1 @@
+"""Labelled boxes on a picture."""
