@@ -5,6 +5,7 @@ from pathlib import Path
 from PIL import Image, PngImagePlugin
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.drafts import draft_for
 
 _SIGNATURE = "ssd-jax pages"  # also the generator in templates/page.html
 
@@ -25,10 +26,10 @@ def require_ours(path: Path) -> None:
 def save(path: Path, content: str | Image.Image) -> None:
     """Writes a page, or a figure as PNG."""
     require_ours(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if isinstance(content, str):
-        path.write_text(content, "utf-8", "backslashreplace")
-    else:
-        info = PngImagePlugin.PngInfo()
-        info.add_text("Software", _SIGNATURE)
-        content.save(path, "PNG", pnginfo=info)
+    with draft_for(path.parent) as draft:
+        if isinstance(content, str):
+            (draft / path.name).write_text(content, "utf-8", "backslashreplace")
+        else:
+            info = PngImagePlugin.PngInfo()
+            info.add_text("Software", _SIGNATURE)
+            content.save(draft / path.name, "PNG", pnginfo=info)
