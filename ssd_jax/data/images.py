@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import hashlib
 import io
 import os
@@ -9,11 +10,11 @@ import struct
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageSequence, TiffImagePlugin, UnidentifiedImageError
 from tqdm import tqdm
 
 from ssd_jax.core.errors import UserError
@@ -23,6 +24,9 @@ from ssd_jax.data.text import printable
 from ssd_jax.data.thumbnails import LEAST_DECODED, make_thumbnail
 from ssd_jax.data.tones import apply_tones, own_tones
 
+if TYPE_CHECKING:
+    import tifffile
+
 MAX_PIXELS = 89_000_000  # just under the size at which Pillow suspects a decompression bomb
 
 pi_heif.register_heif_opener()
@@ -30,6 +34,7 @@ pi_heif.register_heif_opener()
 # Pillow also knows formats that it hands to other programs, such as PostScript.
 _WANTED = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF", "HEIF", "JPEG2000")
 _FORMATS = [name for name in _WANTED if name in Image.registered_extensions().values()]
+_PAGED_SUFFIXES = (".avif", ".gif", ".heic", ".heif", ".png", ".tif", ".tiff", ".webp")
 _JPEG_END = b"\xff\xd9"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -80,6 +85,39 @@ def load_pixels(
     with _blaming(example.image if isinstance(example.image, Path) else example.name):
         values, _ = _decode(example.image, at_least, upright=not example.unrotated)
         return _to_8_bits(values, tones)
+
+
+def count_pages(path: Path) -> int:
+    """The pages of a TIFF or the frames of an animation. A still or unreadable picture has 1."""
+    if path.suffix.lower() not in _PAGED_SUFFIXES:
+        return 1
+    with contextlib.suppress(Exception), path.open("rb") as file:
+        if _is_tiff(file):
+            import tifffile
+
+            with tifffile.TiffFile(file, name="TIFF") as tiff:
+                return max(len(_tiff_pages(tiff)), 1)
+        image = Image.open(file, formats=_FORMATS)
+        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    return 1
+
+
+def read_pages(path: Path, *, tones: Tones | None = None) -> Iterator[np.ndarray]:
+    """As `read_image`, for each page of a TIFF or frame of an animation."""
+    with _blaming(path), path.open("rb") as file:
+        if not _is_tiff(file):
+            for image in ImageSequence.Iterator(Image.open(file, formats=_FORMATS)):
+                yield _to_8_bits(_render(image, None, True)[0], tones)
+            return
+        import tifffile
+
+        opened = functools.cache(lambda: Image.open(file, formats=_FORMATS))
+        with tifffile.TiffFile(file, name="TIFF") as tiff:
+            for index in _tiff_pages(tiff):
+                if (values := _deep_values(tiff.pages.get(index).aspage())) is None:
+                    opened().seek(index)
+                    values, _ = _render(opened(), None, True)
+                yield _to_8_bits(values, tones)
 
 
 def scan_images(sources: Sequence[ImageSource]) -> list[ImageFacts]:
@@ -143,10 +181,12 @@ def _decode(
 def _decode_file(
     file: BinaryIO, at_least: tuple[int, int] | None, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
-    is_tiff = file.read(4) in TiffImagePlugin.PREFIXES
-    file.seek(0)
-    if is_tiff and (values := _decode_deep_tiff(file)) is not None:
-        return values, ImageFacts(*values.shape[:2])
+    if _is_tiff(file):
+        import tifffile
+
+        with tifffile.TiffFile(file, name="TIFF") as tiff:
+            if (values := _deep_values(tiff.pages.first)) is not None:
+                return values, ImageFacts(*values.shape[:2])
     image = Image.open(file, formats=_FORMATS)
     if image.format == "PNG" and image.tile and image.tile[0].args in ("RGB;16B", "RGBA;16B"):
         return _decode_16_bit_colour_png(image, file, upright)
@@ -164,25 +204,33 @@ def _decode_file(
     return pixels, facts._replace(truncated=True)
 
 
-def _decode_deep_tiff(file: BinaryIO) -> np.ndarray | None:
-    """None for one of 8 bits. Pillow refuses some kinds of the others, and misreads some."""
-    import tifffile
+def _is_tiff(file: BinaryIO) -> bool:
+    start = file.read(4)
+    file.seek(0)
+    return start in TiffImagePlugin.PREFIXES
 
-    with tifffile.TiffFile(file, name="TIFF") as tiff:
-        page = tiff.pages.first
-        if page.dtype in (bool, np.uint8) or page.photometric not in (1, 2):  # grey and RGB
-            return None
-        _limit_pixels(page.imagelength * page.imagedepth, page.imagewidth)
-        if page.samplesperpixel > 4:
-            raise ValueError(f"it has {page.samplesperpixel} bands; save one or three of them")
-        values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1)[:, 0], 0, -1)
-        values = values.reshape(page.imagelength, page.imagewidth, -1)
-        if values.shape[2] < 3:
-            values = values[..., 0]
-        elif values.dtype != np.uint16 or not any(page.extrasamples):  # infrared is no alpha
-            values = values[..., :3]
-        values = values.astype(np.float32) if values.dtype == np.float16 else values
-        return _turn(values, page.tags.valueof("Orientation", 1))
+
+def _tiff_pages(tiff: "tifffile.TiffFile") -> list[int]:
+    """Previews, overviews and masks are no pages."""
+    pages = (page.aspage() for page in tiff.pages)
+    return [index for index, page in enumerate(pages) if not (page.is_reduced or page.is_mask)]
+
+
+def _deep_values(page: "tifffile.TiffPage") -> np.ndarray | None:
+    """None for a page of 8 bits. Pillow refuses some kinds of the others, and misreads some."""
+    if page.dtype in (bool, np.uint8) or page.photometric not in (1, 2):  # grey and RGB
+        return None
+    _limit_pixels(page.imagelength * page.imagedepth, page.imagewidth)
+    if page.samplesperpixel > 4:
+        raise ValueError(f"it has {page.samplesperpixel} bands; save one or three of them")
+    values = np.moveaxis(page.asarray(squeeze=False, maxworkers=1)[:, 0], 0, -1)
+    values = values.reshape(page.imagelength, page.imagewidth, -1)
+    if values.shape[2] < 3:
+        values = values[..., 0]
+    elif values.dtype != np.uint16 or not any(page.extrasamples):  # infrared is no alpha
+        values = values[..., :3]
+    values = values.astype(np.float32) if values.dtype == np.float16 else values
+    return _turn(values, page.tags.valueof("Orientation", 1))
 
 
 def _decode_16_bit_colour_png(

@@ -6,8 +6,8 @@ import functools
 import itertools
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, Literal, TypeVar, overload
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, Literal, overload
 
 import jax
 import numpy as np
@@ -15,19 +15,23 @@ from PIL import Image
 
 from ssd_jax.core.checks import check_fraction
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.structs import Detections, Prediction
+from ssd_jax.core.structs import Detections
 from ssd_jax.data import Example, load_pixels, read_image
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.devices import Devices, compiler_options, fast_dtype
+from ssd_jax.inference.camera import Camera
+from ssd_jax.inference.frame import Frame
+from ssd_jax.inference.prediction import Prediction
 from ssd_jax.inference.programs import Program, kept_in, program_file
+from ssd_jax.inference.sources import OnError, expand
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
 
 PIXELS_PER_DEVICE = 32 * 300 * 300  # a batch that keeps an accelerator busy
 
-AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image | Example
+AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image | Example | Frame
 Precision = Literal["auto", "float32", "bfloat16"]
-Source = TypeVar("Source", bound=AnyImage)
+_ONE_SOURCE = (str, os.PathLike, np.ndarray, Image.Image, Example, Frame, Camera)
 
 
 class Detector:
@@ -93,20 +97,30 @@ class Detector:
 
     def stream(
         self,
-        images: Iterable[Source],
+        sources: AnyImage | Camera | Iterable[AnyImage | Camera],
         threshold: float | None = None,
-        on_error: Callable[[UserError], None] | None = None,
-    ) -> Iterator[tuple[Source, Prediction]]:
+        on_error: OnError | None = None,
+    ) -> Iterator[tuple[Any, Prediction]]:
         """Each image with its detections, in order, in flat memory and on all of a host's devices.
 
+        A video, a file of several pages or a camera gives a `Frame` for each of its pictures.
         An unreadable image raises its error, or is skipped after `on_error` has had it.
         """
         threshold = self.blueprint.threshold if threshold is None else threshold
         check_fraction("threshold", threshold)
-        size, weights = self._batch_size(images), self._on_devices()
+        sources = [sources] if isinstance(sources, _ONE_SOURCE) else sources
+        tones = self.blueprint.preprocess.tones
+        images = expand(sources, tones=tones, on_error=on_error)
+        for live, group in itertools.groupby(images, lambda image: _is_live(image, sources)):
+            yield from self._predict(group, live, threshold, on_error)
+
+    def _predict(
+        self, images: Iterable[Any], live: bool, threshold: float, on_error: OnError | None
+    ) -> Iterator[tuple[Any, Prediction]]:
+        size, weights = self._batch_size(live), self._on_devices()
         load = functools.partial(self._load, on_error=on_error)
-        loaded = filter(None, prefetch(load, images, ahead=2 * size + 2))
-        while batch := list(itertools.islice(loaded, size)):
+        loaded = filter(None, map(load, images) if live else prefetch(load, images, 2 * size + 2))
+        while batch := list(itertools.islice(loaded, 1 if live else size)):
             # The last batch is filled up with its last image, and the extra results are dropped.
             inputs = np.stack([batch[min(slot, len(batch) - 1)][2] for slot in range(size)])
             found = jax.device_get(
@@ -115,7 +129,11 @@ class Detector:
             for (image, shape, _), boxes, labels, scores, valid in zip(batch, *found, strict=False):
                 kept = valid & (scores >= threshold)
                 boxes = self.blueprint.preprocess.invert(boxes[kept], shape)
-                yield image, Prediction(boxes, labels[kept], scores[kept], self.classes)
+                found_in = _origin(image)
+                yield (
+                    image,
+                    Prediction(boxes, labels[kept], scores[kept], self.classes, shape, *found_in),
+                )
 
     def _on_devices(self) -> Weights:
         """Placing the weights takes a quarter of a small model's call, so it is done once."""
@@ -133,20 +151,33 @@ class Detector:
             detect, compiler_options=compiler_options() | {"xla_gpu_shard_autotuning": False}
         )
 
-    def _load(self, image: Any, on_error: Callable[[UserError], None] | None) -> Any:
+    def _load(self, image: Any, on_error: OnError | None) -> Any:
         """The image, its (height, width) and the network's input."""
         read: Any = load_pixels if isinstance(image, Example) else read_image
         try:
-            pixels = read(image, tones=self.blueprint.preprocess.tones)
+            tones = self.blueprint.preprocess.tones
+            pixels = image.pixels if isinstance(image, Frame) else read(image, tones=tones)
         except UserError as error:
             if on_error is None:
                 raise
             return on_error(error)
         return image, pixels.shape[:2], self.blueprint.preprocess.apply(pixels)
 
-    def _batch_size(self, images: Iterable[Any]) -> int:
+    def _batch_size(self, live: bool) -> int:
         """A CPU gains nothing from a batch. Elsewhere there are few sizes, as each is compiled."""
         count, (height, width) = self._devices.count, self.blueprint.preprocess.size
-        if jax.default_backend() == "cpu" or (isinstance(images, Sized) and len(images) <= count):
+        if jax.default_backend() == "cpu" or live:
             return count
         return count * min(max(PIXELS_PER_DEVICE // (height * width), 1), 32)
+
+
+def _is_live(image: Any, sources: Iterable[Any]) -> bool:
+    if isinstance(image, Frame):
+        return image.live
+    return not isinstance(sources, Sized) or len(sources) == 1
+
+
+def _origin(image: Any) -> tuple[Any, int | None, float | None]:
+    if isinstance(image, Frame):
+        return image.path or image.name, image.number, image.time
+    return None if isinstance(image, np.ndarray | Image.Image) else image, None, None

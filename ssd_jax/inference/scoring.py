@@ -42,7 +42,7 @@ def predict_and_score(
     quiet = True if jax.process_index() else None
     found = detector.stream(share, threshold=0)
     progress = tqdm(found, "Scoring", len(share), leave=False, unit="image", disable=quiet)
-    own = [prediction for _, prediction in progress]
+    own: list[Prediction] = [prediction for _, prediction in progress]
     predictions = pair_classes(_of_all_hosts(own, len(examples), detector), classes)
     cap = COCO_MAX_DETECTIONS if detector.blueprint.detection.fixed_caps else None
     return predictions, score(examples, classes, predictions, max_detections=cap, coco=coco)

@@ -1,0 +1,114 @@
+"""A camera as frames, of which a slow reader gets the newest."""
+
+import dataclasses
+import os
+import sys
+import threading
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.inference.frame import Frame
+from ssd_jax.inference.video import blaming, decode, import_av
+
+T = TypeVar("T")
+
+_SCHEMES = ("rtsp", "rtsps", "rtmp", "http", "https")
+_DRIVERS = {"linux": "v4l2", "darwin": "avfoundation", "win32": "dshow"}
+_PATIENCE = 10  # seconds without a frame
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Camera:
+    """A camera by its number, its device, or the address of its stream.
+
+    >>> Camera("rtsp://admin:secret@door.invalid:554/main?token=1")
+    Camera('rtsp://door.invalid:554/main')
+    """
+
+    address: int | str = 0
+
+    @property
+    def name(self) -> str:
+        """What results call it, without a password."""
+        if not _is_stream(address := str(self.address)):
+            return f"camera{address}" if address.isdecimal() else address
+        scheme, _, rest = address.partition("://")
+        return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+
+    def __repr__(self) -> str:
+        return f"Camera({self.name if _is_stream(str(self.address)) else self.address!r})"
+
+    def frames(self) -> Iterator[Frame]:
+        """Its frames. Those that come while the reader is busy are dropped, but counted."""
+        return newest(self._every_frame())
+
+    def _every_frame(self) -> Generator[Frame, None, None]:
+        av, address, driver = import_av(), str(self.address), None
+        if not _is_stream(address):
+            driver = _DRIVERS.get(sys.platform, "v4l2")
+        if driver == "v4l2" and address.isdecimal():
+            address = f"/dev/video{address}"
+        if driver == "dshow" and address.isdecimal():
+            raise UserError('Windows knows a camera by name: give it as "video=NAME".')
+        options = {"framerate": "30"} if driver == "avfoundation" else {}  # few have its 29.97
+        with (
+            blaming(self.name),
+            av.open(address, format=driver, options=options, timeout=_PATIENCE) as container,
+        ):
+            yield from decode(container, self.name, None)
+
+
+def as_camera(source: str | os.PathLike[str]) -> Camera | None:
+    """The camera that a word of the command line names. A file or folder of that name wins."""
+    text = os.fspath(source)
+    if _is_stream(text) or (text.startswith("/dev/v") and Path(text).is_char_device()):
+        return Camera(text)
+    if (text.isdecimal() or text.startswith("video=")) and not Path(text).exists():
+        return Camera(int(text) if text.isdecimal() else text)
+    return None
+
+
+def newest(items: Generator[T, None, None]) -> Iterator[T]:
+    """Drains `items` in a thread. Otherwise a driver's queue fills, and results grow stale."""
+    changed, stop = threading.Condition(), threading.Event()
+    latest: list[T] = []
+    end: list[Exception | None] = []
+
+    def drain() -> None:
+        failure = None
+        try:
+            for item in items:
+                if stop.is_set():
+                    break
+                with changed:
+                    latest[:] = [item]
+                    changed.notify()
+            items.close()
+        except Exception as error:
+            failure = error
+        with changed:
+            end.append(failure)
+            changed.notify()
+
+    thread = threading.Thread(target=drain, daemon=True)
+    thread.start()
+    try:
+        while True:
+            with changed:
+                changed.wait_for(lambda: latest or end)
+                if not latest:
+                    break
+                item = latest.pop()
+            yield item
+    finally:
+        stop.set()
+        thread.join(timeout=1)  # so that the camera is free to be opened again
+    if end[0]:
+        raise end[0]
+
+
+def _is_stream(address: str) -> bool:
+    scheme, separator, _ = address.partition("://")
+    return bool(separator) and scheme.lower() in _SCHEMES
