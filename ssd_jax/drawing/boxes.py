@@ -2,17 +2,19 @@
 
 import colorsys
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from ssd_jax.core.structs import Prediction
 from ssd_jax.drawing.fonts import Font, lettering
+from ssd_jax.drawing.tags import Rectangle, Room
 
 Colour = tuple[int, int, int]
-Rectangle = tuple[int, int, int, int]  # left, top, right, bottom, all inside the shape
 
 _INK: Colour = (16, 16, 20)
+_MOST_HIDDEN = 0.3  # of any box, by a tag that can be done without
 _GOLDEN_TURN = (3 - math.sqrt(5)) / 2
 
 
@@ -26,30 +28,52 @@ def class_colour(label: int) -> Colour:
 
 
 def draw_prediction(pixels: np.ndarray, prediction: Prediction) -> Image.Image:
-    """A copy of uint8 `[h, w, 3]` pixels with each detection's box, class and score."""
+    """A copy of uint8 `[h, w, 3]` pixels with each detection's box, class and score.
+
+    No tag covers another. In a crowd, a tag shrinks to its score or is left out, and the box's
+    colour tells its class.
+    """
     picture = Image.fromarray(pixels).convert("RGB")
+    if not len(prediction.labels):
+        return picture
     canvas = ImageDraw.Draw(picture)
-    crowding = 1 if len(prediction.labels) <= 10 else 0.8
-    text_size = max(10, round(crowding * math.sqrt(picture.width * picture.height) / 36))
-    line_width = max(1, round(text_size / 6))
     last_pixel = np.tile(picture.size, 2) - 1
-    boxes = np.clip(np.round(prediction.boxes).reshape(-1, 4), 0, last_pixel).astype(int).tolist()
+    boxes = np.clip(np.round(prediction.boxes), 0, last_pixel).astype(int)
+    text_size = _text_size(picture.size, boxes)
     colours = [class_colour(int(label)) for label in prediction.labels]
 
-    tags: list[tuple[Rectangle, str, Font]] = []
-    for box, name, score in zip(boxes, prediction.names, prediction.scores, strict=True):
-        text, font, size = _fit_text(name, score, text_size, picture.width)
-        obstacles = np.array(boxes + [tag[0] for tag in tags])
-        tags.append((_place_tag(box, size, picture.size, obstacles), text, font))
-
     # Worst first, so that the best detections lie on top; and no line crosses a tag.
-    for box, colour in reversed(list(zip(boxes, colours, strict=True))):
-        _draw_box(canvas, box, colour, line_width)
-    for (place, text, font), colour in reversed(list(zip(tags, colours, strict=True))):
-        canvas.rectangle(place, fill=colour)
+    for box, colour in reversed(list(zip(boxes.tolist(), colours, strict=True))):
+        _draw_box(canvas, box, colour, max(1, round(text_size / 6)))
+    for index, place, text, font in _tags(prediction, boxes, text_size, picture.size):
+        canvas.rectangle(place, fill=colours[index])
         centre = ((place[0] + place[2] + 1) // 2, (place[1] + place[3] + 1) // 2)
         canvas.text(centre, text, fill=_INK, font=font, anchor="mm")
     return picture
+
+
+def _text_size(picture: tuple[int, int], boxes: np.ndarray) -> int:
+    """Text grows with the picture, but less among many boxes or small ones."""
+    roomy = math.sqrt(math.prod(picture)) / 36
+    if len(boxes) > 10:
+        side = np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1))
+        roomy = np.clip(side / 3, 0.4 * roomy, 0.8 * roomy)
+    return max(10, round(roomy))
+
+
+def _tags(
+    prediction: Prediction, boxes: np.ndarray, text_size: int, picture: tuple[int, int]
+) -> Iterator[tuple[int, Rectangle, str, Font]]:
+    """The index, place, text and font of each tag that finds room."""
+    room, names = Room(picture, boxes), prediction.names
+    # The best of each class goes first, and keeps its name, so that each colour is explained.
+    firsts = np.sort(np.unique(prediction.labels, return_index=True)[1])
+    for index in [*firsts, *np.setdiff1d(np.arange(len(boxes)), firsts)]:
+        for name in [names[index]] if index in firsts else [names[index], ""]:
+            text, font, size = _fit_text(name, prediction.scores[index], text_size, picture[0])
+            if place := room.take(boxes[index], size, 1 if index in firsts else _MOST_HIDDEN):
+                yield index, place, text, font
+                break
 
 
 def _draw_box(canvas: ImageDraw.ImageDraw, box: Rectangle, colour: Colour, width: int) -> None:
@@ -65,28 +89,8 @@ def _fit_text(name: str, score: float, size: int, room: int) -> tuple[str, Font,
     """A tag's text, font and size, with the name cut short if the picture is too narrow."""
     name, font = lettering(name, size)
     margin = size // 2 + 1
-    text, kept = f"{name} {score:.2f}", min(len(name), 200)
+    text, kept = f"{name} {score:.2f}".lstrip(), min(len(name), 200)
     while font.getlength(text) + margin > room and kept > 1:
         kept -= 1
         text = f"{name[:kept]}… {score:.2f}"
     return text, font, (math.ceil(font.getlength(text)) + margin, round(1.35 * size))
-
-
-def _place_tag(
-    box: Rectangle, size: tuple[int, int], picture: tuple[int, int], obstacles: np.ndarray
-) -> Rectangle:
-    """The corner of a box, inside the picture, where a tag hides the least of boxes and tags."""
-    (left, top, right, bottom), (width, height) = box, size
-    starts = [
-        (x, y)
-        for y in (top - height, top, bottom + 1 - height, bottom + 1)
-        for x in (left, right + 1 - width)
-        if 0 <= y <= picture[1] - height
-    ]
-    corners = np.maximum(np.minimum(starts or [(left, 0)], np.subtract(picture, size)), 0)
-    places = np.hstack([corners, corners + size - 1])
-    low, high = obstacles[:, None, :2], obstacles[:, None, 2:]
-    shared = np.minimum(places[:, 2:], high) - np.maximum(places[:, :2], low) + 1
-    hidden = (np.maximum(shared, 0) / np.maximum(high - low + 1, 1)).prod(axis=-1)
-    # Hiding a little of a large box is harmless, and keeps tags at their usual corner.
-    return tuple(places[np.maximum(hidden - 0.1, 0).sum(axis=0).argmin()].tolist())

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from ssd_jax.drawing.boxes import class_colour, draw_prediction
 from ssd_jax.drawing.fonts import lettering
+from ssd_jax.drawing.tags import Room
 from tests.metrics.scenes import prediction
 
 
@@ -42,6 +43,29 @@ def test_tags_of_boxes_with_one_corner_do_not_cover_each_other():
     boxes = [[100, 60, 200, 160], [100, 60, 210, 150], [100, 60, 190, 170]]
     alone = ink(drawn(prediction(boxes[:1], scores=[0.5]))).sum()
     assert ink(drawn(prediction(boxes, scores=[0.5] * 3))).sum() == 3 * alone
+
+
+@given(st.integers(0, 2**32))
+def test_in_a_crowd_no_tag_meets_another_or_hides_a_box(seed):
+    random = np.random.default_rng(seed)
+    corners = random.integers(0, 170, (60, 2))
+    boxes = np.hstack([corners, corners + random.integers(3, 30, (60, 2))])
+    room, painted = Room((200, 200), boxes), np.zeros((200, 200), int)
+    for place in filter(None, (room.take(box, (40, 12), may_hide=0.3) for box in boxes)):
+        tag = np.zeros_like(painted)
+        tag[place[1] : place[3] + 1, place[0] : place[2] + 1] = 1
+        assert tag.sum() == 40 * 12
+        assert max(tag[b : d + 1, a : c + 1].mean() for a, b, c, d in boxes) <= 0.3 + 1e-9
+        painted += tag
+    assert painted.max() == 1
+
+
+def test_a_rare_class_in_a_crowd_is_still_named():
+    boxes = [[100, 80, 130, 110]] * 40
+    cat, cow = (
+        drawn(prediction(boxes, [1] * 39 + [2], classes=["dog", name])) for name in ("cat", "cow")
+    )
+    assert (cat != cow).any()
 
 
 @pytest.mark.parametrize(("height", "width", "least"), [(96, 96, 6), (3000, 4000, 60)])

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 
 from ssd_jax.drawing.boxes import Colour
 from ssd_jax.drawing.fonts import lettering
+from ssd_jax.drawing.tags import Rectangle, Room
 from ssd_jax.pages.drawing.panels import (
     NIGHT,
     WHITE,
@@ -76,8 +77,11 @@ def _draw_panel(panel: Panel, size: tuple[int, int], controls: Sequence[Control]
         for box in (panel.place(mark.boxes) * (large.size * 2)).tolist():
             _draw_box(pen, box, mark.colour, mark.style)
     picture = large.reduce(_FINE)
-    for mark in (mark for mark in marks if mark.tag):
-        _draw_tag(picture, mark, panel.place(mark.boxes)[0] * (size * 2))
+    tagged = [mark for mark in marks if mark.tag]
+    boxes = np.array([panel.place(mark.boxes)[0].clip(0, 1) * (size * 2) for mark in tagged], int)
+    room = Room(size, boxes)
+    for mark, box in zip(tagged, boxes, strict=True):
+        _draw_tag(picture, mark, box, room)
     return picture
 
 
@@ -99,14 +103,12 @@ def _draw_box(pen: ImageDraw.ImageDraw, box: list[float], colour: Colour, style:
                 pen.rectangle(dash.ravel().tolist(), (*colour, opacity))
 
 
-def _draw_tag(picture: Image.Image, mark: Mark, box: np.ndarray) -> None:
+def _draw_tag(picture: Image.Image, mark: Mark, box: Rectangle, room: Room) -> None:
     text, font = lettering(mark.tag, 14)
-    width, height = font.getlength(text) + 8, 18
-    left = max(0, min(box[0] - 1, picture.width - width))
-    top = box[1] - height if box[1] >= height else max(box[1], 0)
-    pen = ImageDraw.Draw(picture)
-    pen.rectangle((left, top, left + width, top + height), mark.colour)
-    pen.text((left + 4, top + 14), text, NIGHT, font, "ls")
+    if place := room.take(box, (round(font.getlength(text)) + 8, 18)):
+        pen = ImageDraw.Draw(picture)
+        pen.rectangle(place, mark.colour)
+        pen.text((place[0] + 4, place[1] + 14), text, NIGHT, font, "ls")
 
 
 def _key_rows(key: Key) -> Iterator[Image.Image]:

@@ -58,7 +58,7 @@ class Mark(NamedTuple):
     boxes: np.ndarray  # [k, 4] or [4] corners, in fractions of the picture
     colour: Colour
     style: Style = "bold"
-    tag: str = ""  # written at the first box
+    tag: str = ""  # written at the first box, if earlier tags leave it room
     when: When = ALWAYS
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-WIDTHS = {"laptop": 1280, "phone": 360}
+WIDTHS = {"laptop": 1280, "phone": 320}
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -18,6 +18,34 @@ OVERFLOWING = """() => [...document.querySelectorAll("main *")]
     .filter((each) => !each.closest(".scroll *, .matrix *, .panel *"))
     .filter((each) => each.getBoundingClientRect().right > innerWidth + 0.5)
     .map((each) => each.outerHTML.slice(0, 80))"""
+# Only a confusion matrix may scroll sideways.
+_CUT_TABLES = """() => [...document.querySelectorAll("table:not(.matrix *)")]
+    .filter((each) => each.checkVisibility())
+    .filter((each) => each.scrollWidth > each.parentElement.clientWidth + 1)
+    .map((each) => each.innerText.slice(0, 80))"""
+_COVERED_TAGS = """() => [...document.querySelectorAll(".panel")].flatMap((panel) => {
+    const tags = [...panel.querySelectorAll(".tag")]
+        .filter((tag) => tag.checkVisibility({visibilityProperty: true}))
+        .map((tag) => [tag.innerText, tag.getBoundingClientRect()]);
+    const meet = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1
+        && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 1;
+    return tags.filter(([, a], i) => tags.slice(0, i).some(([, b]) => meet(a, b)))
+        .map(([text]) => text);
+})"""
+# Notes all that a reader can operate or scroll, and crosses off what gets a visible focus.
+_WATCH_FOCUS = """() => {
+    const scrolls = (each) => /auto|scroll/.test(getComputedStyle(each).overflow)
+        && (each.scrollWidth > each.clientWidth + 1 || each.scrollHeight > each.clientHeight + 1);
+    window.unreached = new Set([...document.querySelectorAll("main *")]
+        .filter((each) => each.checkVisibility() && !each.disabled)
+        .filter((each) => scrolls(each) || each.matches("a, input, select, button, summary")));
+    addEventListener("focusin", ({target}) => {
+        if (getComputedStyle(target).outlineStyle !== "none") unreached.delete(target);
+    });
+    document.body.tabIndex = -1;
+    document.body.focus();
+    return unreached.size;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +83,16 @@ def visit(tab):
         tab.remove_listener(event, listener)
     assert {url for url in requests if not url.startswith("data:")} == files
     assert errors == []
+
+
+def assert_usable(page):
+    """Nothing is cut off or covered, and Tab reaches every control and all that scrolls."""
+    assert page.evaluate(OVERFLOWING) == []
+    assert page.evaluate(_CUT_TABLES) == []
+    assert page.evaluate(_COVERED_TAGS) == []
+    for _ in range(page.evaluate(_WATCH_FOCUS)):
+        page.keyboard.press("Tab")
+    assert page.evaluate("() => [...unreached].map((each) => each.outerHTML.slice(0, 80))") == []
 
 
 def slide(page, name, text):

@@ -13,7 +13,7 @@ import ssd_jax
 from ssd_jax.cli import explain as command
 from ssd_jax.pages.explain import Subject, choose_method, explain
 from ssd_jax.training import Config
-from tests.pages.drawing.browser import OVERFLOWING, WIDTHS, drawn, number, slide, table
+from tests.pages.drawing.browser import WIDTHS, assert_usable, drawn, number, slide, table
 from tests.pages.explain.untrained import CLASSES, SETTINGS, VARIANCES, make_run
 
 pytestmark = pytest.mark.slow
@@ -222,7 +222,7 @@ def test_names_show_as_written(visit, with_run, width):
     assert page.locator(".cover .tag").all_inner_texts()[:2] == ["<b>x</b> #1", "猫 #2"]
     assert page.locator("#augmentation .key li").all_inner_texts() == list(CLASSES)
     assert page.locator("b").count() == 0
-    assert page.evaluate(OVERFLOWING) == []
+    assert_usable(page)
 
 
 def test_a_configs_own_matcher_is_followed_and_named(visit, tmp_path):
@@ -262,7 +262,7 @@ def test_real_pictures_fit_laptops_and_phones(visit, real_data, tmp_path, folder
         slide(page, "threshold", "0.40")
         above = number(table(page, "#reach")[-1][-1])
         assert drawn(panel(page, "overlaps", "Above"), "thin") == above > 0
-        assert page.evaluate(OVERFLOWING) == []
+        assert_usable(page)
 
 
 def test_a_users_file_stops_the_command_before_it_writes(tmp_path):

@@ -16,6 +16,7 @@ function update() {
     const output = control.parentElement.querySelector("output");
     if (output) control.setAttribute("aria-valuetext", output.innerText);
   }
+  layOut();
 }
 
 for (const control of controls) {

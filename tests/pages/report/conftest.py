@@ -1,1 +1,0 @@
-from tests.pages.drawing.browser import tab, visit  # noqa: F401
