@@ -1,6 +1,7 @@
 """Scores a detector by every kind of AP, as JSON for programs and as a table for people."""
 
 import dataclasses
+import functools
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,10 +12,11 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
 from ssd_jax.data.text import align
+from ssd_jax.metrics.bootstrap import Interval, interval, mean_over_classes, resampled_aps
 from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS, coco_cap
 from ssd_jax.metrics.coco import SIZES, coco_figures
 from ssd_jax.metrics.pairing import pair_classes
-from ssd_jax.metrics.voc import Curve, precision_recall
+from ssd_jax.metrics.voc import Curve, Judged, Ranking, judge_all, rank
 
 
 class ClassScores(NamedTuple):
@@ -33,6 +35,8 @@ class Scores:
     curves: Mapping[str, Curve]  # VOC's precision and recall, for the classes that are present
     coco: Mapping[str, float | None] | None  # AP and recall by IoU, size and cap; None if skipped
     max_detections: int
+    images: Sequence[Judged] = dataclasses.field(repr=False)
+    ranking: Ranking = dataclasses.field(repr=False)
 
     @property
     def map_11_point(self) -> float | None:
@@ -45,6 +49,16 @@ class Scores:
     @property
     def coco_ap(self) -> float | None:
         return _mean(scores.coco_ap for scores in self.classes.values())
+
+    @functools.cached_property
+    def resampled(self) -> np.ndarray:
+        """The area AP of each of `curves`, by column, on each resample of the images."""
+        return resampled_aps(self.ranking, len(self.images))
+
+    @property
+    def map_area_interval(self) -> Interval | None:
+        """Where `map_area` would lie on other such images, at 95%. None if they are too few."""
+        return interval(mean_over_classes(self.resampled), len(self.images))
 
     def to_json(self) -> dict[str, Any]:
         """The object that `ssd-jax evaluate --json` prints."""
@@ -114,7 +128,9 @@ def score(
         pair_classes(predictions, classes),
         max_detections or coco_cap(examples),
     )
-    curves = precision_recall(examples, paired)
+    images = judge_all(examples, paired)
+    ranking = rank(images)
+    curves = ranking.curves()
     figures = coco_figures(examples, paired, max_detections) if coco else {}
     names = next(iter(figures.values()), {})
     return Scores(
@@ -125,6 +141,8 @@ def score(
         curves={classes[label - 1]: curve for label, curve in curves.items()},
         coco={name: _mean(each[name] for each in figures.values()) for name in names} or None,
         max_detections=max_detections,
+        images=images,
+        ranking=ranking,
     )
 
 

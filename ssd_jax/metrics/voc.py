@@ -29,6 +29,14 @@ class Verdicts(NamedTuple):
     missed: np.ndarray  # [n] bool: objects that count, and that no detection took
 
 
+class Judged(NamedTuple):
+    """One image with its detections, in the data's class numbering, and their fate."""
+
+    example: Example
+    prediction: Prediction
+    verdicts: Verdicts
+
+
 @dataclasses.dataclass(frozen=True)
 class Curve:
     """One class's precision and recall after each detection that counts, best first.
@@ -40,7 +48,7 @@ class Curve:
 
     scores: np.ndarray  # [k], falling
     right: np.ndarray  # [k] bool
-    objects: int  # at least 1; neither difficult nor crowd
+    objects: int  # neither difficult nor crowd
 
     @property
     def precision(self) -> np.ndarray:
@@ -68,6 +76,28 @@ class Curve:
         return float(np.append(self.envelope, 0)[reached].mean())
 
 
+class Ranking(NamedTuple):
+    """The k detections that count, best first, and the n objects that count, of all images."""
+
+    scores: np.ndarray  # [k]
+    right: np.ndarray  # [k] bool
+    labels: np.ndarray  # [k]
+    images: np.ndarray  # [k], the index of each one's image
+    object_labels: np.ndarray  # [n]
+    object_images: np.ndarray  # [n]
+
+    def curve(self, label: int | None = None) -> Curve:
+        """One label's curve, or one for all, which counts the false alarms of absent classes."""
+        if label is None:
+            return Curve(self.scores, self.right, len(self.object_labels))
+        rows = self.labels == label
+        return Curve(self.scores[rows], self.right[rows], int((self.object_labels == label).sum()))
+
+    def curves(self) -> dict[int, Curve]:
+        """The curve of each label that has an object to find."""
+        return {label: self.curve(label) for label in np.unique(self.object_labels).tolist()}
+
+
 def judge(example: Example, prediction: Prediction, threshold: float = 0.5) -> Verdicts:
     """Judges one image's detections, which are best first and labelled as the example is.
 
@@ -79,9 +109,9 @@ def judge(example: Example, prediction: Prediction, threshold: float = 0.5) -> V
     ious = shared / np.maximum(areas + _areas(example.boxes) - shared, 1e-12) * ~example.crowd
     # A first column of zeros stands for no object, and wins where nothing overlaps.
     ious = np.concatenate([np.zeros((len(ious), 1)), ious], axis=1)
-    objects, overlaps = ious.argmax(axis=1) - 1, ious.max(axis=1)
+    objects, best = ious.argmax(axis=1) - 1, ious.max(axis=1)
 
-    hits = np.flatnonzero((overlaps >= threshold) & (objects >= 0))
+    hits = np.flatnonzero((best >= threshold) & (objects >= 0))
     taken, first = np.unique(objects[hits], return_index=True)
     outcomes = np.full(len(objects), Outcome.WRONG, np.int8)
     outcomes[hits] = Outcome.DUPLICATE
@@ -92,24 +122,50 @@ def judge(example: Example, prediction: Prediction, threshold: float = 0.5) -> V
 
     missed = example.counted
     missed[taken] = False
-    return Verdicts(outcomes, objects, overlaps, missed)
+    return Verdicts(outcomes, objects, best, missed)
+
+
+def judge_all(
+    examples: Sequence[Example], predictions: Sequence[Prediction], threshold: float = 0.5
+) -> list[Judged]:
+    """Judges every image. Predictions are as `judge` takes them."""
+    pairs = zip(examples, predictions, strict=True)
+    return [Judged(*pair, judge(*pair, threshold)) for pair in pairs]
+
+
+def rank(images: Sequence[Judged]) -> Ranking:
+    """Puts the detections of all images in one order, in which equal scores keep their places."""
+    examples, found, verdicts = zip(*images, strict=True)
+    outcomes = np.concatenate([each.outcomes for each in verdicts])
+    scores = np.concatenate([each.scores for each in found])
+    rows = np.argsort(-scores, kind="stable")
+    rows = rows[outcomes[rows] != Outcome.IGNORED]
+    labels, truths = [each.labels for each in found], [e.labels[e.counted] for e in examples]
+    return Ranking(
+        scores=scores[rows],
+        right=outcomes[rows] == Outcome.RIGHT,
+        labels=np.concatenate(labels)[rows],
+        images=_owners(labels)[rows],
+        object_labels=np.concatenate(truths),
+        object_images=_owners(truths),
+    )
 
 
 def precision_recall(
     examples: Sequence[Example], predictions: Sequence[Prediction], threshold: float = 0.5
 ) -> dict[int, Curve]:
     """The curve of each label that has an object to find. Predictions are as `judge` takes them."""
-    pairs = zip(examples, predictions, strict=True)
-    outcomes = np.concatenate([judge(*pair, threshold).outcomes for pair in pairs])
-    labels = np.concatenate([prediction.labels for prediction in predictions])
-    scores = np.concatenate([prediction.scores for prediction in predictions])
-    truths = np.concatenate([example.labels[example.counted] for example in examples])
-    curves = {}
-    for label, count in zip(*np.unique(truths, return_counts=True), strict=True):
-        rows = np.flatnonzero((labels == label) & (outcomes != Outcome.IGNORED))
-        rows = rows[np.argsort(-scores[rows], kind="stable")]
-        curves[int(label)] = Curve(scores[rows], outcomes[rows] == Outcome.RIGHT, int(count))
-    return curves
+    return rank(judge_all(examples, predictions, threshold)).curves()
+
+
+def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The `[len(a), len(b)]` IoUs of boxes in pixels, by VOC's measure."""
+    shared = _intersections(a, b)
+    return shared / np.maximum(_areas(a)[:, None] + _areas(b) - shared, 1e-12)
+
+
+def _owners(images: Sequence[np.ndarray]) -> np.ndarray:
+    return np.repeat(np.arange(len(images)), [len(rows) for rows in images])
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:

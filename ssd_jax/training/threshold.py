@@ -8,6 +8,7 @@ import numpy as np
 from ssd_jax.data import Example
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
+from ssd_jax.metrics.thresholds import tally
 
 PIXELS = 100 * 320 * 320  # of network input, which the fit may cost
 FEWEST_PICTURES = 20
@@ -23,14 +24,10 @@ def fit_threshold(detector: Detector, trained_on: Sequence[Example]) -> float | 
     # Where most pictures are background, a few with objects join the sample.
     labelled = [example for example in shuffled if len(example.labels)][:FEWEST_PICTURES]
     sample = list(dict.fromkeys(shuffled[:count] + labelled))
-    curves = predict_and_score(detector, sample, detector.classes, coco=False)[1].curves.values()
+    curve = predict_and_score(detector, sample, detector.classes, coco=False)[1].ranking.curve()
     thresholds = np.arange(5, 96) / 100
-    right, shown = np.zeros((2, len(thresholds)))
-    for curve in curves:
-        kept = curve.scores >= thresholds[:, None]
-        right, shown = right + kept[:, curve.right].sum(axis=1), shown + kept.sum(axis=1)
-    if not right.any():
+    f1 = tally(curve, thresholds).f1
+    if not f1.any():
         return None
-    f1 = 2 * right / (shown + sum(curve.objects for curve in curves))
     # Training pictures are easy, so a wide range may be as good. Its middle is the safest.
     return round(float(np.median(thresholds[f1 >= f1.max() - 0.01])), 2)

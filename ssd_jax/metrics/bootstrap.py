@@ -1,0 +1,79 @@
+"""How far AP would move on other images of the same kind: a bootstrap over the images.
+
+A resample gives each image a whole weight, so no detection is judged or sorted again.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from ssd_jax.metrics.voc import Ranking
+
+RESAMPLES = 1000
+FEWEST_IMAGES = 5
+_AT_ONCE = 50  # resamples, which bounds the memory
+
+
+class Interval(NamedTuple):
+    """A 95% confidence interval."""
+
+    low: float
+    high: float
+
+
+def resampled_aps(ranking: Ranking, images: int) -> np.ndarray:
+    """`[RESAMPLES, classes present]` area APs, NaN where a resample has no object of the class.
+
+    The same number of images gives the same resamples, so two detectors' rows pair up.
+    """
+    labels = np.unique(ranking.object_labels)
+    measures = [weighted_ap(ranking, label, images) for label in labels]
+    aps, rng = np.empty((RESAMPLES, len(labels))), np.random.default_rng(0)
+    for rows in np.split(aps, RESAMPLES // _AT_ONCE):
+        draws = rng.integers(images, size=(_AT_ONCE, images))
+        weights = np.stack([np.bincount(draw, minlength=images) for draw in draws], 1, dtype="f4")
+        for column, measure in enumerate(measures):
+            rows[:, column] = measure(weights)
+    return aps
+
+
+def weighted_ap(ranking: Ranking, label: int, images: int) -> Callable[[np.ndarray], np.ndarray]:
+    """A class's area AP for each column of `[images, r]` weights, which repeat the images."""
+    rows = ranking.labels == label
+    right, owners = ranking.right[rows], ranking.images[rows]
+    hits = owners[right]
+    # Only the precision at right detections enters AP, so those between are counted in one sum.
+    stretches = np.cumsum(right) - right
+    ones, shape = np.ones(len(owners), "f4"), (len(hits) + 1, images)
+    members = sparse.csr_array((ones, (stretches, owners)), shape)[:-1]
+    object_images = ranking.object_images[ranking.object_labels == label]
+
+    def measure(weights: np.ndarray) -> np.ndarray:
+        found, kept = weights[hits], (members @ weights).cumsum(axis=0)
+        precision = found.cumsum(axis=0) / np.maximum(kept, 1)
+        envelope = np.maximum.accumulate(precision[::-1])[::-1]
+        with np.errstate(invalid="ignore"):
+            return (found * envelope).sum(axis=0, dtype=float) / weights[object_images].sum(axis=0)
+
+    return measure
+
+
+def mean_over_classes(aps: np.ndarray) -> np.ndarray:
+    """Each resample's mAP, over the classes that it has."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(aps, axis=1) / np.isfinite(aps).sum(axis=1)
+
+
+def interval(resampled: np.ndarray, images: int) -> Interval | None:
+    """From a figure's value on each resample. None if the images are too few to tell.
+
+    Plain percentiles are too close for few images, so they are moved out to Student's t.
+    """
+    values = resampled[np.isfinite(resampled)]
+    if images < FEWEST_IMAGES or not len(values):
+        return None
+    tail = special.ndtr(math.sqrt(images / (images - 1)) * special.stdtrit(images - 1, 0.025))
+    return Interval(*np.quantile(values, [tail, 1 - tail]).tolist())
