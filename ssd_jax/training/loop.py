@@ -36,10 +36,12 @@ def run_steps(
     writer: Writer,
     review: Callable[[State, Mapping[str, float]], bool],
     profile: str | None = None,
+    curve: Callable[[int, State], None] = lambda *_: None,
 ) -> State:
     """Trains through `steps` or to a request to stop, and saves.
 
     `review` gets the state and the logged means every `evaluate_every` steps, and may end the run.
+    `curve` gets every step and its state.
     """
     config, devices = train_step.config, train_step.devices
     compiled, slots = compile_step(train_step), devices.slots(config.batch_size, config.accumulate)
@@ -66,6 +68,7 @@ def run_steps(
             due, stopping = last or reviewed or step % config.checkpoint_every == 0, False
             while len(unread) > (0 if due or stopping else 1):
                 stopping |= _read(*unread.pop(0), progress, batches)
+            curve(step, state)
             if reviewed and not last:  # before the checkpoint, so that no kill can skip it
                 stopping |= review(state, progress.means)
             if due or stopping:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 @dataclasses.dataclass
 class Review:
-    """Scores in the precision of training, and compiles only the first time."""
+    """Scores all held-out images in the precision of training."""
 
     train_step: TrainStep
     blueprint: Blueprint
@@ -31,14 +31,14 @@ class Review:
     write: Callable[[int, Mapping[str, float]], None]
     end_run: Callable[[int], None]
     ended: bool = False
-    _detector: Detector | None = None
+    _detectors: dict[str, Detector] = dataclasses.field(default_factory=dict)
 
     def __call__(self, state: State, scalars: Mapping[str, float]) -> bool:
         """Logs the figures, and tells whether a callback has ended the run."""
         config, step = self.train_step.config, int(state.step)
         if not (self.held_out or config.callbacks):
             return False
-        detector, scores, figures = self._detector_of(state), None, {}
+        detector, scores, figures = self.detector_of(state, config.dtype()), None, {}
         if self.held_out:
             _, scores = predict_and_score(detector, self.held_out, detector.classes, coco=False)
             figures = {"map_11_point": scores.map_11_point or 0, "map_area": scores.map_area or 0}
@@ -57,11 +57,12 @@ class Review:
             self.ended = True
         return self.ended
 
-    def _detector_of(self, state: State) -> Detector:
+    def detector_of(self, state: State, precision: str = "float32") -> Detector:
+        """The detector at this state. It compiles only the first time."""
         weights = jax.device_get(state.weights | self.train_step.scored_weights(state))
-        if self._detector is None:
-            self._detector = Detector(self.blueprint, weights, self.train_step.config.dtype())  # type: ignore[arg-type]
-        return self._detector.with_weights(weights)
+        if precision not in self._detectors:
+            self._detectors[precision] = Detector(self.blueprint, weights, precision)  # type: ignore[arg-type]
+        return self._detectors[precision].with_weights(weights)
 
 
 def _figures(callback: Callable[..., Any], result: Any, taken: set[str]) -> dict[str, float]:

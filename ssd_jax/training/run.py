@@ -7,7 +7,6 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 from etils import epath
 
 from ssd_jax.core.errors import UserError
@@ -24,6 +23,7 @@ from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import SCORES, write_json
 from ssd_jax.training.checks import check_parts
 from ssd_jax.training.config import Config
+from ssd_jax.training.curve import HeldOutCurve
 from ssd_jax.training.feed import make_batches
 from ssd_jax.training.inputs import Source, read_inputs, with_repeats_of
 from ssd_jax.training.interruption import Interrupted
@@ -100,9 +100,8 @@ def train(
         del checkpoint
 
         try:
-            state = run_steps(
-                train_step, state, steps, batches, writer, review, str(run) if profile else None
-            )
+            trace, curve = str(run) if profile else None, HeldOutCurve(review)
+            state = run_steps(train_step, state, steps, batches, writer, review, trace, curve)
         except Diverged as error:
             writer.wait()
             raise UserError(f"{error}\n{_after_divergence(run, config)}") from None
@@ -111,8 +110,7 @@ def train(
         if (reached := int(state.step)) < last and not review.ended:
             raise Interrupted(f"Stopped and saved at step {reached}. The same command goes on.")
 
-        weights = jax.device_get(state.weights | train_step.scored_weights(state))
-        detector = Detector(blueprint, weights, "float32")
+        detector = review.detector_of(state)
         if config.threshold == "auto":
             detector = _with_fitted_threshold(detector, inputs.splits.train)
             store_threshold(run, detector.blueprint.threshold)

@@ -180,7 +180,7 @@ def test_each_form_of_real_data_trains(form, command, real_data, tmp_path):
     assert "AP on fifth-of" in command(
         "train", f"--config={tiny.__file__}", data, "--workdir=run", "--config.steps=20"
     )
-    losses = [entry["loss"] for entry in read_journal(tmp_path / "run")]
+    losses = [entry["loss"] for entry in read_journal(tmp_path / "run") if "loss" in entry]
     assert np.mean(losses[-5:]) < np.mean(losses[:5])
 
 

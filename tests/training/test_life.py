@@ -106,7 +106,7 @@ def test_a_callback_ends_a_run_for_good_and_its_reviews_compile_once(tmp_path):
     [(True, "numbers by name"), ({"all": [1, 2]}, "numbers by name"), ({"step": 1}, "is taken")],
 )
 def test_a_callbacks_wrong_result_is_named(result, message, monkeypatch):
-    monkeypatch.setattr(Review, "_detector_of", lambda *_: None)
+    monkeypatch.setattr(Review, "detector_of", lambda *_: None)
     step = types.SimpleNamespace(config=tiny.get_config(callbacks=[lambda *_: result]))
     with pytest.raises(UserError, match=f"<lambda> .*{message}"):
         Review(step, None, [], print, print)(types.SimpleNamespace(step=2), {})
