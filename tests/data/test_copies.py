@@ -106,3 +106,11 @@ def test_splits_that_share_a_video_are_kept_and_said_to_be_close():
     chosen = choose_splits(read(train=frames[:2] + others[1:], test=frames[2:] + others[:1]))
     assert len(chosen.train) == 8
     assert notes(chosen).startswith("test: 2 of its 3 images look much like a training image")
+
+
+def test_a_perceptual_hash_marks_the_frequencies_that_a_picture_is_made_of():
+    wave = np.cos(np.pi * np.arange(8)[:, None] * (np.arange(32) + 0.5) / 32)
+    grey = 128 + 2000 * np.outer(wave[1], wave[2]) + 1000 * np.outer(wave[7], wave[0])
+    hashes = neighbours.perceptual_hashes(np.float32([grey, np.full((32, 32), 200)]))
+    marked = [np.argwhere(bits).tolist() for bits in np.unpackbits(hashes).reshape(2, 8, 8)]
+    assert marked == [[[0, 0], [1, 2], [7, 0]], [[0, 0]]]

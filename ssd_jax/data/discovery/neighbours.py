@@ -5,9 +5,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import imagehash
 import numpy as np
-from PIL import Image
 
 from ssd_jax.data import thumbnails
 from ssd_jax.data.example import Example
@@ -67,10 +65,19 @@ class Gallery:
         are alike, so the last order is by where the objects are.
         """
         greys = thumbnails.greys(thumbnails.stack(p.thumbnail for p in self.pictures))
-        bits = [imagehash.phash(Image.fromarray(grey)).hash.ravel() for grey in greys]
-        hashes = np.packbits(bits, axis=1)
+        hashes = perceptual_hashes(greys)
         turns = [np.roll(hashes, turn, axis=1).view(">u8")[:, 0] for turn in range(8)]
         return [*(turn.astype(np.uint64) for turn in turns), self.mean_boxes.sum(axis=1)]
+
+
+def perceptual_hashes(greys: np.ndarray) -> np.ndarray:
+    """`[n, 32, 32]` to 8 bytes each: which of the 8x8 lowest frequencies exceed their median."""
+    places = (np.arange(thumbnails.SIDE) + 0.5) / thumbnails.SIDE
+    waves = np.cos(np.pi * np.arange(8)[:, None] * places).astype(np.float32)
+    parts = [waves @ part @ waves.T for part in np.array_split(greys, len(greys) // 256 + 1)]
+    # In a plain picture most are 0, and rounding errors would decide.
+    lowest = np.concatenate(parts).reshape(-1, 64).round()
+    return np.packbits(lowest > np.median(lowest, axis=1, keepdims=True), axis=1)
 
 
 def windows(queries: Gallery, known: Gallery) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -94,4 +101,7 @@ def windows(queries: Gallery, known: Gallery) -> Iterator[tuple[np.ndarray, np.n
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """`[n, d]` and `[m, d]` to `[n, m]`."""
     first, second = first - second[0], second - second[0]  # keeps small differences exact
-    return (first**2).sum(1)[:, None] + (second**2).sum(1) - 2 * first @ second.T
+    distances = -2 * first @ second.T
+    distances += np.vecdot(first, first)[:, None]
+    distances += np.vecdot(second, second)
+    return distances
