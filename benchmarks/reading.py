@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ssd_jax import COCO300
 from ssd_jax.data import ReadOptions, open_dataset, require_usable
 from ssd_jax.data.report import make_report
 
@@ -50,7 +49,7 @@ def measure(folder: Path, options: ReadOptions) -> None:
     dataset = open_dataset(folder, options, images=False)
     read = time.perf_counter()
     require_usable(dataset)
-    report = make_report(dataset, COCO300).to_json()
+    report = make_report(dataset).to_json()
     done = time.perf_counter()
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30

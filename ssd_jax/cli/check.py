@@ -2,29 +2,43 @@
 
 import dataclasses
 import json
+from pathlib import Path
 from typing import Annotated
 
 import tyro
 
-from ssd_jax.core.priors import COCO300
 from ssd_jax.data import ReadOptions, open_dataset
-from ssd_jax.data.report import make_report
+from ssd_jax.data.report import Planned, make_report
+from ssd_jax.training import load_config
+from ssd_jax.training.plan import follow, plan
 
 
 @dataclasses.dataclass(frozen=True)
 class Check:
-    """Read labelled images as training would, and report their classes, splits and problems.
+    """Read labelled images as training would, and report their classes, problems and plan.
 
-    Exits with 0 unless training would refuse the data. Changes no file.
+    Exits with 0 unless training would refuse the data. Changes none of its files.
     """
 
     data: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="DIR")]
     """A folder of images with VOC, COCO, YOLO, CSV or LabelMe annotations."""
+    config: Annotated[str, tyro.conf.arg(metavar="FILE|NAME")] = "finetune"
+    """The config to plan for, and to judge the objects' sizes by."""
     json: bool = False
     """Print one JSON object instead of tables."""
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
 
     def run(self) -> int:
-        report = make_report(open_dataset(self.data, self.reading), COCO300)
-        print(json.dumps(report.to_json()) if self.json else report.text())
+        config = load_config(self.config)
+        dataset = open_dataset(self.data, self.reading.over(config.reading))
+        report = make_report(dataset, config.train_split, config.test_split)
+        if report.chosen:
+            choices = plan(config, report.chosen, dataset.classes)
+            config = follow(config, choices)
+            priors = config.priors
+            if not priors.in_pixels:  # these follow the network's maps, which take time to trace
+                priors = config.blueprint(dataset.classes).priors
+            planned = Planned(Path(self.config).stem, choices, config.preprocess, priors)
+            report = dataclasses.replace(report, planned=planned)
+        print(json.dumps(report.to_json(), default=str) if self.json else report.text())
         return 0 if report.usable else 1

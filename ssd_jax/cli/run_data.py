@@ -21,8 +21,4 @@ def reading_for(record: Mapping[str, Any], source: str, given: ReadOptions) -> R
     >>> reading_for(record, "/other", ReadOptions()).class_case
     'refuse'
     """
-    if not is_own_data(record, source):
-        return given
-    defaults = vars(ReadOptions())
-    changed = {name: value for name, value in vars(given).items() if value != defaults[name]}
-    return ReadOptions(**{**record["reading"], **changed})
+    return given.over(ReadOptions(**record["reading"])) if is_own_data(record, source) else given

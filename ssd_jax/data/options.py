@@ -31,6 +31,12 @@ class ReadOptions:
     skip_broken: bool = False
     """Leave out images whose file or annotation is missing or damaged, instead of stopping."""
 
+    def over(self, base: "ReadOptions") -> "ReadOptions":
+        """`base`, with those of these options that are not at their default."""
+        defaults = vars(ReadOptions())
+        changed = {name: value for name, value in vars(self).items() if value != defaults[name]}
+        return dataclasses.replace(base, **changed)
+
 
 def setting(assignment: str) -> str:
     """Spell a setting for a message, which may reach the user from any command."""

@@ -1,8 +1,9 @@
 """A data set in figures: what `ssd-jax check` prints."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,20 +12,28 @@ from ssd_jax.core.priors import PriorSpec
 from ssd_jax.data.discovery.splits import Splits, choose_splits, in_no_split
 from ssd_jax.data.example import Dataset, Example, Problem
 from ssd_jax.data.problems import describe
+from ssd_jax.data.sizes import Labelled, reach
 from ssd_jax.data.text import align, count, printable, some
-from ssd_jax.data.tones import choose_tones
-
-REACH = 0.5  # the IoU from which a prior is matched without being forced
+from ssd_jax.models.preprocess import Preprocess
 
 
-@dataclasses.dataclass(frozen=True)
-class ClassFigures:
+class Planned(NamedTuple):
+    """What a config would make of a data set."""
+
+    config: str  # its name
+    choices: Mapping[str, tuple[Any, str]]  # by setting, the plan's value and its reason
+    preprocess: Preprocess
+    priors: PriorSpec
+
+
+class ClassFigures(NamedTuple):
     """One class. The figures besides `objects` leave crowd boxes out, as training does."""
 
     objects: int
-    sides: tuple[float, ...] | None  # sqrt(area) in pixels: smallest, median, largest
-    reached: float | None  # the share that some prior overlaps by REACH
-    unreached: int
+    sides: list[float] | None = None  # sqrt(area) in pixels: smallest, median, largest
+    input_sides: list[float] | None = None  # the same in the network's input
+    reached: float | None = None  # the share that some prior reaches
+    unreached: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,22 +41,52 @@ class Report:
     """What a data set holds, and what training would do with it."""
 
     dataset: Dataset
-    classes: dict[str, ClassFigures]
-    chosen: Splits | None  # None where training would refuse
+    chosen: Splits | None  # of the usable images; None where those leave nothing to train on
     problems: Sequence[Problem]
+    planned: Planned | None = None
 
     @property
     def usable(self) -> bool:
         return not any(problem.fatal for problem in self.problems)
 
+    @functools.cached_property
+    def objects(self) -> Labelled:
+        return Labelled.of(self.dataset.examples)
+
+    @functools.cached_property
+    def classes(self) -> dict[str, ClassFigures]:
+        names = self.dataset.classes
+        labels = np.concatenate([[0], *(example.labels for example in self.dataset.examples)])
+        totals = np.bincount(labels, minlength=len(names) + 1)[1:].tolist()
+        figures = [ClassFigures(total) for total in totals]
+        inputs = self.planned and self.objects.resized(self.planned.preprocess.size)
+        for label, rows in self.objects.rows_by_label().items():
+            own = ClassFigures(totals[label - 1], _spread(self.objects.pixels[rows]))
+            if inputs is not None:
+                reached = self._reach[0][rows]
+                own = own._replace(
+                    input_sides=_spread(inputs[rows]),
+                    reached=float(reached.mean()),
+                    unreached=int((~reached).sum()),
+                )
+            figures[label - 1] = own
+        return dict(zip(names, figures, strict=True))
+
+    @functools.cached_property
+    def _reach(self) -> tuple[np.ndarray, str]:
+        assert self.planned
+        return reach(self.objects, self.planned.priors, self.planned.preprocess.size)
+
     def to_json(self) -> dict[str, Any]:
-        examples, chosen = self.dataset.examples, self.chosen
+        examples, chosen = self.dataset.examples, self.chosen if self.usable else None
+        choices = self.planned.choices if self.planned else {}
         return {
             "usable": self.usable,
             "images": len(examples),
             "objects": _objects(examples),
             "classes": {name: figures.objects for name, figures in self.classes.items()},
             "box_sides": {name: figures.sides for name, figures in self.classes.items()},
+            "input_sides": {name: figures.input_sides for name, figures in self.classes.items()},
             "reached": {name: figures.reached for name, figures in self.classes.items()},
             "unreached": sum(figures.unreached for figures in self.classes.values()),
             "background_images": sum(not len(example.labels) for example in examples),
@@ -55,19 +94,70 @@ class Report:
             "in_no_split": in_no_split(self.dataset),
             "train": chosen and {"split": chosen.train_name, "images": len(chosen.train)},
             "test": chosen and {"split": chosen.test_name, "images": len(chosen.test)},
+            "plan": {name: {"value": v, "reason": reason} for name, (v, reason) in choices.items()},
             "problems": [problem._asdict() for problem in self.problems],
         }
 
     def text(self) -> str:
-        sections = [self._totals(), self._split_table(), self._class_table(), *self._verdict()]
+        notes = [problem for problem in self.problems if not problem.fatal]
+        fatal = [problem for problem in self.problems if problem.fatal]
+        sections = [
+            [self.totals()],
+            self._split_table(),
+            [*align(self.class_table()), *self.size_notes()] if self.classes else [],
+            self._plan(),
+            ["Worked around:", *describe(notes)] if notes else [],
+            [self.verdict() + (":" if fatal else "."), *describe(fatal)],
+        ]
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
-    def _totals(self) -> list[str]:
+    def totals(self) -> str:
         examples = self.dataset.examples
         background = sum(not len(example.labels) for example in examples)
         totals = {"image": len(examples), "object": _objects(examples), "class": len(self.classes)}
         line = ", ".join(count(number, noun) for noun, number in totals.items())
-        return [line + (f"; {count(background, 'image')} without objects" if background else "")]
+        return line + (f"; {count(background, 'image')} without objects" if background else "")
+
+    def class_table(self) -> list[tuple[str, ...]]:
+        """A head, and a row for each class."""
+        rows = [
+            (
+                name,
+                f"{figures.objects:,}",
+                *([f"{side:.0f}" for side in figures.sides] if figures.sides else "---"),
+                f"{figures.input_sides[1]:.0f}" if figures.input_sides else "-",
+                "-" if figures.reached is None else f"{figures.reached:.0%}",
+            )
+            for name, figures in self.classes.items()
+        ]
+        return [("class", "objects", "smallest", "median", "largest", "input", "reached"), *rows]
+
+    def size_notes(self) -> list[str]:
+        """What the class table's figures mean."""
+        notes = ["A box's size is the side of a square of its area, in the image's pixels."]
+        if not self.planned:
+            return notes
+        size, window = self.planned.preprocess.size, self.planned.preprocess.window
+        reached, needed = self._reach
+        notes += [
+            f"The column input is the median once pictures are resized to {size[0]}×{size[1]}.",
+            f"To be reached, an object there needs {needed}.",
+        ]
+        if unreached := int((~reached).sum()):
+            harder = "Each still trains its best prior, but is harder to learn."
+            notes.append(f"No prior reaches {count(unreached, 'object')}. {harder}")
+        if window and (cut := int((self.objects.resized(size) > window[::-1]).any(axis=1).sum())):
+            notes.append(f"A window of {window[0]}×{window[1]} cuts {count(cut, 'large object')}.")
+        return notes
+
+    def verdict(self) -> str:
+        if not (self.usable and self.chosen):
+            fatal = sum(problem.fatal for problem in self.problems)
+            return f"Training would stop for {count(fatal, 'problem')}"
+        return (
+            f"Ready to train on {count(len(self.chosen.train), 'image')} ({self.chosen.train_name})"
+            f" and score on {len(self.chosen.test):,} ({self.chosen.test_name})"
+        )
 
     def _split_table(self) -> list[str]:
         if not self.dataset.splits:
@@ -78,97 +168,30 @@ class Report:
             lines.append(printable(f"{count(len(spare), 'image')} in no split: {some(spare)}"))
         return lines
 
-    def _class_table(self) -> list[str]:
-        rows = [
-            (
-                name,
-                f"{figures.objects:,}",
-                *([f"{side:.0f}" for side in figures.sides] if figures.sides else "---"),
-                "-" if figures.reached is None else f"{figures.reached:.0%}",
-            )
-            for name, figures in self.classes.items()
-        ]
-        if not rows:
+    def _plan(self) -> list[str]:
+        if not self.planned:
             return []
-        unreached = sum(figures.unreached for figures in self.classes.values())
-        return [
-            *align([("class", "objects", "smallest", "median", "largest", "reached"), *rows]),
-            "A box's size is the side of a square of its area, in the image's pixels.",
-            f"No prior reaches {count(unreached, 'object')} at IoU {REACH}."
-            + (" Each still trains its best prior, but is harder to learn." if unreached else ""),
-        ]
-
-    def _verdict(self) -> list[list[str]]:
-        notes = [problem for problem in self.problems if not problem.fatal]
-        fatal = [problem for problem in self.problems if problem.fatal]
-        if fatal or not self.chosen:
-            last = [f"Training would stop for {count(len(fatal), 'problem')}:", *describe(fatal)]
-        else:
-            train, test = self.chosen.train, self.chosen.test
-            last = [
-                f"Ready to train on {count(len(train), 'image')} ({self.chosen.train_name}) "
-                f"and score on {len(test):,} ({self.chosen.test_name})."
-            ]
-            if tones := choose_tones(train):
-                last.insert(0, "Values from {:g} to {:g} become black to white.".format(*tones))
-        return [["Worked around:", *describe(notes)] if notes else [], last]
+        lines = [f"  {name}={value}: {why}" for name, (value, why) in self.planned.choices.items()]
+        if tones := self.planned.preprocess.tones:
+            lines.append("  Values from {:g} to {:g} become black to white.".format(*tones))
+        title = f"The plan for {self.planned.config}"
+        return [*map(printable, [title + (":" if lines else " changes no setting."), *lines])]
 
 
-def make_report(dataset: Dataset, priors: PriorSpec) -> Report:
-    problems, chosen = list(dataset.problems), None
-    if not any(problem.fatal for problem in problems):
-        try:
-            chosen = choose_splits(dataset)
-            problems += chosen.problems
-        except UserError as error:
-            problems.append(Problem(".", str(error), fatal=True))
-    return Report(dataset, _class_figures(dataset, priors), chosen, problems)
+def make_report(dataset: Dataset, train: str | None = None, test: str | None = None) -> Report:
+    """The report, without a plan, for a run on the splits of these names."""
+    sound, chosen = not any(problem.fatal for problem in dataset.problems), None
+    try:
+        chosen = choose_splits(dataset, train, test)
+        more = chosen.problems
+    except UserError as error:
+        more = [Problem(".", str(error), fatal=True)]
+    # What is wrong with the splits may only follow from the files that cannot be read.
+    return Report(dataset, chosen, [*dataset.problems, *(more if sound else ())])
 
 
-def best_overlaps(boxes: np.ndarray, priors: PriorSpec) -> np.ndarray:
-    """The highest IoU with any unclipped prior, for `[n, 4]` corners in fractions of the image.
-
-    Among priors of one shape the nearest overlaps most, so 30 candidates stand in for 8,732.
-    """
-    pixels = (boxes * np.tile(priors.image_size[::-1], 2)).T
-    low, high = np.ascontiguousarray(pixels[:2]), np.ascontiguousarray(pixels[2:])
-    areas = (high - low).prod(axis=0)
-    best = np.zeros(len(boxes))
-    for level in priors.levels:
-        step, cells = np.array(level.step)[::-1, None], np.array(level.cells)[::-1, None]
-        centers = (((low + high) / 2 // step).clip(0, cells - 1) + 0.5) * step
-        for shape in np.array(level.shapes)[:, :, None]:
-            sides = np.minimum(high, centers + shape / 2) - np.maximum(low, centers - shape / 2)
-            shared = sides.clip(0).prod(axis=0)
-            best = np.maximum(best, shared / (areas + shape.prod() - shared))
-    return best
-
-
-def _class_figures(dataset: Dataset, priors: PriorSpec) -> dict[str, ClassFigures]:
-    examples = dataset.examples
-    if not examples:
-        return dict.fromkeys(dataset.classes, ClassFigures(0, None, None, 0))
-    boxes = np.concatenate([example.boxes for example in examples])
-    labels = np.concatenate([example.labels for example in examples])
-    trained = ~np.concatenate([example.crowd for example in examples])
-    sizes = np.repeat(
-        [(e.width, e.height) * 2 for e in examples], [len(e.labels) for e in examples], 0
-    )
-    sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
-    reached = best_overlaps((boxes / sizes).clip(0, 1), priors) >= REACH
-    figures = {}
-    for label, name in enumerate(dataset.classes, start=1):
-        own = labels == label
-        seen = np.flatnonzero(own & trained)
-        figures[name] = ClassFigures(
-            objects=int(own.sum()),
-            sides=tuple(np.quantile(sides[seen], (0, 0.5, 1)).round(1).tolist())
-            if len(seen)
-            else None,
-            reached=float(reached[seen].mean()) if len(seen) else None,
-            unreached=int((~reached[seen]).sum()),
-        )
-    return figures
+def _spread(shapes: np.ndarray) -> list[float]:
+    return np.quantile(np.sqrt(shapes.prod(axis=1)), (0, 0.5, 1)).round(1).tolist()
 
 
 def _objects(examples: Sequence[Example]) -> int:

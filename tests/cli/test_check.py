@@ -7,7 +7,10 @@ from PIL import Image
 
 import ssd_jax
 from ssd_jax.cli.main import main
-from ssd_jax.data.report import best_overlaps
+from ssd_jax.data import choose_splits, open_dataset
+from ssd_jax.data.sizes import best_overlaps
+from ssd_jax.training import load_config
+from ssd_jax.training.plan import plan
 from tests.data.exports import (
     BOX,
     DOG,
@@ -46,6 +49,51 @@ def test_figures_of_a_usable_folder_which_stays_as_it_was(tmp_path, check):
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
+@pytest.fixture
+def specks(tmp_path):
+    """Objects of 16 pixels in pictures of 1,280: 4 pixels at 320, where no prior reaches them."""
+    balls = [("ball", (x, 600, x + 16, 616)) for x in range(100, 1200, 100)]
+    for name, grey in ("train/a", 0), ("test/b", 255):
+        write(tmp_path / f"{name}.xml", voc_xml(balls, size=None))
+        Image.new("L", (1280, 1280), grey).save(tmp_path / f"{name}.jpg")
+
+
+def test_sizes_are_judged_at_the_scale_that_training_would_choose(tmp_path, check, specks):
+    report = json.loads(check("--json")[1])
+    dataset = open_dataset(tmp_path)
+    choices = plan(load_config("finetune"), choose_splits(dataset), dataset.classes)
+    assert {n: c["reason"] for n, c in report["plan"].items()} == {
+        name: choice.reason for name, choice in choices.items()
+    }
+    assert report["plan"]["picture_size"]["value"] == [1280, 1280]
+    assert (report["input_sides"], report["reached"]) == ({"ball": [16] * 3}, {"ball": 1})
+    assert f"picture_size=(1280, 1280): {choices['picture_size'].reason}" in check()[1]
+
+
+@pytest.mark.slow
+def test_a_named_config_brings_its_size_priors_splits_and_reading(tmp_path, check, specks):
+    write(tmp_path / "train/broken.xml", "<annotation>")
+    config = write(
+        tmp_path / "own.py",
+        "from ssd_jax.data import ReadOptions\n"
+        "import dataclasses\nfrom ssd_jax.training import load_config\n"
+        "def get_config():\n"
+        "    return dataclasses.replace(load_config('shapes'), image_size=160, test_split='none',"
+        " reading=ReadOptions(skip_broken=True))",
+    )
+    code, out = check("--json", f"--config={config}")
+    report = json.loads(out)
+    assert (code, report["test"]) == (0, {"split": "none", "images": 0})
+    assert (report["input_sides"], report["unreached"]) == ({"ball": [2] * 3}, 22)
+
+
+def test_unreadable_files_leave_the_plan_for_the_others(tmp_path, check, specks):
+    write(tmp_path / "train/broken.xml", "<annotation>")
+    code, out = check("--json")
+    report = json.loads(out)
+    assert (code, report["train"], report["reached"]) == (1, None, {"ball": 1})
+
+
 def test_it_fails_when_training_would_and_a_setting_mends_that(tmp_path, check):
     voc(tmp_path, "a")
     voc(tmp_path, "b", [("Dog", BOX)])
@@ -64,7 +112,7 @@ def test_names_cannot_steer_the_terminal(tmp_path, check):
     name = "\x1b[2J\u202e"
     coco(tmp_path / "a.json", {f"{name}.jpg": [(name, BOX), (name, (1, 1, 1, 1))]}, {name: 1})
     code, text = check()
-    assert code == 0 and text.count(r"\x1b[2J\u202e") == 2 and "\x1b" not in text
+    assert code == 0 and text.count(r"\x1b[2J\u202e") >= 2 and "\x1b" not in text
 
 
 @pytest.mark.parametrize(

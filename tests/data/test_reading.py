@@ -12,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.priors import COCO300
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data import ReadOptions, choose_splits, fingerprint, open_dataset
 from ssd_jax.data.report import make_report
@@ -148,7 +147,7 @@ def test_damage_never_gives_a_traceback_or_a_bad_box(tmp_path_factory, writer, r
     path.write_bytes(data[:start] + random.choice(SPLINTERS) + rest)
     with contextlib.suppress(UserError):
         dataset = open_dataset(root)
-        json.dumps(make_report(dataset, COCO300).to_json(), allow_nan=False)
+        json.dumps(make_report(dataset).to_json(), allow_nan=False)
         for example in dataset.examples:
             assert (example.boxes[:, 2:] > example.boxes[:, :2]).all()
 

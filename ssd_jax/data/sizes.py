@@ -1,0 +1,70 @@
+"""The objects of a data set as one table, and whether a model's priors reach them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ssd_jax.core.priors import PriorSpec, Size
+from ssd_jax.data.example import Example
+
+REACH = 0.5  # the IoU from which a prior is matched without being forced
+
+
+class Labelled(NamedTuple):
+    """The objects of some examples, in their order, without the crowd boxes."""
+
+    owners: np.ndarray  # [n]: the index of each object's example
+    labels: np.ndarray  # [n]
+    boxes: np.ndarray  # [n, 4] corners, in fractions of the picture and clipped to it
+    pixels: np.ndarray  # [n, 2]: (width, height) as labelled
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> "Labelled":
+        owners = np.repeat(np.arange(len(examples)), [len(e.labels) for e in examples])
+        labels = np.concatenate([np.zeros(0, int), *(e.labels for e in examples)])
+        boxes = np.concatenate([np.zeros((0, 4)), *(e.boxes for e in examples)])
+        trained = ~np.concatenate([np.zeros(0, bool), *(e.crowd for e in examples)])
+        frames = np.reshape([(e.width, e.height) * 2 for e in examples], (-1, 4))[owners]
+        columns = owners, labels, (boxes / frames).clip(0, 1), boxes[:, 2:] - boxes[:, :2]
+        return cls(*(column[trained] for column in columns))
+
+    def resized(self, size: Size) -> np.ndarray:
+        """Each (width, height) once its picture has this (height, width)."""
+        return (self.boxes[:, 2:] - self.boxes[:, :2]) * size[::-1]
+
+    def rows_by_label(self) -> dict[int, np.ndarray]:
+        order = np.argsort(self.labels, kind="stable")
+        labels, starts = np.unique(self.labels[order], return_index=True)
+        return dict(zip(labels.tolist(), np.split(order, starts)[1:], strict=True))
+
+
+def reach(objects: Labelled, priors: PriorSpec, size: Size) -> tuple[np.ndarray, str]:
+    """Which objects some prior reaches in pictures of this size, and what that takes.
+
+    Priors that are points go to the object that they lie in, and the paper's go by their IoU.
+    """
+    if not priors.in_pixels:
+        return best_overlaps(objects.boxes, priors) >= REACH, f"an IoU of {REACH} with a prior"
+    down, across = priors.levels[0].step
+    wide_enough = (objects.resized(size) / (across, down)).min(axis=1).round(6) >= 1
+    return wide_enough, f"sides of {max(down, across):g} pixels, the distance between priors"
+
+
+def best_overlaps(boxes: np.ndarray, priors: PriorSpec) -> np.ndarray:
+    """The highest IoU with any unclipped prior, for `[n, 4]` corners in fractions of the image.
+
+    Among priors of one shape the nearest overlaps most, so 30 candidates stand in for 8,732.
+    """
+    pixels = (boxes * np.tile(priors.image_size[::-1], 2)).T
+    low, high = np.ascontiguousarray(pixels[:2]), np.ascontiguousarray(pixels[2:])
+    areas = (high - low).prod(axis=0)
+    best = np.zeros(len(boxes))
+    for level in priors.levels:
+        step, cells = np.array(level.step)[::-1, None], np.array(level.cells)[::-1, None]
+        centers = (((low + high) / 2 // step).clip(0, cells - 1) + 0.5) * step
+        for shape in np.array(level.shapes)[:, :, None]:
+            sides = np.minimum(high, centers + shape / 2) - np.maximum(low, centers - shape / 2)
+            shared = sides.clip(0).prod(axis=0)
+            best = np.maximum(best, shared / (areas + shape.prod() - shared))
+    return best
