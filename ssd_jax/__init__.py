@@ -26,7 +26,8 @@ def load(
     """Opens a run as a detector to call on images.
 
     Args:
-        run: The run's folder.
+        run: A run's folder, an exported `.safetensors` file, `hf:OWNER/NAME` for such a file on
+            Hugging Face, or `torchvision/ssd300_vgg16`.
         config: The run's config or its file, needed only if the model has parts of your own. Where
             its detection settings have changed since training, they apply.
         step: The checkpoint to take. By default, the newest.
@@ -34,9 +35,10 @@ def load(
         **detection: Other `DetectionSettings` than the run's, such as `nms_threshold=0.6`.
     """
     from ssd_jax.inference.loading import open_detector
+    from ssd_jax.ports import fetched
 
     if isinstance(config, str | os.PathLike):
         from ssd_jax.training import load_config
 
         config = load_config(config)
-    return open_detector(run, config, step=step, precision=precision, detection=detection)
+    return open_detector(fetched(run), config, step=step, precision=precision, detection=detection)

@@ -86,9 +86,10 @@ class Evaluate(Loading):
         # Flax and Orbax are slow to import, and result files need neither.
         from ssd_jax.inference.held_out import held_out, recall
         from ssd_jax.inference.scoring import open_on_all_hosts, predict_and_score
+        from ssd_jax.ports import fetched
         from ssd_jax.runs.record import read_record
 
-        record = read_record(run)
+        record = read_record(run := fetched(run))
         source = self.data or record.get("source")
         if source is None:
             raise UserError(f"{run} does not know where its data lies. Give it with --data=DIR.")

@@ -11,6 +11,7 @@ from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import ReadOptions
 from ssd_jax.pages.explain import Subject, choose_method, explain, from_dataset, from_file
+from ssd_jax.ports import fetched
 from ssd_jax.runs.record import read_record
 from ssd_jax.training import load_config
 
@@ -40,13 +41,14 @@ class Explain:
     def run(self) -> int:
         subject = self._subject()
         start_jax()
-        method = choose_method(self.folder, load_config(self.config) if self.config else None)
+        run = self.folder and fetched(self.folder)
+        method = choose_method(run, load_config(self.config) if self.config else None)
         page = explain(subject, method, self.out.expanduser())
         print(f"Open {page}. Its figures are beside it.")
         return 0
 
     def _subject(self) -> Subject:
-        record = read_record(self.folder) if self.folder else {}
+        record = read_record(fetched(self.folder)) if self.folder else {}
         tones = record["model"]["preprocess"].get("tones") if record else None
         if self.file and not (self.data or self.image):
             return from_file(self.file, self.box, tones)

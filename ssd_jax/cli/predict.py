@@ -19,6 +19,7 @@ from ssd_jax.data import Example, ReadOptions, find_images, open_dataset, printa
 from ssd_jax.data.discovery.names import output_names
 from ssd_jax.metrics import CocoWriter, ResultWriter, VocWriter
 from ssd_jax.pages.drawing.pictures import write_pictures
+from ssd_jax.ports import fetched
 from ssd_jax.runs.record import read_record
 
 log = logging.getLogger(__name__)
@@ -100,7 +101,7 @@ class Predict(Loading):
 
     def _own_ids(self, names: Names) -> tuple[dict[Path, Example], Mapping[str, int]]:
         """The images that the user's COCO annotations number, and their category ids."""
-        record = read_record(self.folder)
+        record = read_record(fetched(self.folder))
         source, category_ids = record.get("source"), record.get("category_ids", {})
         if self.data:
             reading = reading_for(record, self.data, ReadOptions(format="coco"))

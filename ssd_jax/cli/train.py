@@ -18,6 +18,7 @@ from ssd_jax.data import load_pixels
 from ssd_jax.devices import Cluster
 from ssd_jax.drawing.boxes import draw_prediction
 from ssd_jax.pages.drawing.sheet import contact_sheet
+from ssd_jax.ports import fetched
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import is_run, read_blueprint
@@ -71,7 +72,7 @@ class Train(Machine):
         parsed = tyro.cli(cls, default=default, args=arguments, prog="ssd-jax train", **TYRO)
         config = override(config, changes(config, parsed.settings))
         if parent := parsed.init or parsed.fork:
-            _require_model_of(parent, config, arguments)
+            _require_model_of(fetched(parent), config, arguments)
         return dataclasses.replace(parsed, settings=config)
 
     def run(self) -> int:

@@ -1,4 +1,4 @@
-"""A trained detector as one file that needs none of this package."""
+"""A trained detector as one file: for this package, or for a program that has none of it."""
 
 from ssd_jax.export.files import export
 

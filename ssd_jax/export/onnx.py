@@ -124,9 +124,9 @@ def join(
     return chain(resize, chain(network, detection, "network/"), "resize/")
 
 
-def serialize(model: ModelProto, blueprint: Blueprint) -> bytes:
+def serialize(model: ModelProto, blueprint: Blueprint, stamp: str = "") -> bytes:
     """A file's content, whose metadata has the class names, threshold and any tones as JSON."""
-    model.producer_name, model.graph.name = "ssd-jax", "ssd"
+    model.producer_name, model.graph.name, model.doc_string = "ssd-jax", "ssd", stamp
     facts = {
         "classes": blueprint.classes,
         "tones": blueprint.preprocess.tones,

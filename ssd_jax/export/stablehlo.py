@@ -1,5 +1,6 @@
 """Serialized StableHLO, through `jax.export`."""
 
+import dataclasses
 import functools
 import json
 from collections.abc import Callable
@@ -79,9 +80,9 @@ def join(
     return _export(detect, _any_image(blueprint))
 
 
-def serialize(model: Exported, blueprint: Blueprint) -> bytes:
+def serialize(model: Exported, blueprint: Blueprint, stamp: str = "") -> bytes:
     """A file's content."""
-    return bytes(model.serialize())
+    return bytes(dataclasses.replace(model, fun_name=stamp).serialize())
 
 
 def load(content: bytes) -> Run:

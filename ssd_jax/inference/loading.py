@@ -1,4 +1,4 @@
-"""From a run's folder to its detector."""
+"""From a run's folder, or a model file, to its detector."""
 
 import logging
 import os
@@ -8,7 +8,8 @@ from typing import Protocol
 from ssd_jax.core.errors import UserError
 from ssd_jax.inference.detector import Detector, Precision
 from ssd_jax.models import DetectionSettings
-from ssd_jax.runs import checkpoints
+from ssd_jax.models.network import Weights
+from ssd_jax.runs import checkpoints, model_files
 from ssd_jax.runs.record import Parts, blaming_the_record, read_blueprint, read_record
 
 log = logging.getLogger(__name__)
@@ -41,12 +42,19 @@ def open_detector(
         blueprint = blueprint.with_detection(**changes)
     except (TypeError, ValueError) as error:
         raise UserError(str(error)) from None
+    return Detector(blueprint, read_weights(run, step), precision)
+
+
+def read_weights(run: str | os.PathLike[str], step: int | None = None) -> Weights:
+    """Those of a model file, or of a run's checkpoint: by default its newest."""
+    if step is None and model_files.is_model_file(run):
+        return model_files.read_weights(run)
     checkpoint = checkpoints.restore(run, step)
     if checkpoint is None:
         raise UserError(f"{run} has no checkpoint yet. Run its train command again.")
     if step is None and checkpoint.step < (steps := read_record(run).get("steps", 0)):
         log.warning("Using the weights of step %d, out of %d.", checkpoint.step, steps)
-    return Detector(blueprint, checkpoint.weights, precision)
+    return checkpoint.weights
 
 
 def asked_detection(run: str | os.PathLike[str]) -> DetectionSettings | None:

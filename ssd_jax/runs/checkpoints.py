@@ -25,6 +25,7 @@ from ssd_jax.runs.folders import (
     run_folder,
     written_locally,
 )
+from ssd_jax.runs.model_files import is_model_file
 
 # A folder does not appear at once in a bucket. Until it is whole, this empty file lies beside it.
 _UNFINISHED = ".unfinished"
@@ -42,6 +43,11 @@ class Checkpoint(NamedTuple):
 
 def saved_steps(run: str | os.PathLike[str]) -> list[int]:
     """The steps that have a checkpoint, oldest first."""
+    if is_model_file(run):
+        raise UserError(
+            f"{run} is a model file, which has no checkpoints to choose from or to go on from."
+            " To train on from its weights, give it as --init."
+        )
     names = names_in(_folder(run))
     return sorted(
         int(name) for name in names if name.isdecimal() and name + _UNFINISHED not in names

@@ -8,13 +8,12 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from etils import epath
-
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import PriorSpec
 from ssd_jax.data.text import align, printable
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.journal import read_journal
+from ssd_jax.runs.model_files import is_model_file
 from ssd_jax.runs.record import SCORES, Record, blaming_the_record, from_json, read_record
 
 _FIGURES = {"map_area": "VOC area AP", "map_11_point": "VOC 11-point AP", "coco_ap": "COCO AP"}
@@ -49,12 +48,12 @@ def compare(runs: Sequence[str | os.PathLike[str]]) -> list[Group]:
     for run in {run_folder(run): run for run in runs}.values():
         record = read_record(run)
         if "settings" not in record:
-            raise UserError(f"{run} was imported, so it has no settings or scores to compare.")
+            raise UserError(f"{run} was imported or saved alone: it has no settings to compare.")
         with blaming_the_record(run):
             settings = _settings(record)
             seed, batch_size = settings.pop("seed"), settings["batch_size"]
         group = groups.setdefault(json.dumps(settings, sort_keys=True), Group(settings))
-        figures = _figures(run_folder(run), batch_size)
+        figures = _figures(run, batch_size)
         (group.runs if figures else group.unscored).append(str(run))
         group.seeds += [seed] if figures else []
         for name, figure in figures.items():
@@ -112,14 +111,23 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _flatten(f"{name}.{key}".lstrip("."), item)
 
 
-def _figures(run: epath.Path, batch_size: int) -> dict[str, float]:
-    if not (run / SCORES).exists():
+def read_scores(run: str | os.PathLike[str]) -> dict[str, float]:
+    """The final held-out figures of a run or a model file, if it has any."""
+    if is_model_file(run):
+        with blaming_the_record(run):
+            return from_json("scores", read_record(run).get("scores", {}), dict[str, float])
+    if not (path := run_folder(run) / SCORES).exists():
         return {}
     try:
-        scores = json.loads((run / SCORES).read_bytes())
-        figures = {name: float(scores[name]) for name in _FIGURES if scores[name] is not None}
+        scores = json.loads(path.read_bytes())
+        return {name: float(scores[name]) for name in _FIGURES if scores[name] is not None}
     except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{run / SCORES} is damaged: {error!r}") from None
+        raise UserError(f"{path} is damaged: {error!r}") from None
+
+
+def _figures(run: str | os.PathLike[str], batch_size: int) -> dict[str, float]:
+    if not (figures := read_scores(run)):
+        return {}
     timed = [entry for entry in read_journal(run) if "images_per_second" in entry]
     if timed:  # at the median rate, so that neither compiling nor a pause counts
         rate = statistics.median(entry["images_per_second"] for entry in timed)

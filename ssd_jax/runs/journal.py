@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from etils import epath
 
 from ssd_jax.runs.folders import is_remote, names_in, run_folder
+from ssd_jax.runs.model_files import is_model_file
 from ssd_jax.runs.record import write_whole
 
 METRICS = "metrics.jsonl"
@@ -19,6 +20,8 @@ Entry = dict[str, float]
 
 def read_journal(run: str | os.PathLike[str]) -> list[Entry]:
     """The logged entries, each with its `step`. A line that a kill cut short is left out."""
+    if is_model_file(run):
+        return []
     path, entries = run_folder(run) / METRICS, []
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with contextlib.suppress(ValueError):

@@ -19,6 +19,7 @@ from ssd_jax.models import Blueprint, DetectionSettings, Normalization, Preproce
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.folders import is_remote, run_folder
 from ssd_jax.runs.migrations import from_format_1
+from ssd_jax.runs.model_files import is_model_file, read_header
 from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.runs.privacy import HIDDEN, with_paths, without_paths
 
@@ -119,12 +120,9 @@ def is_run(folder: str | os.PathLike[str]) -> bool:
 
 
 def read_record(run: str | os.PathLike[str]) -> Record:
-    """A run's record, in the current format."""
-    if not is_run(run):
-        raise UserError(f"{run} is not a run: it has no {RECORD}.")
-    folder = run_folder(run)
+    """The record of a run or of a model file, in the current format."""
     with blaming_the_record(run):
-        record = json.loads((folder / RECORD).read_bytes())
+        record, paths = (read_header(run).record, {}) if is_model_file(run) else _stored(run)
         if record["format"] > FORMAT:
             raise UserError(
                 f"{run} has format {record['format']}, from a newer ssd-jax. Upgrade to open it."
@@ -133,10 +131,20 @@ def read_record(run: str | os.PathLike[str]) -> Record:
         if record.keys() & _Training.__required_keys__:
             msgspec.convert(record, _Training)
             ReadOptions(**record["reading"])
-        paths = json.loads((folder / PATHS).read_bytes()) if (folder / PATHS).exists() else {}
         record = with_paths(record, paths)
         lost = str(record.get("source")).startswith(HIDDEN)
         return record | {"source": None} if lost else record
+
+
+def _stored(run: str | os.PathLike[str]) -> tuple[Record, dict[str, str]]:
+    if not is_run(run):
+        missing = os.fspath(run).endswith(".safetensors")
+        raise UserError(
+            f"There is no file {run}." if missing else f"{run} is not a run: it has no {RECORD}."
+        )
+    folder = run_folder(run)
+    paths = json.loads((folder / PATHS).read_bytes()) if (folder / PATHS).exists() else {}
+    return json.loads((folder / RECORD).read_bytes()), paths
 
 
 @contextlib.contextmanager
@@ -146,7 +154,8 @@ def blaming_the_record(run: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise UserError(f"{run}/{RECORD} is damaged: {cause}") from None
+        file = run if is_model_file(run) else f"{run}/{RECORD}"
+        raise UserError(f"{file} is damaged: {cause}") from None
 
 
 def read_blueprint(run: str | os.PathLike[str], given: Parts | None = None) -> Blueprint:

@@ -13,6 +13,7 @@ from ssd_jax.data import Example
 from ssd_jax.data.discovery.copies import find_copies, sketch_of
 from ssd_jax.data.discovery.neighbours import Picture
 from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.model_files import is_model_file, read_header
 from ssd_jax.runs.record import TRAINED_ON, write_whole
 
 SKETCHES = ".sketches.msgpack"
@@ -60,6 +61,9 @@ def write_trained_on(run: epath.Path, trained_on: TrainedOn) -> None:
 
 def read_trained_on(run: str | os.PathLike[str]) -> TrainedOn | None:
     """What a run's files tell, or None if it has lost them."""
+    if is_model_file(run):  # which is for sharing, so it has no sketches of the pictures
+        known = frozenset(read_header(run).trained_on)
+        return TrainedOn(known) if known else None
     sketches, digests = (run_folder(run) / name for name in (SKETCHES, TRAINED_ON))
     if not sketches.exists():
         return TrainedOn(frozenset(digests.read_text().split())) if digests.exists() else None

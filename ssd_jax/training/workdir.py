@@ -12,11 +12,13 @@ from ssd_jax.core.parts import name_of
 from ssd_jax.devices import from_every_host, on_first_host
 from ssd_jax.inference.held_out import recall
 from ssd_jax.models import Blueprint
+from ssd_jax.ports import fetched
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.checkpoints import Checkpoint
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.journal import copy_journal, read_journal
+from ssd_jax.runs.model_files import HUB_PREFIX
 from ssd_jax.runs.parts import describe, tuples
 from ssd_jax.runs.record import Record
 from ssd_jax.runs.trained_on import TrainedOn, write_trained_on
@@ -46,8 +48,10 @@ class Origin(NamedTuple):
         """From `train`'s arguments."""
         if (init and fork) or (step is not None and not fork):
             raise UserError("Give either --init, or --fork and perhaps the --step to fork at.")
+        if init and str(init).startswith(HUB_PREFIX):
+            return cls(init=str(init))
         if not fork:
-            return cls(init=str(run_folder(init)) if init else None)
+            return cls(init=str(run_folder(fetched(init))) if init else None)
         record.read_record(fork)  # which refuses a folder that is no run
         saved = checkpoints.saved_steps(fork)
         if not saved:

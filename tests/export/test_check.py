@@ -34,7 +34,7 @@ def test_a_wrong_weight_leaves_the_earlier_file_and_no_other(blind, tmp_path, mo
     monkeypatch.setattr(onnx, "network", lambda _: convert(wrong))
     (tmp_path / "old.onnx").write_text("earlier")
     with pytest.raises(UserError, match=r"differs from JAX.* offsets are off"):
-        export(blind, tmp_path / "old.onnx", raw=True)
+        export(blind, tmp_path / "old.onnx", raw=True, overwrite=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 

@@ -16,6 +16,7 @@ from ssd_jax.data.batches import Batch
 from ssd_jax.models import Network
 from ssd_jax.ports import import_checkpoint
 from ssd_jax.ports.layouts import TORCHVISION
+from ssd_jax.ports.published import ADDRESSES
 from ssd_jax.training import Config
 from ssd_jax.training.optimizers import caffe_sgd
 from ssd_jax.training.step import TrainStep
@@ -190,3 +191,8 @@ def test_gradients_and_sgd_steps_in_float64(ours, theirs, photographs, float64, 
         agree(f"weights: {name}", weight, expected, 1e-10)
         if (moved := expected - start[name]).any():
             agree(f"their changes: {name}", weight - start[name], moved, 1e-10)
+
+
+def test_the_published_weights_are_at_torchvisions_own_address():
+    weights = torchvision.models.detection.SSD300_VGG16_Weights.COCO_V1
+    assert ADDRESSES["torchvision/ssd300_vgg16"] == weights.url

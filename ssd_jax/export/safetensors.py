@@ -1,0 +1,71 @@
+"""A detector and its history as a model file, without optimizer state or paths."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.loading import read_weights
+from ssd_jax.models import DetectionSettings
+from ssd_jax.runs import model_files
+from ssd_jax.runs.comparison import read_scores
+from ssd_jax.runs.model_files import Run
+from ssd_jax.runs.privacy import without_paths
+from ssd_jax.runs.record import Record, from_json, make_record, read_record
+from ssd_jax.runs.trained_on import TrainedOn, read_trained_on
+
+_HISTORY = ("settings", "plan", "steps", "data", "category_ids", "reading", "weights_revision")
+
+
+def content(detector: Detector, run: Run | None, stamp: str, *, half: bool) -> bytes:
+    """A file's content. `run` adds how the detector was trained, and on which pictures."""
+    weights = {name: _stored(name, value, half) for name, value in detector.weights.items()}
+    record, trained_on = make_record(detector.blueprint, stamp=stamp), None
+    if run:
+        record |= _history(read_record(run))
+        trained_on = read_trained_on(run)
+        if (scores := read_scores(run)) and not half and _is_as_trained(detector, run):
+            record["scores"] = scores
+    record = without_paths(json.loads(json.dumps(record)))[0]
+    return model_files.serialize(record, weights, (trained_on or TrainedOn()).digests)
+
+
+def _stored(name: str, value: Any, half: bool) -> np.ndarray:
+    weight = np.asarray(value)
+    if not np.isfinite(weight).all():
+        raise UserError(f"The model's {name} is not finite, so nothing was exported.")
+    # Vectors are a small share, and a variance may lie outside the range of float16.
+    if half and weight.ndim > 1 and np.abs(weight).max() <= np.finfo(np.float16).max:
+        return weight.astype(np.float16)
+    return weight
+
+
+def _history(record: Record) -> Record:
+    """Leaves out each setting that may be a path, even a relative one."""
+    if "settings" not in record:
+        return {}
+    history: Record = {name: record[name] for name in _HISTORY if name in record}
+    history["source"] = None
+    history["reading"] = record["reading"] | {"image_dir": None}
+    history["settings"] = _without_users_values(record["settings"])
+    if not record.get("weights_revision"):  # a file, not a name on Hugging Face
+        history["settings"]["weights"] = None
+    return history
+
+
+def _without_users_values(setting: Any) -> Any:
+    if not isinstance(setting, dict):
+        return setting
+    if setting.keys() >= {"call", "source"}:
+        return {"call": setting["call"], "keywords": {}, "source": setting["source"]}
+    return {name: _without_users_values(value) for name, value in setting.items()}
+
+
+def _is_as_trained(detector: Detector, run: Run) -> bool:
+    stored = from_json("detection", read_record(run)["model"]["detection"], DetectionSettings)
+    return stored == detector.blueprint.detection and all(
+        np.array_equal(value, detector.weights.get(name, ()))
+        for name, value in read_weights(run).items()
+    )
