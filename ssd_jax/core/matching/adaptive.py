@@ -53,7 +53,7 @@ def match_adaptive(
     objects, priors = cleaned(objects), jnp.asarray(priors)
     chex.assert_shape(priors, (len(levels), 4))
     centers = to_centers(objects.boxes)[:, None]
-    candidates = _nearest_by_level(centers, priors, levels, nearest)  # [n, K]
+    candidates = nearest_by_level(centers, priors, levels, nearest)  # [n, K]
     near = priors[candidates]
     overlaps = jax.vmap(iou)(objects.boxes[:, None], to_corners(near))[:, 0]
     inside = (jnp.abs(near[..., :2] - centers[..., :2]) < centers[..., 2:] / 2).all(axis=2)
@@ -67,7 +67,7 @@ def match_adaptive(
     return _serve_losers(objects, to_corners(priors), matches) if force_best else matches
 
 
-def _nearest_by_level(
+def nearest_by_level(
     centers: jax.Array, priors: jax.Array, levels: np.ndarray, count: int
 ) -> jax.Array:
     """Each object's nearest priors, the finest level's very nearest first."""
