@@ -12,7 +12,7 @@ from ssd_jax.core.priors import PriorSpec
 from ssd_jax.data.discovery.splits import Splits, choose_splits, in_no_split
 from ssd_jax.data.example import Dataset, Example, Problem
 from ssd_jax.data.problems import describe
-from ssd_jax.data.sizes import Labelled, reach
+from ssd_jax.data.sizes import Labelled, grouped, reach
 from ssd_jax.data.text import align, count, printable, some
 from ssd_jax.models.preprocess import Preprocess
 
@@ -60,7 +60,7 @@ class Report:
         totals = np.bincount(labels, minlength=len(names) + 1)[1:].tolist()
         figures = [ClassFigures(total) for total in totals]
         inputs = self.planned and self.objects.resized(self.planned.preprocess.size)
-        for label, rows in self.objects.rows_by_label().items():
+        for label, rows in grouped(self.objects.labels).items():
             own = ClassFigures(totals[label - 1], _spread(self.objects.pixels[rows]))
             if inputs is not None:
                 reached = self._reach[0][rows]

@@ -15,6 +15,7 @@ class Labelled(NamedTuple):
     """The objects of some examples, in their order, without the crowd boxes."""
 
     owners: np.ndarray  # [n]: the index of each object's example
+    rows: np.ndarray  # [n]: its place among that example's objects
     labels: np.ndarray  # [n]
     boxes: np.ndarray  # [n, 4] corners, in fractions of the picture and clipped to it
     pixels: np.ndarray  # [n, 2]: (width, height) as labelled
@@ -26,17 +27,24 @@ class Labelled(NamedTuple):
         boxes = np.concatenate([np.zeros((0, 4)), *(e.boxes for e in examples)])
         trained = ~np.concatenate([np.zeros(0, bool), *(e.crowd for e in examples)])
         frames = np.reshape([(e.width, e.height) * 2 for e in examples], (-1, 4))[owners]
-        columns = owners, labels, (boxes / frames).clip(0, 1), boxes[:, 2:] - boxes[:, :2]
+        rows = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        columns = owners, rows, labels, (boxes / frames).clip(0, 1), boxes[:, 2:] - boxes[:, :2]
         return cls(*(column[trained] for column in columns))
 
     def resized(self, size: Size) -> np.ndarray:
         """Each (width, height) once its picture has this (height, width)."""
         return (self.boxes[:, 2:] - self.boxes[:, :2]) * size[::-1]
 
-    def rows_by_label(self) -> dict[int, np.ndarray]:
-        order = np.argsort(self.labels, kind="stable")
-        labels, starts = np.unique(self.labels[order], return_index=True)
-        return dict(zip(labels.tolist(), np.split(order, starts)[1:], strict=True))
+
+def grouped(keys: np.ndarray) -> dict[int, np.ndarray]:
+    """The indices at which each key stands.
+
+    >>> grouped(np.array([7, 2, 7]))
+    {2: array([1]), 7: array([0, 2])}
+    """
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts)[1:], strict=True))
 
 
 def reach(objects: Labelled, priors: PriorSpec, size: Size) -> tuple[np.ndarray, str]:

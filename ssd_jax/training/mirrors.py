@@ -39,8 +39,8 @@ def find_mirrored(examples: Sequence[Example], tones: Tones | None = None) -> Mi
         return None
 
     def both_ways(job: tuple[Example, list[int]]) -> np.ndarray:
-        crops = _crops(*job, tones)
-        return np.array([_edges(crops), _edges(crops[:, :, ::-1])], np.float32)
+        crops = crops_of(*job, tones)
+        return np.array([edges(crops), edges(crops[:, :, ::-1])], np.float32)
 
     views = list(prefetch(both_ways, sample, ahead=8))
     looks, moved = np.concatenate([plain for plain, _ in views]), np.zeros((labels.max() + 1,) * 2)
@@ -76,7 +76,8 @@ def _sample(examples: Sequence[Example]) -> list[tuple[Example, list[int]]]:
     return sample
 
 
-def _crops(example: Example, rows: list[int], tones: Tones | None) -> np.ndarray:
+def crops_of(example: Example, rows: list[int], tones: Tones | None) -> np.ndarray:
+    """These objects of an example, each stretched to 32x32."""
     shape = example.width, example.height
     boxes = (example.boxes[rows] / (shape * 2)).clip(0, 1)
     width, height = (_SIDE / (boxes[:, 2:] - boxes[:, :2]).min(axis=0).clip(1e-3)).astype(int)
@@ -85,7 +86,7 @@ def _crops(example: Example, rows: list[int], tones: Tones | None) -> np.ndarray
     return np.array([image.resize(size, bilinear, tuple(box * (image.size * 2))) for box in boxes])
 
 
-def _edges(crops: np.ndarray) -> np.ndarray:
+def edges(crops: np.ndarray) -> np.ndarray:
     """How strong edges of each direction are in each cell, whatever their colours (HOG)."""
     down, across = np.gradient(crops.astype(np.float32), axis=(1, 2))
     # Doubling the angle makes an edge the same from either side, so that channels add up.
