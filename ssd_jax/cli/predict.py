@@ -1,125 +1,145 @@
 """`ssd-jax predict`."""
 
 import dataclasses
+import hashlib
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import signal
+import uuid
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import tyro
 from tqdm import tqdm
 
+from ssd_jax.cli.coco_ids import coco_ids
 from ssd_jax.cli.loading import Loading
-from ssd_jax.cli.run_data import reading_for
 from ssd_jax.cli.runtime import start_jax
+from ssd_jax.cli.stopping import Recording, on_stop
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.structs import Prediction
-from ssd_jax.data import Example, ReadOptions, find_images, open_dataset, printable, require_usable
-from ssd_jax.data.discovery.names import output_names
-from ssd_jax.metrics import CocoWriter, ResultWriter, VocWriter
-from ssd_jax.pages.drawing.pictures import write_pictures
+from ssd_jax.data import printable
+from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.sources import Frame, read_frames
 from ssd_jax.ports import fetched
+from ssd_jax.results import FORMATS
+from ssd_jax.results.output import Job, Output, Result
+from ssd_jax.results.selection import Selection, thinned
+from ssd_jax.results.writing import write_results
 from ssd_jax.runs.record import read_record
 
 log = logging.getLogger(__name__)
 
-Names = Mapping[Path, str]
-Results = Iterable[tuple[Any, Prediction]]
+_SCORING_THRESHOLD = 0.01
+
+Words = Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="NAME,...")]
 
 
 @dataclasses.dataclass(frozen=True)
 class Predict(Loading):
-    """Find the objects in images, and write labelled pictures or result files."""
+    """Find the objects in pictures, videos or a camera, and draw, list, count or label them."""
 
     folder: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """A run's folder."""
-    images: Annotated[tyro.conf.Positional[list[Path]], tyro.conf.arg(metavar="IMAGE_OR_DIR ...")]
-    """Images, or folders to search for them."""
+    """A run's folder, or its one file."""
+    sources: Annotated[tyro.conf.Positional[list[str]], tyro.conf.arg(metavar="SOURCE ...")]
+    """Pictures, videos and folders to search for them, or one camera's number or address."""
     out: Path
     """The folder to write to."""
+    format: Words = dataclasses.field(default_factory=list)
+    """One or more of pictures (the default), json, csv, counts and crops; voc and coco, which are
+    result files for scoring; and labels-yolo, labels-voc or labels-coco, which are data sets."""
+    classes: Words = dataclasses.field(default_factory=list)
+    """The classes to keep. By default, all."""
     threshold: float | None = None
-    """The lowest score to keep. By default the run's for pictures, and 0.01 for result files."""
-    format: Literal["pictures", "voc", "coco"] = "pictures"
-    """Labelled pictures, the VOC devkit's files, or COCO JSON."""
+    """The lowest score to keep. By default the run's, and 0.01 for voc and coco."""
+    every: int = 1
+    """Take one frame of a video in so many."""
+    overwrite: bool = False
+    """Replace the results that another command left in --out. Your own files always stay."""
     data: str | None = None
     """For --format=coco: the data set whose ids to write. By default, the run's own."""
     precision: Literal["auto", "float32", "bfloat16"] | None = None
-    """What the layers compute in. By default auto for pictures and float32 for result files."""
+    """What the layers compute in. By default auto, and float32 for voc and coco."""
 
     def run(self) -> int:
-        threshold, pictures = self.threshold, self.format == "pictures"
-        if threshold is None and not pictures:
-            threshold = 0.01
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise UserError(f"--threshold is a score from 0 to 1, not {threshold}.")
-        names = output_names(self._find_images())
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise UserError(f"--threshold is a score from 0 to 1, not {self.threshold}.")
+        if self.every < 1:
+            raise UserError(f"--every is a number of frames from 1, not {self.every}.")
+        formats = self._formats()
+        selection = Selection(self.sources, self.out)
         start_jax()
-        detector = self.load(self.folder, self.precision or ("auto" if pictures else "float32"))
-        unreadable = []
+        scoring = any(form.for_scoring for form in formats)
+        detector = self.load(self.folder, self.precision or ("float32" if scoring else "auto"))
+        job = self._job(detector, selection, with_ids=FORMATS["coco"] in formats)
+        tones = detector.blueprint.preprocess.tones
+        frames = read_frames(selection.sources, tones=tones, on_error=selection.skip)
+        recording = Recording(self.out, selection.skip)
+        frames = thinned(recording.limit(frames) if selection.camera else frames, self.every)
+        threshold = min(form.threshold_in(job) for form in formats)
+        results = _detect(detector, frames, threshold, selection, job)
+        with on_stop(recording.stop if selection.camera else signal.default_int_handler):
+            write_results(results, formats, job, self._identity(selection), self.overwrite)
+        print(selection.summary(self.out))
+        return 1 if selection.errors else 0
 
-        def skip(error: UserError) -> None:
-            unreadable.append(str(error))
-            log.warning("Skipped: %s", printable(str(error)))
+    def _formats(self) -> list[type[Output]]:
+        names = _choose(self.format, FORMATS, "formats") or ["pictures"]
+        if len({FORMATS[name].kind for name in names}) < len(names):
+            raise UserError("A folder holds pre-labels in one form. Give each its own --out.")
+        return [FORMATS[name] for name in names]
 
-        found = detector.stream(names, threshold, on_error=skip)
-        results = tqdm(found, "Detecting", len(names), unit="image")
-        if pictures:
-            targets = {path: self.out / f"{name}.jpg" for path, name in names.items()}
-            write_pictures(results, targets, detector.blueprint.preprocess.tones)
-        else:
-            self._write_files(results, names, detector.classes)
-        done = len(names) - len(unreadable)
-        print(f"Wrote the results of {done:,} of {len(names):,} images to {self.out}")
-        return 1 if unreadable else 0
+    def _job(self, detector: Detector, selection: Selection, with_ids: bool) -> Job:
+        given = self.threshold
+        job = Job(
+            self.out,
+            selection.names,
+            detector.classes,
+            chosen=_choose(self.classes, detector.classes, "run's classes") or detector.classes,
+            threshold=detector.blueprint.threshold if given is None else given,
+            scoring_threshold=_SCORING_THRESHOLD if given is None else given,
+            every=self.every,
+        )
+        if not with_ids:
+            return job
+        names = {path: names.nested for path, names in selection.names.items() if path}
+        known, category_ids = coco_ids(read_record(fetched(self.folder)), self.data, names)
+        return dataclasses.replace(job, known=known, category_ids=category_ids)
 
-    def _find_images(self) -> list[Path]:
-        out, paths = self.out.resolve(), []
-        for given in self.images:
-            if not given.exists():
-                raise UserError(f"There is no image or folder {given}.")
-            # An earlier call's pictures may lie in --out, below the folder that is searched.
-            nested = out != given.resolve() and out.is_relative_to(given.resolve())
-            found = find_images(given) if given.is_dir() else [given]
-            paths += [p for p in found if not (nested and p.resolve().is_relative_to(out))]
-        if not paths:
-            raise UserError(f"There are no images in {', '.join(map(str, self.images))}.")
-        return list(dict.fromkeys(Path(os.path.abspath(path)) for path in paths))  # noqa: PTH100
+    def _identity(self, selection: Selection) -> str:
+        """Equal for a command that is repeated. No camera shows the same again."""
+        if selection.camera:
+            return uuid.uuid4().hex
+        folder, *sources = map(os.path.realpath, [self.folder, *self.sources])
+        same = dataclasses.replace(
+            self, folder=folder, sources=sorted(sources), out=Path(), format=[], overwrite=False
+        )
+        return hashlib.sha256(ascii(same).encode()).hexdigest()
 
-    def _write_files(self, results: Results, names: Names, classes: Sequence[str]) -> None:
-        if self.format == "coco":
-            known, category_ids = self._own_ids(names)
-            writer: ResultWriter = CocoWriter(self.out, classes, category_ids)
-        else:
-            known, writer = {}, VocWriter(self.out, classes)
-        with writer:
-            for path, prediction in results:
-                if path in known:
-                    writer.add(known[path].name, prediction, known[path].image_id)
-                else:
-                    writer.add(names[path], prediction)
 
-    def _own_ids(self, names: Names) -> tuple[dict[Path, Example], Mapping[str, int]]:
-        """The images that the user's COCO annotations number, and their category ids."""
-        record = read_record(fetched(self.folder))
-        source, category_ids = record.get("source"), record.get("category_ids", {})
-        if self.data:
-            reading = reading_for(record, self.data, ReadOptions(format="coco"))
-            dataset = open_dataset(self.data, reading, images=False)
-            require_usable(dataset)
-        elif category_ids and source and Path(source).exists():
-            dataset = open_dataset(source, ReadOptions(**record["reading"]), images=False)
-        else:
-            return {}, category_ids
-        by_path = {e.image.resolve(): e for e in dataset.examples if isinstance(e.image, Path)}
-        # A new photograph may share a name with an old one, so names pair only on request.
-        by_name = {example.name: example for example in dataset.examples} if self.data else {}
-        pairs = ((p, by_path.get(p.resolve()) or by_name.get(name)) for p, name in names.items())
-        known = {path: example for path, example in pairs if example}
-        ids = {e.name: e.image_id for e in known.values() if e.image_id is not None}
-        if len(set(ids.values())) < len(ids):
-            log.warning(
-                "Images of different splits share ids, so pycocotools would mix their detections. "
-                "For it, predict one split at a time."
-            )
-        return known, dataset.category_ids_for(list(known.values()))
+def _detect(
+    detector: Detector, frames: Iterable[Frame], threshold: float, selection: Selection, job: Job
+) -> Iterator[Result]:
+    if selection.camera:
+        log.info("Recording %s. End with Ctrl-C.", printable(selection.camera.name))
+    total = None if selection.videos else len(selection.sources)
+    with tqdm(desc="Detecting", total=total, unit="image" if total else "frame") as progress:
+        for frame, found in detector.stream(frames, threshold, on_error=selection.skip):
+            result = Result(frame, selection.names[frame.path], found.filter(job.chosen))
+            if selection.camera:
+                counts = result.prediction.filter(threshold=job.threshold).counts().items()
+                seen = ", ".join(f"{number} {name}" for name, number in counts if number)
+                progress.set_postfix_str(printable(seen), refresh=False)
+            selection.note_done(frame)
+            progress.update()
+            yield result
+    if not selection.pictures_done:
+        raise UserError("No picture could be read, so nothing was written.")
+
+
+def _choose(given: Iterable[str], known: Collection[str], what: str) -> list[str]:
+    """The names in words such as `a,b`. A name may hold a comma itself."""
+    names = [part for word in given for part in ([word] if word in known else word.split(","))]
+    if unknown := [name for name in names if name.strip() not in known]:
+        raise UserError(printable(f"{unknown[0]!r} is none of the {what}: {', '.join(known)}."))
+    return list(dict.fromkeys(name.strip() for name in names))

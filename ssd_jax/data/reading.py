@@ -140,7 +140,7 @@ def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
             f"{path} is not a folder, a COCO .json, a YOLO .yaml or a .csv. Unpack it if it is an "
             "archive."
         )
-    files = without_outputs(files)
+    files = without_outputs(files, root)
     if options.image_dir is None:
         return Folder(root, files), implied
     image_dir = (root / Path(options.image_dir).expanduser()).resolve()

@@ -103,7 +103,7 @@ def test_without_settings_a_config_is_unchanged(name):
         ("train --config=broken.py", "broken.py, line 2: NameError"),
         ("evaluate nowhere", "nowhere is not a run"),
         ("evaluate", "either a run's folder or --detections"),
-        ("predict nowhere photo.jpg --out=out", "no image or folder photo.jpg"),
+        ("predict nowhere photo.jpg --out=out", "no picture, video or folder photo.jpg"),
     ],
 )
 def test_a_mistake_gets_a_message_and_leaves_nothing(arguments, message, command, tmp_path):
@@ -154,7 +154,7 @@ def test_evaluate_pairs_classes_by_name_and_skips_images_that_were_trained_on(
 @pytest.mark.parametrize(("images", "warned"), [("data", True), ("data/test", False)])
 def test_predict_warns_of_ids_that_two_splits_share(images, warned, tiny_run, tmp_path, caplog):
     data = write_coco(tmp_path / "data", **shapes_dataset(1, 1).splits)
-    Predict(str(tiny_run), [tmp_path / images], tmp_path, format="coco", data=str(data)).run()
+    Predict(str(tiny_run), [str(tmp_path / images)], tmp_path, ["coco"], data=str(data)).run()
     assert ("share ids" in caplog.text) == warned
 
 

@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data import ReadOptions, choose_splits, fingerprint, open_dataset
 from ssd_jax.data.report import make_report
 from ssd_jax.metrics import CocoWriter, VocWriter
-from ssd_jax.pages.drawing.pictures import write_pictures
+from ssd_jax.results.jpeg import save_signed
 from tests.data.exports import (
     BOX,
     DOG,
@@ -180,8 +181,9 @@ def test_our_own_predictions_among_the_data_change_nothing(writer, out, tmp_path
         file.write_text(file.read_text().replace(".jpg", ".jpeg"))
     before = clean(tmp_path)
     found = Prediction(np.array([[1.0, 2, 30, 20]]), np.array([1]), np.array([0.9]), ("dog",))
-    targets = {e.image: tmp_path / out / f"{e.name}.jpg" for e in before.examples}
-    write_pictures([(image, found) for image in targets], targets)
+    (tmp_path / out).mkdir(parents=True, exist_ok=True)
+    for example in before.examples:
+        save_signed(Image.open(example.image), tmp_path / out / f"{example.name}.jpg")
     for result_writer in (VocWriter, CocoWriter):
         with result_writer(tmp_path / out, ["dog"]) as results:
             results.add("a", found)

@@ -94,8 +94,8 @@ def test_devkit_files_have_the_devkits_names_and_columns(tmp_path):
         "comp4_det_test_dog.txt": "000001 0.25 10.000 20.000 110.000 70.000\n",
         "comp4_det_test_horse.txt": "",
     }
-    with pytest.raises(UserError, match="another detector's results"):
-        VocWriter(tmp_path, ["cat"])
+    with pytest.raises(UserError, match="another detector's results"), VocWriter(tmp_path, ["cat"]):
+        pass
 
 
 def test_more_classes_than_file_handles(tmp_path):

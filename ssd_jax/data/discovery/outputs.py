@@ -1,10 +1,15 @@
 """Knows the files that `predict` wrote, which are no data even where they lie among it."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES
+from ssd_jax.data.discovery.receipts import LABELS, RECEIPTS, Receipt, read_receipts
+from ssd_jax.data.text import printable
+
+log = logging.getLogger(__name__)
 
 DRAWN_SIGNATURE = b"drawn by ssd-jax predict"  # a JPEG's comment
 RESULTS_INDEX = "detections_index.json"
@@ -19,20 +24,57 @@ def drawn_by_us(path: Path) -> bool:
         return False
 
 
-def without_outputs(files: Iterable[Path]) -> list[Path]:
-    """Drop result files, and drawn pictures, which would be taken for the images they show."""
-    kept = [p for p in files if p.name != RESULTS_INDEX and not p.name.startswith(DEVKIT_RESULTS)]
+def find_outputs(files: Sequence[Path], root: Path) -> set[Path]:
+    """Those of the files below `root` that `predict` wrote."""
+    results, labels = _outputs(files, root)
+    return results.union(*labels.values()).intersection(files)
+
+
+def without_outputs(files: Sequence[Path], root: Path) -> list[Path]:
+    """Drop results, and the pre-labels of any folder below `root`, which nobody may have checked.
+
+    Drawn pictures stay if there are no others, as then they are what was labelled.
+    """
+    dropped, labels = _outputs(files, root)
+    for folder in sorted(labels.keys() - {root}):
+        dropped |= labels[folder]
+        note = f"Left out the pre-labels in {folder}. To read them, name that folder as the data, "
+        log.warning("%s", printable(f"{note}or delete {folder / RECEIPTS} once they are checked."))
+    if not dropped:
+        return list(files)
+    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES]
+    if dropped.issuperset(images):
+        dropped -= {path for path in images if drawn_by_us(path)}
+    return [path for path in files if path not in dropped]
+
+
+def _outputs(files: Sequence[Path], root: Path) -> tuple[set[Path], dict[Path, set[Path]]]:
+    """The results, and the pre-labels of each folder."""
     folders = defaultdict(list)
-    for path in kept:
-        if path.name.endswith(".jpg"):
-            folders[path.parts[:-1]].append(path)
-    drawn = {
-        path
-        for paths in folders.values()
-        if drawn_by_us(paths[0]) or drawn_by_us(paths[-1])  # opening every image would be slow
-        for path in paths
-        if drawn_by_us(path)
-    }
-    if drawn and any(p.suffix.lower() in IMAGE_SUFFIXES and p not in drawn for p in kept):
-        return [path for path in kept if path not in drawn]
-    return kept
+    for path in files:
+        folders[path.parts[:-1]].append(path)
+    results = {path for paths in folders.values() for path in _signed(paths)}
+    labels = {}
+    for folder, kind, receipt in _receipts(list(folders), root):
+        listed = {folder / name for name in receipt.files}
+        if kind == LABELS:
+            labels[folder] = listed
+        else:  # a photograph may have taken the place of a drawn picture
+            results |= {p for p in listed - results if p.suffix != ".jpg" or drawn_by_us(p)}
+    return results, labels
+
+
+def _signed(paths: Sequence[Path]) -> list[Path]:
+    """The files of one folder that show their origin without a receipt, as a copy of one does."""
+    named = [p for p in paths if p.name == RESULTS_INDEX or p.name.startswith(DEVKIT_RESULTS)]
+    jpegs = [path for path in paths if path.name.endswith(".jpg")]
+    if any(map(drawn_by_us, jpegs[:1] + jpegs[-1:])):  # opening every image would be slow
+        return [*named, *filter(drawn_by_us, jpegs)]
+    return named
+
+
+def _receipts(homes: Sequence[tuple[str, ...]], root: Path) -> Iterator[tuple[Path, str, Receipt]]:
+    depth = len(root.parts)
+    for parts in {home[:end] for home in homes for end in range(depth, len(home) + 1)}:
+        for kind, receipt in read_receipts(Path(*parts)).items():
+            yield Path(*parts), kind, receipt

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
@@ -29,6 +29,8 @@ class CocoWriter(ResultWriter):
     Use it in a `with` block.
     """
 
+    file_names = (RESULTS, RESULTS_INDEX)
+
     def __init__(
         self,
         folder: Path | str,
@@ -41,11 +43,10 @@ class CocoWriter(ResultWriter):
         self._category_ids = {name: own[name] if name in own else next(unused) for name in classes}
         self._started: set[str] = set()
 
-    def __enter__(self) -> Self:
-        super().__enter__()
+    def begin(self, paths: Mapping[str, Path]) -> None:
+        super().begin(paths)
         self._append(RESULTS, "[")
         self._append(RESULTS_INDEX, '{"images": [')
-        return self
 
     def add(self, name: str, prediction: Prediction, image_id: int | str | None = None) -> None:
         """Adds the detections of the image called `name`. Without an id, one follows from that."""
@@ -74,7 +75,7 @@ class CocoWriter(ResultWriter):
             self._append(file_name, (",\n" if file_name in self._started else "\n") + lines)
             self._started.add(file_name)
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         categories = [{"id": number, "name": name} for name, number in self._category_ids.items()]
         rest = f'"categories": {json.dumps(categories)}, "annotations": [], "info": {{}}'
         self._append(RESULTS, "\n]\n")

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 
 _UNSAFE = re.compile(r'[%/\\:*?"<>|\x00-\x1f\x7f-\x9f\ud800-\udfff]')
+_UNSAFE_ALONE = re.compile(r"(?i)^\.|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)).")
 _LONGEST_STEM = 200  # file systems allow 255 bytes
 
 
@@ -18,6 +19,16 @@ def file_stems(names: Sequence[str]) -> dict[str, str]:
     """
     counts = collections.Counter(map(_folded, names))
     return {name: _stem(name, has_twin=counts[_folded(name)] > 1) for name in names}
+
+
+def folder_names(names: Sequence[str]) -> dict[str, str]:
+    """As `file_stems`, for names that stand alone in a path.
+
+    >>> list(folder_names(["dog", "..", "nul", "etc."]).values())
+    ['dog', '%2E%2E', '%6Eul', 'etc%2E']
+    """
+    stems = file_stems(names)
+    return {name: _UNSAFE_ALONE.sub(_percent_encoded, stem) for name, stem in stems.items()}
 
 
 def _stem(name: str, has_twin: bool) -> str:

@@ -6,8 +6,9 @@ import re
 import sys
 import unicodedata
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Self
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
@@ -30,8 +31,16 @@ class VocWriter(ResultWriter):
         super().__init__(folder)
         stems = file_stems(classes)
         self._files = {name: f"{DEVKIT_RESULTS}{stem}.txt" for name, stem in stems.items()}
+        self.file_names = self._files.values()
+
+    def __enter__(self) -> Self:
+        self.refuse_other_classes()
+        return super().__enter__()
+
+    def refuse_other_classes(self, leaving: Collection[str] = ()) -> None:
+        """Raises if the folder has their files, apart from those that are about to be deleted."""
         present = {file.name for file in self.folder.glob(f"{DEVKIT_RESULTS}*.txt")}
-        if others := sorted(present - set(self._files.values())):
+        if others := sorted(present.difference(self.file_names, leaving)):
             raise UserError(
                 f"{self.folder} holds another detector's results, such as {others[0]!r}, "
                 "which would be scored with these. Choose another folder."
@@ -47,8 +56,8 @@ class VocWriter(ResultWriter):
         for class_name, texts in lines.items():
             self._append(self._files[class_name], "".join(texts))
 
-    def _finish(self) -> None:
-        for file_name in self._files.values():  # the devkit wants a file even if it is empty
+    def finish(self) -> None:
+        for file_name in self.file_names:  # the devkit wants a file even if it is empty
             self._append(file_name, "")
 
 

@@ -1,0 +1,46 @@
+"""The VOC devkit's and COCO's result files, which `evaluate` and other tools compute AP from."""
+
+from ssd_jax.data.discovery.receipts import read_receipts
+from ssd_jax.metrics import CocoWriter, ResultWriter, VocWriter
+from ssd_jax.results.output import Output, Result
+
+
+class _ResultFiles(Output):
+    for_scoring = True
+
+    def writer(self) -> ResultWriter:
+        raise NotImplementedError
+
+    def begin(self) -> None:
+        self._writer = self.writer()
+        self._writer.begin({name: self.place(name) for name in self._writer.file_names})
+
+    def finish(self) -> None:
+        self._writer.finish()
+
+
+class VocResults(_ResultFiles):
+    kind = "voc"
+
+    def writer(self) -> ResultWriter:
+        writer = VocWriter(self.job.out, self.job.chosen)
+        earlier = read_receipts(self.job.out).get(self.kind)
+        writer.refuse_other_classes(leaving=earlier.files if earlier else ())
+        return writer
+
+    def add(self, result: Result, prepared: None) -> None:
+        self._writer.add(result.name, result.prediction)
+
+
+class CocoResults(_ResultFiles):
+    kind = "coco"
+
+    def writer(self) -> ResultWriter:
+        return CocoWriter(self.job.out, self.job.classes, self.job.category_ids)
+
+    def add(self, result: Result, prepared: None) -> None:
+        path = result.frame.path
+        if path and not result.frame.number and (example := self.job.known.get(path)):
+            self._writer.add(example.name, result.prediction, example.image_id)
+        else:
+            self._writer.add(result.name, result.prediction)
