@@ -14,7 +14,7 @@ from ssd_jax.devices import Devices
 from ssd_jax.training import Config
 from ssd_jax.training.feed import make_batches
 from ssd_jax.training.loop import compile_step
-from ssd_jax.training.step import TrainStep
+from ssd_jax.training.step import TABLE_STEPS, TrainStep
 
 SHIPPED = tuple(sorted(path.stem for path in Path(__file__).parents[1].glob("configs/*.py")))
 
@@ -41,4 +41,5 @@ def trace_step(
     batch = Batch(
         each(np.uint8, *make_batches(config, []).canvas, 3), objects, each(bool), each(np.int32, 2)
     )
-    return compile_step(step).trace(jax.eval_shape(step.init, weights), batch, each(bool))
+    rates = jax.ShapeDtypeStruct((TABLE_STEPS,), np.float32)
+    return compile_step(step).trace(jax.eval_shape(step.init, weights), batch, each(bool), rates)

@@ -95,11 +95,11 @@ def training(case: Case) -> Measurement:
     state = devices.replicate(jax.jit(train_step.init)(network.init(jax.random.key(0))))
     batches = load_batches(case, train_step)
     resident, stop = next(batches), devices.shard(np.zeros(case.batch, bool))
-    unread: dict[str, jax.Array] = {}
+    rates, unread = train_step.rate_table(), dict[str, jax.Array]()
 
     def step(batch: Batch) -> dict[str, jax.Array]:
         nonlocal state, unread
-        state, scalars = compiled(state, batch, stop)
+        state, scalars = compiled(state, batch, stop, rates)
         # As in the training loop, the host reads each step's scalars one step late.
         if not all(map(math.isfinite, jax.device_get(unread).values())):
             raise FloatingPointError("The loss is not finite, so the time would mean nothing.")
@@ -113,7 +113,7 @@ def training(case: Case) -> Measurement:
     return _measure(
         case,
         lambda: step(next(batches)),
-        Bound(compiled, shapes, resident, stop),
+        Bound(compiled, shapes, resident, stop, rates),
         case.calls,
         resident=lambda: step(resident),
         precision=config.dtype(),

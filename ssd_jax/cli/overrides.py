@@ -51,6 +51,11 @@ def changes(value: Any, parsed: Any) -> dict[str, Any]:
 
 def override(config: Config, typed: dict[str, Any]) -> Config:
     """The config with what the user typed."""
+    lengths = [name for name in ("minutes", "steps", "epochs") if typed.get(name)]
+    if "minutes" in lengths and len(lengths) > 1:
+        raise UserError(f"Give the length either as --minutes or as --config.{lengths[1]}.")
+    if lengths:  # a typed length replaces one that the config gives in the other way
+        typed = {"steps" if "minutes" in lengths else "minutes": None} | typed
     changed = with_settings(config, typed)
     if changed.steps and typed.keys() & {"epochs", "min_steps"}:
         raise UserError("epochs and min_steps apply only with --config.steps=None.")

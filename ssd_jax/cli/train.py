@@ -47,6 +47,8 @@ class Train(Machine):
     settings: Annotated[Any, tyro.conf.arg(name="config")]
     data: str | None = None
     """A folder of labelled images, or tfds:NAME."""
+    minutes: float | None = None
+    """The time for the whole command, scoring included. The run's length follows from it."""
     workdir: str | None = None
     """The run's folder. By default it is runs/CONFIG-DATA-seedN."""
     init: str | None = None
@@ -70,7 +72,8 @@ class Train(Machine):
         config = _config(**vars(named))
         default = cls(named.config, mirror(config))
         parsed = tyro.cli(cls, default=default, args=arguments, prog="ssd-jax train", **TYRO)
-        config = override(config, changes(config, parsed.settings))
+        minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
+        config = override(config, changes(config, parsed.settings) | minutes)
         if parent := parsed.init or parsed.fork:
             _require_model_of(fetched(parent), config, arguments)
         return dataclasses.replace(parsed, settings=config)

@@ -77,6 +77,13 @@ class Batches:
             rows *= 4
         return min(rows, 8 * (1 + int(max(self._counts.max() - 1, 0)) // 8))
 
+    def cached_share(self) -> float:
+        """The share of the pictures that the cache will hold, going by those that it has."""
+        with self._lock:
+            sizes = [pixels.nbytes for pixels in self._kept.values()]
+            room = self._room / np.mean(sizes) if sizes else 0
+        return min((len(sizes) + room) / len(self.examples), 1.0)
+
     def load(self, steps: range, slots: range) -> Iterator[Batch]:
         """One host's `slots` of each step's batch. Slots past the batch size hold filler."""
 

@@ -10,7 +10,7 @@ _PUBLIC_NAMES = {
     r"ssd_jax\.augment\.\w+\.": "ssd_jax.",
     r"ssd_jax\.models\.\w+\.": "ssd_jax.models.",
 }
-_NEW_SETTINGS = {
+_NEW_IN_2 = {
     "tones": None,
     "picture_size": None,
     "threshold": 0.5,
@@ -19,6 +19,7 @@ _NEW_SETTINGS = {
     "objective": {"call": "ssd_jax.multibox_loss", "keywords": {}},
     "scored_weights": None,
 }
+_NEW_IN_3: dict[str, Any] = {"minutes": None}
 
 
 def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     model["threshold"] = 0.5
     if "settings" not in record:  # an imported run
         return record
-    settings = record["settings"] = record["settings"] | _NEW_SETTINGS
+    settings = record["settings"] = record["settings"] | _NEW_IN_2
     record["reading"]["repeats"] = "keep"  # as they were trained on
     if record["init"]:  # it stored the config's model, which it did not use
         record["init"] = HIDDEN + record["init"]  # and of that run's path, only the last name
@@ -42,6 +43,14 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
         chosen["matcher.force_best"] = False
     plan = {name: {"value": value, "reason": "as the run began"} for name, value in chosen.items()}
     return record | {"plan": plan}
+
+
+def from_format_2(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 had fewer settings."""
+    record: dict[str, Any] = old | {"format": 3}
+    if "settings" in record:
+        record["settings"] = _NEW_IN_3 | record["settings"]
+    return record
 
 
 def _renamed(value: Any) -> Any:

@@ -90,8 +90,10 @@ class Config:
     learning_rate: float = 1e-3
     steps: int | None = 120_000
     """The run's length, which the schedule follows. None takes it from epochs and min_steps."""
-    epochs: float = 10.0
-    """Passes over the data, where steps is None."""
+    minutes: float | None = None
+    """The time for the whole run, where steps is None. The length follows the measured rate."""
+    epochs: float | Literal["auto"] = 10.0
+    """Passes over the data, where neither is set. auto follows the data and the machine."""
     min_steps: int = 1
     """The shortest run, where steps is None."""
     batch_size: int = 32
@@ -119,10 +121,10 @@ class Config:
 
     def __post_init__(self) -> None:
         counts = "steps min_steps batch_size accumulate checkpoint_every evaluate_every log_every"
-        amounts = "learning_rate epochs canvas_scale object_prior box_weight"
+        amounts = "learning_rate minutes epochs canvas_scale object_prior box_weight"
         for name in (*counts.split(), "keep_checkpoints", *amounts.split()):
             value = getattr(self, name)
-            if value is not None and not 0 < value < math.inf:
+            if value not in (None, "auto") and not 0 < value < math.inf:
                 raise ValueError(f"{name} must be above 0, not {value}.")
         if not 0 <= self.seed < 2**31 or self.frozen_stages < 0 or min(self.variances) <= 0:
             raise ValueError("Need 0 <= seed < 2**31, frozen_stages >= 0 and variances above 0.")

@@ -1,6 +1,7 @@
 """The loop over steps."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -22,6 +23,7 @@ from ssd_jax.training.step import TrainStep
 from ssd_jax.training.writer import Writer
 
 Scalars = dict[str, jax.Array]
+Compiled = Callable[[State, Batch, Any, Any], tuple[State, Scalars]]
 
 
 class Diverged(UserError):
@@ -37,6 +39,7 @@ def run_steps(
     review: Callable[[State, Mapping[str, float]], bool],
     profile: str | None = None,
     curve: Callable[[int, State], None] = lambda *_: None,
+    compiled: Compiled | None = None,
 ) -> State:
     """Trains through `steps` or to a request to stop, and saves.
 
@@ -44,7 +47,8 @@ def run_steps(
     `curve` gets every step and its state.
     """
     config, devices = train_step.config, train_step.devices
-    compiled, slots = compile_step(train_step), devices.slots(config.batch_size, config.accumulate)
+    compiled, rates = compiled or compile_step(train_step), train_step.rate_table()
+    slots = devices.slots(config.batch_size, config.accumulate)
     flags = [devices.shard(np.full(len(slots), stop)) for stop in (False, True)]
     unread: list[tuple[int, Scalars, float]] = []
     scalars: Scalars = {}
@@ -59,7 +63,7 @@ def run_steps(
             trace(step - steps.start)
             batch, waited = feed.next(running=scalars.get("loss"))
             stop = flags[requested.is_set() or writer.failure is not None]
-            state, scalars = compiled(state, batch, stop)
+            state, scalars = compiled(state, batch, stop, rates)
             unread.append((step, scalars, waited))
 
             # Reading a step's scalars waits for it, so the host stays one step behind, and the
@@ -79,18 +83,19 @@ def run_steps(
     return state
 
 
-def compile_step(train_step: TrainStep) -> Callable[[State, Batch, Any], tuple[State, Scalars]]:
+def compile_step(train_step: TrainStep) -> Compiled:
     """The step on all devices, with its state donated.
 
-    It also tells every host whether any wants to stop, so that all stop at the same step.
+    It takes the flags that ask to stop, and the `rate_table`. It tells every host whether any wants
+    to stop, so that all stop at the same step.
     """
 
-    def step(state: State, batch: Batch, stop: jax.Array) -> tuple[State, Scalars]:
-        state, scalars = train_step(state, batch)
+    def step(state: State, batch: Batch, stop: jax.Array, rates: Any) -> tuple[State, Scalars]:
+        state, scalars = dataclasses.replace(train_step, rates=rates)(state, batch)
         return state, scalars | {"stop": stop.any()}
 
     devices = train_step.devices
-    shardings = (devices.replicated, devices.sharded, devices.sharded)
+    shardings = (devices.replicated, devices.sharded, devices.sharded, devices.replicated)
     return jax.jit(
         step,
         in_shardings=shardings,

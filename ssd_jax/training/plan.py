@@ -9,9 +9,12 @@ from ssd_jax.metrics.caps import most_objects
 from ssd_jax.models import DetectionSettings
 from ssd_jax.runs.parts import tuples
 from ssd_jax.training.config import Config
+from ssd_jax.training.machine import Machine, this_machine
 from ssd_jax.training.mirrors import find_mirrored
 from ssd_jax.training.scale import choose_scale
 from ssd_jax.training.settings import with_settings
+
+LEAST_EPOCHS = 2
 
 
 class Choice(NamedTuple):
@@ -26,7 +29,9 @@ Plan = dict[str, Choice]  # by the setting's name, such as "detection.max_detect
 
 def plan(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
     """The settings that `config` leaves to the data. A run stores them, and resumes with them."""
-    choices = _length(config, splits) | _caps(config, splits) | _tones(config, splits)
+    choices = (
+        _length(config, splits, this_machine()) | _caps(config, splits) | _tones(config, splits)
+    )
     config = follow(config, choices)
     return choices | _scale(config, splits, classes) | _flips(config, splits, classes)
 
@@ -45,16 +50,19 @@ def follow(config: Config, choices: Plan) -> Config:
     return with_settings(config, {name: choice.value for name, choice in choices.items()})
 
 
-def _length(config: Config, splits: Splits) -> Plan:
+def _length(config: Config, splits: Splits, machine: Machine) -> Plan:
     if config.steps:
         return {}
-    images = len(splits.train)
-    steps = math.ceil(config.epochs * images / config.batch_size)
+    images, epochs, limit = len(splits.train), config.epochs, ""
+    if epochs == "auto":
+        epochs = min(max(machine.images / images, LEAST_EPOCHS), machine.epochs)
+        limit = f", for {machine.name}; --minutes sets another length"
+    steps = math.ceil(epochs * images / config.batch_size)
     if steps < config.min_steps:
         epochs = config.min_steps * config.batch_size / images
         reason = f"the shortest run, {epochs:,.1f} epochs of {images:,} images"
         return {"steps": Choice(config.min_steps, reason)}
-    return {"steps": Choice(steps, f"{config.epochs:g} epochs of {images:,} images")}
+    return {"steps": Choice(steps, f"{round(epochs, 1):g} epochs of {images:,} images{limit}")}
 
 
 def _tones(config: Config, splits: Splits) -> Plan:

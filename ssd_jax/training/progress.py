@@ -36,10 +36,14 @@ def introduce(inputs: Inputs, train_step: TrainStep, plan: Plan) -> None:
         f" {sum(sizes[name] for name in network.trainable):,} trained parameters",
         "Augmentation": ", ".join(f"{name}={value}" for name, value in augment["keywords"].items())
         or augment["call"],
-        "Length": f"{train_step.steps:,} steps of {config.batch_size} images",
     }
     for name, text in lines.items():
         log.info("%s: %s", name, printable(text))
+    announce(plan)
+
+
+def announce(plan: Plan) -> None:
+    """Gives each choice with its reason."""
     for name, (value, reason) in plan.items():
         log.info("Chose %s=%s: %s", name, value, printable(reason))
 

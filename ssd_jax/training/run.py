@@ -1,12 +1,16 @@
 """A run from start to finish."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 import os
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
+import numpy as np
 from etils import epath
 
 from ssd_jax.core.errors import UserError
@@ -27,13 +31,21 @@ from ssd_jax.training.curve import HeldOutCurve
 from ssd_jax.training.feed import make_batches
 from ssd_jax.training.inputs import Source, read_inputs, with_repeats_of
 from ssd_jax.training.interruption import Interrupted
-from ssd_jax.training.loop import Diverged, run_steps
-from ssd_jax.training.progress import introduce
+from ssd_jax.training.loop import Diverged, compile_step, run_steps
+from ssd_jax.training.pace import fit_length, rehearse
+from ssd_jax.training.progress import announce, introduce
 from ssd_jax.training.review import Review
 from ssd_jax.training.state import to_state
 from ssd_jax.training.step import TrainStep
 from ssd_jax.training.threshold import fit_threshold
-from ssd_jax.training.workdir import Origin, begin_or_resume, end_early, has_begun, store_threshold
+from ssd_jax.training.workdir import (
+    Origin,
+    begin_or_resume,
+    end_early,
+    has_begun,
+    store_length,
+    store_threshold,
+)
 from ssd_jax.training.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -73,6 +85,9 @@ def train(
         UserError: For a wrong file or setting, a loss that is not finite, or a failed write.
         Interrupted: After Ctrl-C or SIGTERM, once the state is saved.
     """
+    began = time.monotonic()
+    if config.minutes and config.steps:
+        raise UserError("A run's length is its minutes or its steps. Set the other to None.")
     keep_scratch_memory()
     run, devices = run_folder(workdir), Devices()
     origin = Origin.of(init, fork, step)
@@ -81,27 +96,48 @@ def train(
     inputs = read_inputs(config, data, earlier)
     with contextlib.ExitStack() as stack:
         confirm_claim = on_first_host(lambda: stack.enter_context(claim(run)))
-        config, plan, blueprint, checkpoint, last = begin_or_resume(run, config, inputs, origin)
-        train_step = TrainStep(
-            config,
-            _network(config, blueprint.for_training(), devices),
-            config.steps or last,
-            devices,
+        config, plan, blueprint, checkpoint, last, resumed = begin_or_resume(
+            run, config, inputs, origin
         )
+        network = _network(config, blueprint.for_training(), devices)
+        train_step = TrainStep(config, network, config.steps or last, devices)
         check_parts(train_step, checkpoint.weights)
-        introduce(inputs, train_step, plan)
+        timed = None if resumed else config.minutes
+        introduce(inputs, train_step, {n: c for n, c in plan.items() if n != "steps" or not timed})
 
-        steps, batches = range(checkpoint.step, last), make_batches(config, inputs.splits.train)
+        first, batches = checkpoint.step, make_batches(config, inputs.splits.train)
         test = held_out(inputs.splits.test, recall(run, inputs.dataset, own_split=True))
-        writer = Writer(run, checkpoint.step, config.keep_checkpoints, confirm_claim)
+        writer = Writer(run, first, config.keep_checkpoints, confirm_claim)
         stack.callback(writer.close)
         review = Review(train_step, blueprint, test, writer.log, functools.partial(end_early, run))
-        state = devices.replicate(to_state(checkpoint, train_step.init))
-        del checkpoint
+        start, compiled = to_state(checkpoint, train_step.init), compile_step(train_step)
+        if timed:
+            log.info("Measuring how many steps fit in %g minutes", timed)
+            pace = rehearse(
+                compiled, devices.replicate(jax.tree.map(np.array, start)), batches, review
+            )
+            length = fit_length(pace, timed, time.monotonic() - began, first)
+            store_length(run, length)
+            announce({"steps": length})
+            last, config = length.value, dataclasses.replace(config, steps=length.value)
+            train_step = review.train_step = TrainStep(config, network, last, devices)
+        log.info("Length: %s steps of %d images", f"{train_step.steps:,}", config.batch_size)
+        state = devices.replicate(start)
+        del checkpoint, start
 
         try:
             trace, curve = str(run) if profile else None, HeldOutCurve(review)
-            state = run_steps(train_step, state, steps, batches, writer, review, trace, curve)
+            state = run_steps(
+                train_step,
+                state,
+                range(first, last),
+                batches,
+                writer,
+                review,
+                trace,
+                curve,
+                compiled,
+            )
         except Diverged as error:
             writer.wait()
             raise UserError(f"{error}\n{_after_divergence(run, config)}") from None

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from ssd_jax.core.errors import UserError
@@ -20,6 +21,8 @@ from ssd_jax.training.config import Config
 from ssd_jax.training.objective import image_sums
 from ssd_jax.training.state import State
 
+TABLE_STEPS = 2**20
+
 Pass = tuple[Weights, dict[str, Any], Weights]  # gradients, the objective's sums, new weights
 
 
@@ -31,6 +34,7 @@ class TrainStep:
     network: Network
     steps: int
     devices: Devices = dataclasses.field(default_factory=Devices)
+    rates: jax.Array | None = None  # a `rate_table` to read in place of the schedule
 
     def __call__(self, state: State, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
         key = jax.random.fold_in(jax.random.key(self.config.seed), state.step)
@@ -110,8 +114,17 @@ class TrainStep:
         choose = self.config.scored_weights
         return call_part(choose, state.optimizer, self._trainable(state.weights)) if choose else {}
 
+    def rate_table(self) -> Any:
+        """The rate of every step. As an input, it lets one compiled step serve any length."""
+        if self.steps >= TABLE_STEPS:
+            return None
+        table = jax.jit(jax.vmap(self.schedule))(np.arange(TABLE_STEPS, dtype=np.int32))
+        return self.devices.replicate(np.asarray(table))
+
     @functools.cached_property
     def schedule(self) -> optax.Schedule:
+        if self.rates is not None:
+            return functools.partial(jnp.take, self.rates, mode="clip")
         return call_part(self.config.schedule, self.config.learning_rate, self.steps)
 
     @functools.cached_property

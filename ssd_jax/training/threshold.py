@@ -9,9 +9,19 @@ from ssd_jax.data import Example
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
 from ssd_jax.metrics.thresholds import tally
+from ssd_jax.models import Blueprint
 
 PIXELS = 100 * 320 * 320  # of network input, which the fit may cost
 FEWEST_PICTURES = 20
+
+
+def threshold_sample(trained_on: Sequence[Example], blueprint: Blueprint) -> list[Example]:
+    """The pictures to fit on."""
+    count = max(PIXELS // math.prod(blueprint.preprocess.size), FEWEST_PICTURES)
+    shuffled = [trained_on[i] for i in np.random.default_rng(0).permutation(len(trained_on))]
+    # Where most pictures are background, a few with objects join the sample.
+    labelled = [example for example in shuffled if len(example.labels)][:FEWEST_PICTURES]
+    return list(dict.fromkeys(shuffled[:count] + labelled))
 
 
 def fit_threshold(detector: Detector, trained_on: Sequence[Example]) -> float | None:
@@ -19,11 +29,7 @@ def fit_threshold(detector: Detector, trained_on: Sequence[Example]) -> float | 
 
     None if no detection is right.
     """
-    count = max(PIXELS // math.prod(detector.blueprint.preprocess.size), FEWEST_PICTURES)
-    shuffled = [trained_on[i] for i in np.random.default_rng(0).permutation(len(trained_on))]
-    # Where most pictures are background, a few with objects join the sample.
-    labelled = [example for example in shuffled if len(example.labels)][:FEWEST_PICTURES]
-    sample = list(dict.fromkeys(shuffled[:count] + labelled))
+    sample = threshold_sample(trained_on, detector.blueprint)
     curve = predict_and_score(detector, sample, detector.classes, coco=False)[1].ranking.curve()
     thresholds = np.arange(5, 96) / 100
     f1 = tally(curve, thresholds).f1

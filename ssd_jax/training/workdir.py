@@ -67,6 +67,7 @@ class Begun(NamedTuple):
     blueprint: Blueprint
     checkpoint: Checkpoint
     last_step: int  # before `config.steps`, if a callback ended the run
+    resumed: bool = False
 
 
 def has_begun(run: epath.Path) -> bool:
@@ -112,6 +113,17 @@ def end_early(run: epath.Path, step: int) -> None:
     on_first_host(lambda: record.write_record(run, record.read_record(run) | {"steps": step}))
 
 
+def store_length(run: epath.Path, length: Choice) -> None:
+    """Makes this the plan's choice of steps."""
+
+    def write() -> None:
+        stored = record.read_record(run)
+        choices = stored["plan"] | describe({"steps": length})
+        record.write_record(run, stored | {"plan": choices, "steps": length.value})
+
+    on_first_host(write)
+
+
 def store_threshold(run: epath.Path, threshold: float) -> None:
     """Makes this the threshold of the run's detector."""
 
@@ -131,7 +143,7 @@ def _resume(run: epath.Path, config: Config, inputs: Inputs, checkpoint: Checkpo
         if not 0 < stored["steps"] <= complete.steps:
             raise ValueError(f"it cannot end at step {stored['steps']}")
     on_first_host(lambda: record.write_record(run, stored | _changeable(config, inputs)))
-    return Begun(complete, choices, blueprint, checkpoint, stored["steps"])
+    return Begun(complete, choices, blueprint, checkpoint, stored["steps"], resumed=True)
 
 
 def _begin(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> Begun:
@@ -183,8 +195,10 @@ def _forked(config: Config, inputs: Inputs, run: str, step: int) -> tuple[Bluepr
     ):
         lines = [f"A fork trains on the data of {run}, but:", *changed]
         raise UserError("\n  ".join(lines) + "\nFor other data, start from it with --init.")
-    if not config.steps or config.steps <= step:
-        raise UserError(f"{run} is at step {step}, so a fork needs --config.steps above that.")
+    if not config.minutes and (not config.steps or config.steps <= step):
+        raise UserError(
+            f"{run} is at step {step}, so a fork needs --minutes, or --config.steps above that."
+        )
     old = record.read_blueprint(run, config.parts)
     if old.outputs != config.outputs:
         raise UserError(

@@ -78,7 +78,7 @@ def test_the_papers_step_lowers_for_accelerators_without_host_callbacks(platform
     )
     batch = Batch(shaped((32, 512, 512, 3), jnp.uint8), objects, shaped((32,), bool))
     export = jax.export.export(compile_step(train_step), platforms=[platform])
-    text = export(jax.eval_shape(train_step.init, weights), batch, batch.real).mlir_module()
+    text = export(jax.eval_shape(train_step.init, weights), batch, batch.real, None).mlir_module()
     assert not re.search(r"custom_call @\w*callback|stablehlo\.(send|recv|outfeed)", text)
     assert "tf.aliasing_output" in text or "jax.buffer_donor" in text
     convolutions = [line for line in text.splitlines() if "stablehlo.convolution" in line]

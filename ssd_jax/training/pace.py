@@ -1,0 +1,123 @@
+"""How many steps fit in a run's minutes, from a rehearsal whose result is thrown away."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ssd_jax.data import Example
+from ssd_jax.data.batches import Batches
+from ssd_jax.devices import from_every_host
+from ssd_jax.inference.scoring import predict_and_score
+from ssd_jax.training import curve
+from ssd_jax.training.feed import Feed
+from ssd_jax.training.loop import Compiled
+from ssd_jax.training.plan import Choice
+from ssd_jax.training.review import Review
+from ssd_jax.training.state import State
+from ssd_jax.training.threshold import threshold_sample
+
+REHEARSAL = 0.03  # of the run's time
+MOST_REHEARSAL = 60.0  # seconds
+ENDS = 5.0  # seconds for starting Python, and for the last checkpoint and picture
+LEAST_TRAINING = 0.25  # of the run's time, even if that makes it late
+SCORED = 16  # held-out pictures that are timed
+
+log = logging.getLogger(__name__)
+
+
+class Pace(NamedTuple):
+    """Seconds, as measured."""
+
+    reading: float  # a step whose pictures must be read
+    cached: float  # a step whose pictures are in the cache
+    cached_share: float  # of the pictures, after the first epoch
+    epoch: float  # in steps
+    added: float  # to each step, by scoring on the way
+    once: float  # for the scoring at the end
+
+    def steps_in(self, seconds: float) -> int:
+        """The steps that take this long.
+
+        >>> Pace(reading=2, cached=1, cached_share=1, epoch=10, added=0, once=0).steps_in(50)
+        40
+        """
+        first = self.reading + self.added
+        later = first + self.cached_share * (self.cached - self.reading)
+        return int(min(seconds / first, self.epoch) + max(seconds - self.epoch * first, 0) / later)
+
+
+def fit_length(pace: Pace, minutes: float, spent: float, first_step: int = 0) -> Choice:
+    """The last step of a run that has already `spent` these seconds."""
+    left, least = 60 * minutes - spent - pace.once - ENDS, LEAST_TRAINING * 60 * minutes
+    if left < least:
+        log.warning(
+            "Starting and scoring leave too little of %g minutes: the run will take about %.1f.",
+            minutes,
+            minutes + (least - left) / 60,
+        )
+    steps = max(pace.steps_in(max(left, least)), 1)
+    reason = f"{steps / pace.epoch:,.1f} epochs fit in {minutes:g} minutes at the measured rate"
+    return Choice(*from_every_host((first_step + steps, reason))[0])
+
+
+def rehearse(compiled: Compiled, state: State, batches: Batches, review: Review) -> Pace:
+    """Times steps and scoring. It uses up `state`, and leaves what it has compiled for the run."""
+    train_step, first = review.train_step, int(state.step)
+    config, devices = train_step.config, train_step.devices
+    assert config.minutes
+    per_image = _time_scoring(review, state)
+    slots, rates = devices.slots(config.batch_size, config.accumulate), train_step.rate_table()
+    go_on = devices.shard(np.zeros(len(slots), bool))
+
+    def seconds_a_step(steps: range) -> float:
+        nonlocal state
+        began = time.perf_counter()
+        with contextlib.closing(Feed(batches, steps, slots, devices)) as feed:
+            unread = None
+            for _ in steps:
+                state, scalars = compiled(state, feed.next(None)[0], go_on, rates)
+                jax.device_get(unread)  # one step late, as in training
+                unread = scalars
+        jax.block_until_ready(state)
+        return max(from_every_host(time.perf_counter() - began)) / len(steps)
+
+    epoch = len(batches.examples) / config.batch_size
+    # Each padding of the objects has a program of its own.
+    paddings = {batches.padding(step): step for step in range(first, first + math.ceil(epoch))}
+    for step in paddings.values():
+        seconds_a_step(range(step, step + 1))
+    budget = min(REHEARSAL * 60 * config.minutes, MOST_REHEARSAL)
+    count = max(int(budget / 2 / seconds_a_step(range(first, first + 2))), 2)
+    unread = range(first + 2, first + 2 + min(count, math.ceil(epoch)))
+    reading = seconds_a_step(unread)
+    share = batches.cached_share()
+    # Within the first epoch, only the pictures just read are cached.
+    cached = seconds_a_step(unread if count < epoch else range(unread.stop, unread.stop + count))
+
+    held_out = len(review.held_out)
+    fitted = len(threshold_sample(batches.examples, review.blueprint)) * (
+        config.threshold == "auto"
+    )
+    added = curve.SHARE * cached + held_out * per_image / config.evaluate_every
+    return Pace(reading, cached, share, epoch, added, (held_out + fitted) * per_image)
+
+
+def _time_scoring(review: Review, state: State) -> float:
+    detector = review.detector_of(state)
+
+    def seconds_an_image(sample: Sequence[Example]) -> float:
+        began = time.perf_counter()
+        predict_and_score(detector, sample, detector.classes)
+        return (time.perf_counter() - began) / len(sample)
+
+    if not review.held_out:
+        return 0.0
+    seconds_an_image(review.held_out[:1])  # which compiles
+    pixels = math.prod(review.blueprint.preprocess.size)
+    return seconds_an_image(review.held_out[: max(SCORED * 320**2 // pixels, 3)])
