@@ -1,5 +1,6 @@
 """The networks. An SSD is a backbone, a neck and two heads for each map, all Flax NNX modules."""
 
+from ssd_jax.models.backbones.convnext import ConvNeXt
 from ssd_jax.models.backbones.mobilenet import MobileNetV2
 from ssd_jax.models.backbones.resnet import ResNet
 from ssd_jax.models.backbones.tiny import TinyNet
@@ -22,6 +23,7 @@ __all__ = [
     "VGG16",
     "Blueprint",
     "ConvHead",
+    "ConvNeXt",
     "DepthwiseHead",
     "DetectionSettings",
     "ExtraLayers",

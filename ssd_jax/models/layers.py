@@ -64,11 +64,13 @@ def convolve(
 
 
 class DepthwiseConv(nnx.Module):
-    """One 3×3 filter for each channel, padded by one cell on every side, and without a bias."""
+    """One filter of an odd `size` for each channel, evenly padded, and without a bias."""
 
-    def __init__(self, channels: int, *, stride: int = 1, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
+    def __init__(
+        self, channels: int, *, size: int = 3, stride: int = 1, rngs: nnx.Rngs, dtype: DTypeLike
+    ) -> None:
         self.kernel = nnx.Param(
-            nnx.initializers.lecun_uniform()(rngs.params(), (3, 3, 1, channels), jnp.float32)
+            nnx.initializers.lecun_uniform()(rngs.params(), (size, size, 1, channels), jnp.float32)
         )
         self.stride, self.dtype = stride, dtype
 
@@ -76,7 +78,7 @@ class DepthwiseConv(nnx.Module):
         plain = functools.partial(
             jax.lax.conv_general_dilated,
             window_strides=(self.stride, self.stride),
-            padding=((1, 1), (1, 1)),
+            padding=[(len(self.kernel[...]) // 2,) * 2] * 2,
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
             feature_group_count=x.shape[3],
         )

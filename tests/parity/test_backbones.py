@@ -1,5 +1,6 @@
 """Pretrained backbones against timm's, on a photograph."""
 
+import dataclasses
 import functools
 
 import jax
@@ -8,9 +9,9 @@ import pytest
 from flax import nnx
 
 from ssd_jax.data import load_pixels
-from ssd_jax.models import RESNET_EXTRAS, VGG16, ExtraLayers, Network, ResNet
+from ssd_jax.models import RESNET_EXTRAS, VGG16, ConvNeXt, ExtraLayers, Network, ResNet
 from ssd_jax.models.preprocess import resize
-from ssd_jax.training import Config
+from ssd_jax.training import Config, load_config
 from ssd_jax.weights.pretrained import load_backbone
 from tests.parity.peers import timm, torch
 
@@ -51,6 +52,17 @@ def test_resnet(depth, photographs, agree):
     expected = model(their_input(model, pixels))[2:]
     for ours, theirs in zip(our_maps(config, pixels), expected, strict=True):
         agree("maps", ours, theirs, 1e-4)
+
+
+@torch.no_grad()
+def test_convnext(photographs, agree):
+    pixels, name = resize(load_pixels(photographs[0]), (96, 128)), "convnext_tiny.fb_in22k_ft_in1k"
+    model = timm.create_model(name, pretrained=True, features_only=True).eval()
+    config = dataclasses.replace(load_config("finetune"), backbone=ConvNeXt, weights=f"timm/{name}")
+    expected = model(their_input(model, pixels))[1:]
+    for ours, theirs in zip(our_maps(config, pixels), expected, strict=True):
+        scale = theirs.abs().max().item()  # its maps are not normalised, and reach thousands
+        agree("maps", ours / scale, theirs / scale, 1e-5)
 
 
 @torch.no_grad()
