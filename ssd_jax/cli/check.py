@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -9,8 +10,11 @@ import tyro
 
 from ssd_jax.data import ReadOptions, open_dataset
 from ssd_jax.data.report import Planned, make_report
+from ssd_jax.pages.drawing.saving import require_ours
 from ssd_jax.training import load_config
 from ssd_jax.training.plan import follow, plan
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,11 +28,16 @@ class Check:
     """A folder of images with VOC, COCO, YOLO, CSV or LabelMe annotations."""
     config: Annotated[str, tyro.conf.arg(metavar="FILE|NAME")] = "finetune"
     """The config to plan for, and to judge the objects' sizes by."""
+    report: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
+    """Also write a page that shows the labels, their outliers, and copied pictures."""
     json: bool = False
     """Print one JSON object instead of tables."""
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
 
     def run(self) -> int:
+        page = self.report and self.report.expanduser()
+        if page:
+            require_ours(page)
         config = load_config(self.config)
         dataset = open_dataset(self.data, self.reading.over(config.reading))
         report = make_report(dataset, config.train_split, config.test_split)
@@ -41,4 +50,10 @@ class Check:
             planned = Planned(Path(self.config).stem, choices, config.preprocess, priors)
             report = dataclasses.replace(report, planned=planned)
         print(json.dumps(report.to_json(), default=str) if self.json else report.text())
+        if page:
+            from ssd_jax.pages.labels import write_labels_page
+
+            title = Path(self.data).resolve().name if Path(self.data).exists() else self.data
+            write_labels_page(page, title, report, config)
+            log.info("The labels are shown in %s", page)
         return 0 if report.usable else 1

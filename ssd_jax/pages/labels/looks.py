@@ -1,0 +1,108 @@
+"""How much each object of a bounded sample looks like its own class, and like the others."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from ssd_jax.data import Example, Tones
+from ssd_jax.data.discovery.copies import MAX_VERSIONS, source_name
+from ssd_jax.data.discovery.neighbours import squared_distances
+from ssd_jax.data.prefetch import prefetch
+from ssd_jax.data.sizes import Labelled, grouped
+from ssd_jax.training.mirrors import crops_of, edges
+
+MOST_PICTURES, MOST_OBJECTS = 2500, 20_000
+PEERS = 500  # of each class to compare with; more would let a common class seem near to everything
+NEAREST = 5  # of those, whose distances are averaged
+
+
+class Likeness(NamedTuple):
+    """Distances by looks. They are NaN where other pictures have too few objects to tell."""
+
+    sample: np.ndarray  # [k] indices of objects
+    own: np.ndarray  # [k]: to the object's class
+    other: np.ndarray  # [k]: to the nearest other class
+    rival: np.ndarray  # [k]: that class's label
+    photographs: np.ndarray  # for each example, a number that its augmented versions share
+
+
+def draw_sample(objects: Labelled, labels: Sequence[int]) -> np.ndarray:
+    """Objects of these classes from random pictures, within the limits. Classes take turns."""
+    draws = np.random.default_rng(0).random(objects.owners.max(initial=0) + 1)[objects.owners]
+    order = np.argsort(draws, kind="stable")
+    order = order[np.isin(objects.labels[order], labels)]
+    turns = np.zeros(len(order), int)
+    for members in grouped(objects.labels[order]).values():
+        turns[members] = np.arange(len(members))
+    order = order[np.argsort(turns, kind="stable")]
+    pictures, first = np.unique(objects.owners[order], return_index=True)
+    opened = pictures[np.argsort(first)[:MOST_PICTURES]]
+    return np.sort(order[np.isin(objects.owners[order], opened)][:MOST_OBJECTS])
+
+
+def compare(
+    examples: Sequence[Example], objects: Labelled, sample: np.ndarray, tones: Tones | None
+) -> Likeness:
+    """An object meets only those of other photographs, which do not share its mistakes."""
+    labels, rng = objects.labels[sample], np.random.default_rng(0)
+    photographs = _photographs(examples)
+    if not len(sample):
+        return Likeness(sample, np.zeros(0), np.zeros(0), labels, photographs)
+    looks = _looks(examples, objects, sample, tones)
+    sources = photographs[objects.owners[sample]]
+    own, other = np.full((2, len(sample)), np.inf)
+    rival = np.zeros_like(labels)
+    for label, members in grouped(labels).items():
+        peers = rng.permutation(members)[:PEERS]
+        if len(peers) < NEAREST:
+            continue
+        squares = squared_distances(looks, looks[peers])
+        squares[sources[:, None] == sources[peers]] = np.inf
+        squares.partition(NEAREST - 1, axis=1)
+        distances = np.sqrt(squares[:, :NEAREST].clip(0)).mean(axis=1)
+        own[members] = distances[members]
+        nearer = (distances < other) & (labels != label)
+        other[nearer], rival[nearer] = distances[nearer], label
+    own[np.isinf(own)], other[np.isinf(other)] = np.nan, np.nan
+    return Likeness(sample, own, other, rival, photographs)
+
+
+def _photographs(examples: Sequence[Example]) -> np.ndarray:
+    names = [source_name(example.name) for example in examples]
+    versions, first = Counter(names), dict[str, int]()
+    numbers = [
+        first.setdefault(name, index) if name and versions[name] <= MAX_VERSIONS else index
+        for index, name in enumerate(names)
+    ]
+    return np.array(numbers, int)
+
+
+def _looks(
+    examples: Sequence[Example], objects: Labelled, sample: np.ndarray, tones: Tones | None
+) -> np.ndarray:
+    """Edges, coarse colours, and size with shape, each scaled by how much it varies."""
+
+    def describe(job: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        owner, members = job
+        crops = crops_of(examples[owner], objects.rows[sample[members]].tolist(), tones)
+        colours = crops.reshape(len(crops), 4, 8, 4, 8, 3).mean(axis=(2, 4))
+        return edges(crops), colours.reshape(len(crops), -1)
+
+    jobs = grouped(objects.owners[sample]).items()
+    described = prefetch(describe, jobs, ahead=8)
+    shown = tqdm(described, "Comparing objects", len(jobs), unit="image", delay=1, disable=None)
+    gradients, colours = map(np.concatenate, zip(*shown, strict=True))
+    geometry = np.column_stack(size_and_shape(objects))[sample]
+    weighted = (gradients, 1.0), (colours, 1.0), (geometry, 0.5)
+    parts = [weight * part / (np.sqrt(part.var(axis=0).sum()) + 1e-3) for part, weight in weighted]
+    return np.hstack(parts, dtype=np.float32)
+
+
+def size_and_shape(objects: Labelled) -> tuple[np.ndarray, np.ndarray]:
+    """The logarithms of each object's side, as a share of its picture, and of width over height."""
+    sides = np.log(objects.resized((1, 1)).clip(1e-6))
+    width, height = np.log(objects.pixels.clip(1e-3)).T
+    return sides.mean(axis=1), width - height
