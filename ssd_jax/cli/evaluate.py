@@ -26,7 +26,7 @@ from ssd_jax.data import (
 from ssd_jax.data.discovery.splits import HELD_OUT, split_to_score
 from ssd_jax.data.discovery.stored import find_held_out
 from ssd_jax.devices import Cluster
-from ssd_jax.metrics import pair_classes, read_detections, score
+from ssd_jax.metrics import Scores, pair_classes, read_detections, score
 from ssd_jax.metrics.caps import most_objects
 from ssd_jax.pages.drawing.saving import require_ours
 from ssd_jax.pages.report import Evaluation, write_report
@@ -52,7 +52,7 @@ class Evaluate(Loading):
     json: bool = False
     """Print one JSON object instead of a table."""
     report: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
-    """Also write an HTML page with curves, a confusion matrix and the worst mistakes."""
+    """Also write an HTML page with what would help most, likely label errors and mistakes."""
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
 
@@ -70,7 +70,7 @@ class Evaluate(Loading):
             evaluation = self._score_files(self.detections)
         else:
             raise UserError("Give either a run's folder or --detections=PATH.")
-        print(json.dumps(evaluation.scores.to_json()) if self.json else evaluation.scores.table())
+        print(_json(evaluation.scores) if self.json else evaluation.scores.table())
         if self.report:
             self._write_report(self.report.expanduser(), evaluation)
         return 0
@@ -79,7 +79,9 @@ class Evaluate(Loading):
         from ssd_jax.runs.journal import read_journal
 
         title = Path(self.folder or self.detections or "").resolve().name
-        write_report(path, title, evaluation, read_journal(self.folder) if self.folder else ())
+        journal = read_journal(self.folder) if self.folder else []
+        so_far = [entry for entry in journal if self.step is None or entry["step"] <= self.step]
+        write_report(path, title, evaluation, so_far)
         log.info("The report is in %s", path)
 
     def _score_run(self, run: str) -> Evaluation:
@@ -110,8 +112,10 @@ class Evaluate(Loading):
         elif seen := len(examples) - len(trained_on.unseen(examples)):
             log.warning("The model was trained on %d of them, so this is no held-out score.", seen)
         detector = self._with_room(detector, run, examples)
-        predictions, scores = predict_and_score(detector, examples, dataset.classes)
-        return Evaluation(split, examples, predictions, scores, trained_on=seen)
+        _, scores = predict_and_score(detector, examples, dataset.classes)
+        training_split = record["data"]["train"]["split"] if own else None
+        size = detector.blueprint.preprocess.size
+        return Evaluation(split, examples, scores, seen, training_split, size)
 
     def _with_room(self, detector: "Detector", run: str, examples: Sequence[Example]) -> "Detector":
         """Other data may be more crowded than the run's. A cap that the user chose stays."""
@@ -139,12 +143,15 @@ class Evaluate(Loading):
         split, examples = self._examples(dataset)
         _announce(split, examples)
         predictions = pair_classes(read_detections(path, dataset, examples), dataset.classes)
-        scores = score(examples, dataset.classes, predictions)
-        return Evaluation(split, examples, predictions, scores)
+        return Evaluation(split, examples, score(examples, dataset.classes, predictions))
 
     def _examples(self, dataset: Dataset) -> tuple[str, Sequence[Example]]:
         split = self.split or split_to_score(dataset)
         return split, select_split(dataset, split)
+
+
+def _json(scores: Scores) -> str:
+    return json.dumps(scores.to_json() | {"suspects": [one.to_json() for one in scores.suspects]})
 
 
 def _announce(split: str, examples: Sequence[Example]) -> None:

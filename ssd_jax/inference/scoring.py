@@ -45,7 +45,9 @@ def predict_and_score(
     own: list[Prediction] = [prediction for _, prediction in progress]
     predictions = pair_classes(_of_all_hosts(own, len(examples), detector), classes)
     cap = COCO_MAX_DETECTIONS if detector.blueprint.detection.fixed_caps else None
-    return predictions, score(examples, classes, predictions, max_detections=cap, coco=coco)
+    shown = detector.blueprint.threshold
+    scores = score(examples, classes, predictions, max_detections=cap, coco=coco, threshold=shown)
+    return predictions, scores
 
 
 def _of_all_hosts(own: list[Prediction], count: int, detector: Detector) -> list[Prediction]:

@@ -1,4 +1,4 @@
-"""Average precision, and the result files that it is computed from."""
+"""Average precision, mistakes and likely label errors, and the result files behind them."""
 
 from ssd_jax.metrics.pairing import pair_classes
 from ssd_jax.metrics.results.coco import CocoWriter

@@ -13,7 +13,7 @@ from scipy import sparse, special
 from ssd_jax.metrics.voc import Ranking
 
 RESAMPLES = 1000
-FEWEST_IMAGES = 5
+FEWEST_IMAGES = 10  # with five, a quarter of the intervals missed the mark
 _AT_ONCE = 50  # resamples, which bounds the memory
 
 

@@ -1,5 +1,6 @@
 """COCO's average precision and recall, computed by faster-coco-eval."""
 
+import bisect
 import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -44,6 +45,13 @@ def coco_figures(
         label: _evaluate(_annotations(truths, label), _annotations(found, label), max_detections)
         for label in np.unique(truths.label[truths.iscrowd == 0]).tolist()
     }
+
+
+def size_of(example: Example, row: int) -> str:
+    """Which of `SIZES` an object has."""
+    x0, y0, x1, y1 = example.boxes[row].tolist()
+    area = (x1 - x0) * (y1 - y0) if example.areas is None else example.areas[row]
+    return SIZES[bisect.bisect((32**2, 96**2), area)]
 
 
 def _truths(image_id: int, example: Example) -> _Boxes:

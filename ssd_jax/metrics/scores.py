@@ -11,11 +11,14 @@ import numpy as np
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
-from ssd_jax.data.text import align
 from ssd_jax.metrics.bootstrap import Interval, interval, mean_over_classes, resampled_aps
-from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS, coco_cap
-from ssd_jax.metrics.coco import SIZES, coco_figures
+from ssd_jax.metrics.caps import coco_cap
+from ssd_jax.metrics.coco import coco_figures
+from ssd_jax.metrics.mistakes import Mistakes, find_mistakes
 from ssd_jax.metrics.pairing import pair_classes
+from ssd_jax.metrics.suspects import Suspect, find_suspects
+from ssd_jax.metrics.table import table
+from ssd_jax.metrics.thresholds import best_threshold
 from ssd_jax.metrics.voc import Curve, Judged, Ranking, judge_all, rank
 
 
@@ -35,6 +38,7 @@ class Scores:
     curves: Mapping[str, Curve]  # VOC's precision and recall, for the classes that are present
     coco: Mapping[str, float | None] | None  # AP and recall by IoU, size and cap; None if skipped
     max_detections: int
+    threshold: float | None  # the detector's own, if it has one
     images: Sequence[Judged] = dataclasses.field(repr=False)
     ranking: Ranking = dataclasses.field(repr=False)
 
@@ -50,6 +54,10 @@ class Scores:
     def coco_ap(self) -> float | None:
         return _mean(scores.coco_ap for scores in self.classes.values())
 
+    @property
+    def means(self) -> ClassScores:
+        return ClassScores(self.map_11_point, self.map_area, self.coco_ap)
+
     @functools.cached_property
     def resampled(self) -> np.ndarray:
         """The area AP of each of `curves`, by column, on each resample of the images."""
@@ -60,44 +68,32 @@ class Scores:
         """Where `map_area` would lie on other such images, at 95%. None if they are too few."""
         return interval(mean_over_classes(self.resampled), len(self.images))
 
+    @functools.cached_property
+    def suspects(self) -> list[Suspect]:
+        """The likely errors in the labels, the strongest first."""
+        return find_suspects(self.images, self.ranking)
+
+    @functools.cached_property
+    def mistakes(self) -> Mistakes:
+        """The counts at `threshold` or, without one, at the best F1."""
+        choices = (self.threshold, best_threshold(self.ranking.curve()), 0.5)
+        threshold = next(choice for choice in choices if choice is not None)
+        return find_mistakes(self.images, threshold, self.suspects)
+
     def to_json(self) -> dict[str, Any]:
-        """The object that `ssd-jax evaluate --json` prints."""
+        """What `ssd-jax evaluate --json` prints, but for the suspects, which name images."""
+        interval = self.map_area_interval
         return {
-            **self._means()._asdict(),
+            **self.means._asdict(),
+            "map_area_interval": interval and list(interval),
             "classes": {name: scores._asdict() for name, scores in self.classes.items()},
             "coco": {**self.coco, "max_detections": self.max_detections} if self.coco else None,
+            "counts": self.mistakes.to_json(),
         }
 
     def table(self) -> str:
-        """A row for each class and for the mean, then COCO's breakdown."""
-        counts = {name: curve.objects for name, curve in self.curves.items()}
-        rows = [["class", "objects", "VOC 11-point AP", "VOC area AP", "COCO AP"]]
-        for name, scores in self.classes.items():
-            rows.append([name, str(counts.get(name, 0)), *map(_figure, scores)])
-        rows.append(["mean", str(sum(counts.values())), *map(_figure, self._means())])
-        lines = align(rows if self.coco else [row[:-1] for row in rows])
-        lines.insert(-1, "-" * len(lines[0]))
-        return "\n".join(lines + self._breakdown())
-
-    def _means(self) -> ClassScores:
-        return ClassScores(self.map_11_point, self.map_area, self.coco_ap)
-
-    def _breakdown(self) -> list[str]:
-        if not self.coco:
-            return []
-        cap, figures = self.max_detections, {key: _figure(at) for key, at in self.coco.items()}
-        rows = [
-            ["COCO, IoU 0.50 to 0.95", "all", *SIZES],
-            ["AP", figures["ap"], *(figures[f"ap_{size}"] for size in SIZES)],
-            ["recall", figures[f"ar_{cap}"], *(figures[f"ar_{size}"] for size in SIZES)],
-        ]
-        unusual = "" if cap == COCO_MAX_DETECTIONS else f", not COCO's usual {COCO_MAX_DETECTIONS}"
-        return [
-            "",
-            *align(rows),
-            f"COCO AP is {figures['ap_50']} at IoU 0.50 and {figures['ap_75']} at IoU 0.75.",
-            f"It counts up to {cap} detections of a class in an image{unusual}.",
-        ]
+        """A row for each class and for the mean, COCO's breakdown, and the counts."""
+        return table(self)
 
 
 def score(
@@ -107,6 +103,7 @@ def score(
     *,
     max_detections: int | None = None,
     coco: bool = True,
+    threshold: float | None = None,
 ) -> Scores:
     """Scores `predictions[i]` against `examples[i]`.
 
@@ -117,6 +114,7 @@ def score(
         max_detections: How many detections of a class in an image COCO AP counts. VOC counts all.
             By default 100, or for crowded images twice their objects.
         coco: Whether to compute COCO AP, which takes most of the time.
+        threshold: The score from which mistakes are counted. By default, that of the best F1.
     """
     if len(examples) != len(predictions):
         raise ValueError(f"{len(examples)} examples, but {len(predictions)} predictions.")
@@ -141,6 +139,7 @@ def score(
         curves={classes[label - 1]: curve for label, curve in curves.items()},
         coco={name: _mean(each[name] for each in figures.values()) for name in names} or None,
         max_detections=max_detections,
+        threshold=threshold,
         images=images,
         ranking=ranking,
     )
@@ -173,7 +172,3 @@ def _class_scores(curve: Curve | None, coco_ap: float | None) -> ClassScores:
 def _mean(figures: Iterable[float | None]) -> float | None:
     present = [figure for figure in figures if figure is not None]
     return statistics.fmean(present) if present else None
-
-
-def _figure(value: float | None) -> str:
-    return "absent" if value is None else f"{value:.4f}"

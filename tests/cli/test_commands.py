@@ -128,6 +128,7 @@ def test_from_a_folder_to_scores_and_result_files(command, tmp_path):
     assert (run / "detections.png").exists()
 
     scores = json.loads(command("evaluate", run, "--json"))
+    assert isinstance(scores.pop("suspects"), list)  # which name images, so a run stores none
     assert scores == json.loads((run / "scores.json").read_text())
     assert scores["map_area"] > 0
     for kind in ("voc", "coco"):

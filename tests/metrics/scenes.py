@@ -58,3 +58,13 @@ def random_scenes(seed, count=8, crowds=False):
         guesses = np.where(rng.random(len(rows)) < 0.8, labels[rows], rng.integers(1, 4, len(rows)))
         predictions.append(prediction(moved, guesses, -np.sort(-rng.random(len(rows)).round(1))))
     return examples, predictions
+
+
+def with_label_errors(classes=CLASSES):
+    """A detector that is never wrong, and three images whose labels are."""
+    box, moved = [100, 100, 200, 200], [104, 97, 206, 195]
+    examples = [example([box], name=str(i)) for i in range(40)]
+    examples += [example([moved, box], name="doubled"), example(name="removed")]
+    examples += [example([box], [2], name="renamed")]
+    scores = [*np.linspace(0.6, 0.95, 40), 0.9, 0.9, 0.9]
+    return examples, [prediction([box], scores=[s], classes=classes) for s in scores]

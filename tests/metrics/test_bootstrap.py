@@ -36,5 +36,5 @@ def test_without_false_alarms_the_interval_is_that_of_a_proportion():
 
 
 def test_few_images_or_no_objects_give_no_interval():
-    assert half_found(4).map_area_interval is None
-    assert score([example()] * 9, CLASSES, [prediction([BOX])] * 9).map_area_interval is None
+    assert half_found(9).map_area_interval is None
+    assert score([example()] * 12, CLASSES, [prediction([BOX])] * 12).map_area_interval is None

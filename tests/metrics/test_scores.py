@@ -51,4 +51,12 @@ def test_the_table_aligns_wide_scripts_and_escapes_controls():
         r"a\x1b[2J\nb        0           absent       absent",
         "--------------------------------------------------",
         "mean               1           1.0000       1.0000",
+        "",
+        "From a score of 0.9: 1 found, 0 missed, 0 false alarms.",
     ]
+
+
+def test_the_table_gives_other_tools_names_to_cocos_figures():
+    # An IoU of 0.72 passes five of COCO's ten thresholds.
+    table = score([example([NEAR])], CLASSES, [prediction([[0, 0, 50, 36]])]).table()
+    assert "(mAP50-95) is 0.5000. At IoU 0.50 (mAP50) it is 1.0000" in table

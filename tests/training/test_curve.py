@@ -23,7 +23,9 @@ def follow(steps, start=0, size=(300, 300)):
 
         return types.SimpleNamespace(classes=CLASSES, blueprint=blueprint, stream=stream)
 
-    blueprint = types.SimpleNamespace(preprocess=Preprocess(size), detection=DetectionSettings())
+    blueprint = types.SimpleNamespace(
+        preprocess=Preprocess(size), detection=DetectionSettings(), threshold=0.5
+    )
     review = types.SimpleNamespace(
         train_step=types.SimpleNamespace(config=Config(batch_size=4), steps=steps),
         blueprint=blueprint,

@@ -1,4 +1,4 @@
-"""Puts the report together."""
+"""Puts the report together. Every count comes from `Scores`, as those of `--json` do."""
 
 import collections
 from collections.abc import Sequence
@@ -7,16 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssd_jax.core.structs import BACKGROUND, Prediction
+from ssd_jax.core.priors import Size
+from ssd_jax.core.structs import BACKGROUND
 from ssd_jax.data import Example
-from ssd_jax.metrics import Scores, judge, pair_classes
+from ssd_jax.metrics import Scores
+from ssd_jax.metrics.bootstrap import interval
+from ssd_jax.metrics.mistakes import Cause
+from ssd_jax.metrics.thresholds import best_threshold, tally
 from ssd_jax.pages.drawing.pages import render_page
 from ssd_jax.pages.drawing.panels import Control
 from ssd_jax.pages.drawing.saving import save
-from ssd_jax.pages.report import curves, gallery, mistakes
-from ssd_jax.pages.report.thresholds import Judged, best_threshold, pool, tally
+from ssd_jax.pages.report import curves, gallery, progress
+from ssd_jax.pages.report.remedies import remedies
 
 MOST_IN_MATRIX = 80
+MOST_LISTED = 200  # suspects
 
 
 class Evaluation(NamedTuple):
@@ -24,48 +29,55 @@ class Evaluation(NamedTuple):
 
     split: str
     examples: Sequence[Example]
-    predictions: Sequence[Prediction]
     scores: Scores
     trained_on: int = 0  # how many of the examples the detector was trained on
+    training_split: str | None = None  # if this is the data of a run
+    input_size: Size | None = None  # what a run's network sees of a picture
 
 
 def write_report(
-    path: Path, title: str, evaluation: Evaluation, journal: curves.Journal = ()
+    path: Path, title: str, evaluation: Evaluation, journal: progress.Journal = ()
 ) -> None:
     """Writes one HTML page. `journal` is a run's log, from `runs.journal.read_journal`."""
-    scores, classes = evaluation.scores, tuple(evaluation.scores.classes)
-    predictions = pair_classes(evaluation.predictions, classes)
-    images = [
-        Judged(example, found, judge(example, found))
-        for example, found in zip(evaluation.examples, predictions, strict=True)
-    ]
-    curve = pool(images)
-    best = best_threshold(curve)
-    threshold = 0.5 if best is None else best
+    scores = evaluation.scores
+    mistakes, curve = scores.mistakes, scores.ranking.curve()
+    threshold, best = mistakes.threshold, best_threshold(curve)
     ticks = curves.score_axis(curve).ticks
-    steps = sorted({threshold, *np.linspace(ticks[0], ticks[-1], 21).round(9).tolist()})
-    stops = [tally(curve, step) for step in steps]
-    slider = Control("score", "Lowest score", [str(step) for step in steps], steps.index(threshold))
-    paired = [pair for image in images for pair in mistakes.pairs(image, threshold)]
-    confusion, alarms = mistakes.confusion(paired), mistakes.false_alarms(paired)
+    even = np.linspace(ticks[0], ticks[-1], 21).round(9).tolist()
+    stops = sorted({threshold, threshold if best is None else best, *even})
+    slider = Control("score", "Lowest score", [str(stop) for stop in stops], stops.index(threshold))
+    confusion = mistakes.confusion()
     page = render_page(
         "ssd_jax.pages.report",
         [slider],
         title=title,
         evaluation=evaluation,
         scores=scores,
-        names=("", *classes),
-        training=curves.training_charts(journal),
-        precision={name: curves.precision_chart(c, threshold) for name, c in scores.curves.items()},
-        has_best=best is not None,
-        chosen=stops[slider.start],
-        stops=stops,
+        names=("", *scores.classes),
+        threshold=threshold,
+        total=mistakes.total,
+        by_class=mistakes.by_class(),
+        by_cause=mistakes.by_cause(),
+        by_size=mistakes.by_size(),
+        labels_fault=Cause.LABELS,
+        intervals={
+            name: interval(aps, len(scores.images))
+            for name, aps in zip(scores.curves, scores.resampled.T, strict=True)
+        },
+        worst=min(scores.curves, key=lambda name: scores.curves[name].ap_area, default=None),
+        remedies=remedies(scores, evaluation.input_size),
+        trend=progress.trend(journal),
+        training=progress.charts(journal),
+        best=best,
+        tallies={stop: tally(curve, stop) for stop in stops},
         trade_off=curves.threshold_chart(curve, stops),
+        precision={name: curves.precision_chart(c, threshold) for name, c in scores.curves.items()},
         confusion=confusion,
         **_matrix(confusion),
-        causes=collections.Counter(mistakes.cause(pair)[0] for pair in alarms).most_common(),
-        misses=gallery.miss_gallery(mistakes.misses(paired), threshold),
-        alarms=gallery.alarm_gallery(alarms),
+        suspects=gallery.suspect_gallery(scores.suspects),
+        listed=[suspect.to_json() for suspect in scores.suspects[:MOST_LISTED]],
+        misses=gallery.miss_gallery(mistakes),
+        alarms=gallery.alarm_gallery(mistakes),
     )
     save(path, page)
 
@@ -79,4 +91,9 @@ def _matrix(confusion: collections.Counter[tuple[int, int]]) -> dict[str, object
         errors.update(dict.fromkeys((truth, found), number * (truth != found)))
     del errors[BACKGROUND]
     labels = sorted(label for label, _ in errors.most_common(MOST_IN_MATRIX))
-    return {"labels": labels, "totals": totals, "left_out": len(errors) - len(labels)}
+    return {
+        "labels": labels,
+        "totals": totals,
+        "left_out": len(errors) - len(labels),
+        "confused": sum(n for (a, b), n in confusion.items() if BACKGROUND != a != b != BACKGROUND),
+    }

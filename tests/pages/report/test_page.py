@@ -1,14 +1,21 @@
 """The report as a reader meets it, on a scene small enough to score on paper."""
 
 import json
+import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 import tyro
 from PIL import Image
 
 from ssd_jax import UserError
 from ssd_jax.cli import evaluate as command
-from tests.pages.drawing.browser import OVERFLOWING, WIDTHS, number, slide, table
+from ssd_jax.metrics import score
+from ssd_jax.pages.report import Evaluation, write_report
+from ssd_jax.runs.record import read_record, write_record
+from tests.metrics.scenes import example, prediction, with_label_errors
+from tests.pages.drawing.browser import WIDTHS, assert_usable, number, slide, table
 from tests.pages.explain.untrained import CLASSES, make_run
 
 pytestmark = pytest.mark.slow
@@ -82,26 +89,31 @@ def test_the_slider_starts_at_the_best_f1(visit, scene):
     assert page.locator("#best").inner_text() == "0.62"
     assert tally(page) == ["0.600", "0.600", "0.600", "3", "2", "2"]
     slide(page, "score", "0.1")
-    assert tally(page) == ["0.533", "0.400", "0.800", "4", "6", "1"]
+    assert tally(page) == ["0.533", "0.400", "0.800", "4", "1", "6"]
     slide(page, "score", "1.0")
-    assert tally(page) == ["0.000", "–", "0.000", "0", "0", "5"]
+    assert tally(page) == ["0.000", "–", "0.000", "0", "5", "0"]
     assert page.locator("#training").count() == 0
 
 
 def test_curves_sizes_and_confusion(visit, scene):
     page = visit(scene)
     # (1 + 2/4) / 2 and (1 + 2/6) / 3.
-    assert [row[:3] for row in table(page, "#classes")] == [
-        ["<b>x</b>", "2", "0.750"],
-        ["猫", "3", "0.444"],
+    assert [row[:6] for row in table(page, "#classes")] == [
+        ["<b>x</b>", "2", "2", "0", "2", "0.750"],
+        ["猫", "3", "1", "2", "0", "0.444"],
     ]
     corners = page.locator("#classes polyline").first.get_attribute("points").split()
     assert list(dict.fromkeys(corners)) == ["0,0", "50,0", "50,50", "100,50", "100,100"]
-    assert [row[-1] for row in table(page, "#sizes")] == ["1.000", "1.000", "0.500"]
+    assert [row[1:4] + row[-1:] for row in table(page, "#sizes")] == [
+        ["1", "0", "1", "1.000"],
+        ["1", "1", "0", "1.000"],
+        ["3", "2", "1", "0.500"],
+    ]
+    assert page.locator("#worst strong").inner_text() == "猫"
     assert table(page, "#confusion") == [
         ["<b>x</b>", "2", "", ""],
         ["猫", "1", "1", "1"],
-        ["false alarm", "1", "", ""],
+        ["nothing", "1", "", ""],
     ]
 
 
@@ -114,7 +126,7 @@ def test_the_worst_mistakes_come_with_names_as_written(visit, scene, width):
         ["<b>x</b> 0.70", "Duplicate: IoU 0.96", "1"],
     ]
     assert page.locator("b").count() == 0
-    assert page.evaluate(OVERFLOWING) == []
+    assert_usable(page)
 
 
 def test_annotations_alone_are_enough(visit, tmp_path):
@@ -128,26 +140,110 @@ def test_a_detector_that_finds_nothing(visit, tmp_path):
     assert [caption[1] for caption in captions(page, "misses")] == ["Never found"] * 3
 
 
-def test_a_run_adds_its_loss_curves(visit, tmp_path, capsys):
+def test_a_run_brings_its_threshold_and_its_curves(visit, tmp_path, capsys):
     run = make_run(tmp_path / "run")
+    record = read_record(run)
+    write_record(Path(run), record | {"model": record["model"] | {"threshold": 0.37}})
     entries = [{"step": s, "loss": 4 - s / 50, "confidence": 1.0} for s in (0, 50, 100)]
     (tmp_path / "run" / "metrics.jsonl").write_text("\n".join(map(json.dumps, entries)))
     page = visit(report(tmp_path, run, write_scene(tmp_path)[0], "--json"))
     corners = page.locator("#training polyline").first.get_attribute("points").split()
     assert list(dict.fromkeys(corners)) == ["0,0", "50,25", "100,50"]
-    shown = number(page.locator("#headline strong").first.inner_text())
-    assert shown == pytest.approx(json.loads(capsys.readouterr().out)["map_area"], abs=5e-4)
+    assert page.locator("#trend strong").inner_text() == "Cannot tell"
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["counts"]["threshold"] == 0.37
+    assert_one_count(page, printed)
 
 
-def test_twenty_real_classes_fit_laptops_and_phones(visit, real_data, tmp_path):
-    folder = real_data / "voc100"
-    path = report(tmp_path, f"--data={folder / 'coco'}", f"--detections={folder}/detections.json")
+def numbers(page, selector):
+    return [number(each) for each in re.findall(r"\b\d(?:[\d,.]*\d)?", page.inner_text(selector))]
+
+
+def assert_one_count(page, printed):
+    """Every section has the figures that `--json` printed."""
+    counts, coco = printed["counts"], printed["coco"]
+    found, missed, alarms = counts["found"], counts["missed"], counts["false_alarms"]
+    headline = [number(text) for text in page.locator("#headline strong").all_inner_texts()]
+    assert headline == pytest.approx([printed["map_area"], coco["ap_50"], coco["ap"]], abs=5e-4)
+    assert numbers(page, "#in-use")[:4] == [counts["threshold"], found, missed, alarms]
+    assert [number(text) for text in tally(page)[3:]] == [found, missed, alarms]
+    assert numbers(page, "#causes tfoot") == [missed, alarms]
+    assert numbers(page, "#classes tfoot")[:4] == [found + missed, found, missed, alarms]
+    assert (numbers(page, "#misses p")[0], numbers(page, "#alarms p")[0]) == (missed, alarms)
+    for section, first, keys in [
+        ("classes", 2, ("found", "missed", "false_alarms")),
+        ("sizes", 2, ("found", "missed")),
+        ("causes", 1, ("missed", "false_alarms")),
+    ]:
+        cells = [[*map(number, row[first:][: len(keys)])] for row in table(page, f"#{section}")]
+        expected = [[each[key] for key in keys] for each in counts[section].values()]
+        assert [*filter(any, cells)] == [*filter(any, expected)]
+        assert np.sum(cells, axis=0).tolist() == [counts[key] for key in keys]
+    matrix = np.array([[number(n or "0") for n in row[1:]] for row in table(page, "#confusion")])
+    sums = matrix[:-1].sum(), matrix[:, :-1].sum()
+    assert (matrix.trace(), *sums) == (found, found + missed, found + alarms)
+
+
+def test_twenty_real_classes_have_one_count_and_fit_phones(visit, real_data, tmp_path, capsys):
+    data, found = real_data / "voc100/coco", real_data / "voc100/detections.json"
+    path = report(tmp_path, f"--data={data}", f"--detections={found}", "--json")
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["counts"]["found"] + printed["counts"]["missed"] == 273
     for width in WIDTHS.values():
         page = visit(path, width)
-        cells = [number(cell or "0") for row in table(page, "#confusion")[:-1] for cell in row[1:]]
-        assert sum(cells) == 273
-        assert page.locator("figure").count() == 16
-        assert page.evaluate(OVERFLOWING) == []
+        assert_one_count(page, printed)
+        shown = numbers(page, "#headline .card")[-2:]
+        assert shown == pytest.approx(printed["map_area_interval"], abs=5e-4)
+        assert page.locator("#misses figure, #alarms figure").count() == 16
+        assert_usable(page)
+
+
+def page_of(folder, examples, predictions, journal=(), **more):
+    scores = score(examples, CLASSES, predictions, threshold=0.5)
+    write_report(folder / "page.html", "run", Evaluation("val", examples, scores, **more), journal)
+    return folder / "page.html"
+
+
+@pytest.mark.parametrize("width", WIDTHS.values(), ids=WIDTHS)
+def test_the_labels_errors_are_not_the_detectors_worst(visit, tmp_path, width):
+    path = page_of(tmp_path, *with_label_errors(CLASSES), training_split="rest-of-all")
+    page = visit(path, width)
+    assert sorted(captions(page, "suspects")) == [
+        ["Another class", "Labelled 猫, detected as <b>x</b> 0.90", "renamed (no picture)"],
+        ["Labelled twice", "<b>x</b>", "doubled (no picture)"],
+        ["Not labelled", "Detected as <b>x</b> 0.90", "removed (no picture)"],
+    ]
+    assert captions(page, "misses") == captions(page, "alarms") == []
+    assert page.locator("#help li strong").all_inner_texts() == ["Check the labels"]
+    assert "--split=rest-of-all" in page.inner_text("#suspects")
+    page.locator("summary").press("Enter")
+    assert ["removed", "not labelled", "", "<b>x</b> 0.90", "100, 100, 200, 200"] in table(
+        page, "#suspects"
+    )
+    assert page.locator("b").count() == 0
+    assert_usable(page)
+
+
+def test_a_rare_class_outweighs_a_common_one_and_tiny_misses_ask_for_pixels(visit, tmp_path):
+    box, tiny, far = [0, 0, 99, 99], [200, 200, 210, 210], [300, 300, 399, 399]
+    examples = [example([box], name=str(i)) for i in range(20)] + [example([tiny], [CAT])]
+    found = [prediction([box, far], scores=[0.9, s], classes=CLASSES) for s in [0.6, 0, 0, 0] * 5]
+    path = page_of(tmp_path, examples, [*found, prediction(classes=CLASSES)], input_size=(200, 200))
+    first, second = visit(path).locator("#help li").all_inner_texts()
+    assert "missed 猫 at only 5 pixels" in first and "cost 0.500 of F1" in first
+    assert "5 false alarms (background) cost 0.056 of F1" in second  # (1 - 40 / 45) / 2
+
+
+@pytest.mark.parametrize(
+    ("gain", "verdict"),
+    [((0.01, 0.2), "Yes"), ((-0.1, 0.2), "No clear"), ((-0.2, -0.1), "No, it"), ((), "Cannot")],
+)
+def test_only_a_gain_beyond_chance_is_called_one(visit, tmp_path, gain, verdict):
+    journal = [{"step": s, "sample_map_area": s / 10, "sample_images": 9} for s in (2, 4, 6, 8)]
+    journal[-1] |= dict(zip(("sample_gain_low", "sample_gain_high"), gain, strict=False))
+    page = visit(page_of(tmp_path, [example()], [prediction(classes=CLASSES)], journal))
+    assert page.inner_text("#trend strong").startswith(verdict)
+    assert numbers(page, "#trend") == [4, 8, 0.4, 0.8]
 
 
 def test_only_an_earlier_report_is_overwritten(tmp_path):

@@ -1,0 +1,187 @@
+"""What became of each object and each kept detection at one score threshold, and why."""
+
+import collections
+import dataclasses
+import enum
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ssd_jax.core.structs import BACKGROUND
+from ssd_jax.metrics.coco import SIZES, size_of
+from ssd_jax.metrics.suspects import FITS, Suspect
+from ssd_jax.metrics.thresholds import Tally
+from ssd_jax.metrics.voc import Judged, Outcome, overlaps
+
+LOOSE = 0.1  # below this IoU, a box is not an attempt at the object
+
+
+class Cause(enum.StrEnum):
+    """Why an object is missed or a detection is a false alarm. The first that applies holds."""
+
+    LABELS = "suspect label"
+    DUPLICATE = "duplicate"
+    CLASS = "wrong class"
+    LOOSE = "loose box"
+    BACKGROUND = "background"
+    SHARED = "one box for two"
+    LOW_SCORE = "low score"
+    UNSEEN = "never found"
+
+
+class Pair(NamedTuple):
+    """An object with the detection that answers for it. Either may be missing.
+
+    With both and a cause, the class is wrong, which is a miss and a false alarm at once.
+    """
+
+    image: Judged
+    object: int | None
+    detection: int | None
+    cause: Cause | None = None  # None if the detection is right
+
+    @property
+    def labels(self) -> tuple[int, int]:
+        """The true label and the detected one."""
+        truth, found = self.image.example.labels, self.image.prediction.labels
+        return (
+            BACKGROUND if self.object is None else int(truth[self.object]),
+            BACKGROUND if self.detection is None else int(found[self.detection]),
+        )
+
+    @property
+    def share(self) -> float:
+        """How much of its image the object's box covers."""
+        example = self.image.example
+        x0, y0, x1, y1 = example.boxes[self.object]
+        return float((x1 - x0) * (y1 - y0) / (example.width * example.height))
+
+    @property
+    def found_at(self) -> float | None:
+        """The score of the object's right detection, if there is one at any threshold."""
+        _, found, verdicts = self.image
+        right = (verdicts.outcomes == Outcome.RIGHT) & (verdicts.objects == self.object)
+        return float(found.scores[right][0]) if right.any() else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Mistakes:
+    """Each object that counts and each kept detection that counts, in exactly one pair."""
+
+    threshold: float
+    classes: Sequence[str]
+    pairs: Sequence[Pair]
+
+    @property
+    def total(self) -> Tally:
+        return _tally(self.pairs)
+
+    def of(self, causes: Collection[Cause]) -> list[Pair]:
+        """The mistakes with these causes."""
+        return [pair for pair in self.pairs if pair.cause in causes]
+
+    def by_cause(self) -> dict[Cause, Tally]:
+        return {cause: _tally(self.of([cause])) for cause in Cause}
+
+    def by_class(self, mended: Collection[Cause] = ()) -> dict[str, Tally]:
+        """Each class's counts, or what they would be without the mistakes of some causes."""
+        counts = np.zeros((3, len(self.classes) + 1), int)
+        found, false_alarms, missed = counts
+        for pair in self.pairs:
+            truth, detected = pair.labels
+            if pair.cause is None or pair.cause in mended:
+                found[truth] += 1
+            else:
+                missed[truth] += 1
+                false_alarms[detected] += 1
+        return dict(zip(self.classes, map(Tally._make, counts.T[1:].tolist()), strict=True))
+
+    def by_size(self) -> dict[str, Tally]:
+        """The objects in each of COCO's sizes. False alarms have no size, and are left out."""
+        sized: dict[str, list[Pair]] = {size: [] for size in SIZES}
+        for pair in self.pairs:
+            if pair.object is not None:
+                sized[size_of(pair.image.example, pair.object)].append(pair)
+        return {size: _tally(pairs)._replace(false_alarms=0) for size, pairs in sized.items()}
+
+    def confusion(self) -> collections.Counter[tuple[int, int]]:
+        """Counts by (true label, detected label), with background for the side that is missing."""
+        return collections.Counter(pair.labels for pair in self.pairs)
+
+    def mean_f1(self, mended: Collection[Cause] = ()) -> float:
+        """Over the classes that have objects, which weigh the same, as in mAP."""
+        present = [each.f1 for each in self.by_class(mended).values() if each.found + each.missed]
+        return float(np.mean(present)) if present else 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        def table(rows: dict[Any, Tally], *columns: str) -> dict[str, dict[str, int]]:
+            return {
+                key: {name: getattr(row, name) for name in columns} for key, row in rows.items()
+            }
+
+        return {
+            "threshold": self.threshold,
+            **self.total._asdict(),
+            "classes": table(self.by_class(), *Tally._fields),
+            "causes": table(self.by_cause(), "false_alarms", "missed"),
+            "sizes": table(self.by_size(), "found", "missed"),
+        }
+
+
+def find_mistakes(
+    images: Sequence[Judged], threshold: float, suspects: Iterable[Suspect] = ()
+) -> Mistakes:
+    """Right detections are VOC's. What a suspect accounts for is laid to the labels."""
+    doubted = collections.defaultdict(list)
+    for suspect in suspects:
+        doubted[id(suspect.image)].append(suspect)
+    pairs = []
+    for image in images:
+        objects = {row for suspect in doubted[id(image)] for row in suspect.objects[:1]}
+        detections = {suspect.detection for suspect in doubted[id(image)]} - {None}
+        for pair in _pairs(image, threshold):
+            excused = pair.cause and (pair.object in objects or pair.detection in detections)
+            pairs.append(pair._replace(cause=Cause.LABELS) if excused else pair)
+    return Mistakes(threshold, images[0].prediction.classes, pairs)
+
+
+def _pairs(image: Judged, threshold: float) -> Iterator[Pair]:
+    example, found, verdicts = image
+    kept = int((found.scores >= threshold).sum())  # the first so many
+    outcomes, objects = verdicts.outcomes[:kept], verdicts.objects[:kept]
+    ious = overlaps(found.boxes[:kept], example.boxes) * example.counted
+    own_class = found.labels[:kept, None] == example.labels
+    right, missed, loosely = outcomes == Outcome.RIGHT, example.counted, set()
+    missed[objects[right]] = False
+    for row, (outcome, index) in enumerate(zip(outcomes.tolist(), objects.tolist(), strict=True)):
+        if outcome == Outcome.RIGHT:
+            yield Pair(image, index, row)
+        elif outcome == Outcome.DUPLICATE:
+            yield Pair(image, None, row, Cause.DUPLICATE)
+        elif outcome == Outcome.WRONG:
+            others = np.where(own_class[row], 0, ious[row])
+            if (others[missed] >= FITS).any():
+                missed[taken := int((others * missed).argmax())] = False
+                yield Pair(image, taken, row, Cause.CLASS)
+            elif (others >= FITS).any():  # another detection has that object
+                yield Pair(image, None, row, Cause.CLASS)
+            elif verdicts.overlaps[row] >= LOOSE:
+                loosely.add(index)
+                yield Pair(image, None, row, Cause.LOOSE)
+            else:
+                yield Pair(image, None, row, Cause.BACKGROUND)
+    shared = ((ious >= FITS) & own_class)[right].any(axis=0)
+    for index in np.flatnonzero(missed).tolist():
+        cause = Cause.UNSEEN if verdicts.missed[index] else Cause.LOW_SCORE
+        cause = Cause.LOOSE if index in loosely else Cause.SHARED if shared[index] else cause
+        yield Pair(image, index, None, cause)
+
+
+def _tally(pairs: Sequence[Pair]) -> Tally:
+    wrong = [pair for pair in pairs if pair.cause]
+    return Tally(
+        found=len(pairs) - len(wrong),
+        false_alarms=sum(pair.detection is not None for pair in wrong),
+        missed=sum(pair.object is not None for pair in wrong),
+    )

@@ -1,0 +1,94 @@
+"""What would help most: the kinds of mistake by what they cost, each with its usual cure."""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ssd_jax.core.priors import Size
+from ssd_jax.core.structs import BACKGROUND
+from ssd_jax.metrics import Scores
+from ssd_jax.metrics.mistakes import Cause, Pair
+from ssd_jax.metrics.thresholds import Tally
+
+MOST = 3
+LEAST_GAIN = 0.005
+SMALL = 16  # pixels of the network's input
+
+_UNFOUND = (Cause.LOW_SCORE, Cause.UNSEEN)
+_CURES: dict[tuple[Cause, ...], tuple[str, str]] = {
+    (Cause.LABELS,): (
+        "Check the labels",
+        "The labels may be at fault here, and not the detector.",
+    ),
+    _UNFOUND: (
+        "Find more of the objects",
+        "Label more images like those of the misses, or train for longer.",
+    ),
+    (Cause.BACKGROUND,): (
+        "Teach it what is no object",
+        "Add images of what it mistakes for objects. If they are objects, label them.",
+    ),
+    (Cause.CLASS,): (
+        "Tell the classes apart",
+        "Add examples of the classes that it confuses, or merge them.",
+    ),
+    (Cause.LOOSE,): (
+        "Tighten the boxes",
+        "Train for longer, and see that the labels are drawn by one rule.",
+    ),
+    (Cause.DUPLICATE,): (
+        "Suppress duplicates",
+        "Try a lower threshold for non-maximum suppression.",
+    ),
+    (Cause.SHARED,): (
+        "Separate overlapping objects",
+        "Try a higher threshold for non-maximum suppression.",
+    ),
+}
+
+
+class Remedy(NamedTuple):
+    """Some causes' mistakes, and what to try against them."""
+
+    title: str
+    advice: str
+    causes: Sequence[Cause]
+    counts: Tally
+    gain: float  # in the classes' mean F1, without these mistakes
+    chiefly: str  # the class that would gain the most
+
+
+def remedies(scores: Scores, input_size: Size | None) -> list[Remedy]:
+    """The few with the largest gains, in that order."""
+    mistakes, found = scores.mistakes, []
+    now, by_cause, mean_f1 = mistakes.by_class(), mistakes.by_cause(), mistakes.mean_f1()
+    for causes, (title, advice) in _CURES.items():
+        if (gain := mistakes.mean_f1(causes) - mean_f1) < LEAST_GAIN:
+            continue
+        then = mistakes.by_class(causes)
+        chiefly = max(scores.curves, key=lambda name: then[name].f1 - now[name].f1)
+        label = mistakes.classes.index(chiefly) + 1
+        pairs = [pair for pair in mistakes.of(causes) if label in pair.labels]
+        if causes == _UNFOUND and input_size and (side := _side(pairs, input_size)) < SMALL:
+            advice = (
+                f"The network sees a typical missed {chiefly} at only {side:.0f} pixels. If the"
+                " images hold more detail, train with a larger picture_size or image_size."
+            )
+        elif causes == (Cause.CLASS,) and (mixed := _commonest_confusion(pairs)):
+            truth, taken = (mistakes.classes[each - 1] for each in mixed)
+            advice = f"It takes {truth} for {taken}. {advice}"
+        counts = Tally(*np.sum([by_cause[cause] for cause in causes], axis=0).tolist())
+        found.append(Remedy(title, advice, causes, counts, gain, chiefly))
+    return sorted(found, key=lambda remedy: -remedy.gain)[:MOST]
+
+
+def _side(misses: Sequence[Pair], input_size: Size) -> float:
+    """The median root of the objects' areas, in the network's pixels."""
+    return float(np.sqrt(np.median([pair.share for pair in misses]) * np.prod(input_size)))
+
+
+def _commonest_confusion(pairs: Sequence[Pair]) -> tuple[int, int] | None:
+    counts = collections.Counter(pair.labels for pair in pairs if BACKGROUND not in pair.labels)
+    return counts.most_common(1)[0][0] if counts else None
