@@ -1,4 +1,4 @@
-"""Chapter 3: which object each positive prior learns."""
+"""Which object each positive prior learns."""
 
 from typing import Any
 
@@ -11,8 +11,10 @@ from ssd_jax.pages.explain.study import Chapter, Study
 _MOST_RIVALS = 5
 
 
-def assignment(study: Study) -> Chapter:
+def assignment(study: Study) -> Chapter | None:
     """All positives by their object, and for each object the prior that others want most."""
+    if not study.call("matcher"):
+        return None
     everyone = range(len(study.subject.boxes))
     learners = [study.learners(index) for index in everyone]
     marks = [Mark(study.corners[learners[i]], study.colour(i), "thin") for i in everyone]
@@ -24,6 +26,7 @@ def assignment(study: Study) -> Chapter:
     key: Key = [(WHITE, "bold", "an object"), (WHITE, "thin", "a positive prior")]
     key += [(WHITE, "dashed", "the one prior")]
     return {
+        "template": "assignment",
         "figure": Figure(panels, 2, key),
         "contests": contests,
         "learners": [len(each) for each in learners],
@@ -38,17 +41,17 @@ def _contest(study: Study, index: int) -> dict[str, Any]:
         candidates = np.array([own.argmax()])
     rivalry = np.delete(study.overlaps[:, candidates], index, axis=0).max(axis=0, initial=0)
     prior = candidates[np.lexsort((own[candidates], rivalry))[-1]]
-    order = np.argsort(-study.overlaps[:, prior], kind="stable").tolist()
-    rivals = [i for place, i in enumerate(order) if place < _MOST_RIVALS or i == index]
+    ious = study.overlaps[:, prior]
+    order = np.argsort(-ious, kind="stable").tolist()
+    rivals = [i for i in order if i == index or (i in order[:_MOST_RIVALS] and ious[i] > 0)]
     winner = int(study.matches.index[prior]) if study.matches.positive[prior] else None
     return {"prior": prior, "rivals": rivals, "winner": winner}
 
 
 def _panel(study: Study, index: int, prior: int, rivals: list[int], winner: int | None) -> Panel:
-    touched = [i for i in rivals if study.overlaps[i, prior] > 0 or i == index]
-    marks = [study.mark(i) for i in reversed(touched)]
+    marks = [study.mark(i) for i in rivals]
     marks.append(Mark(study.corners[prior], WHITE, "dashed"))
-    ious = ", ".join(f"{study.overlaps[i, prior]:.2f} with {study.name(i)}" for i in touched[:3])
+    ious = ", ".join(f"{study.overlaps[i, prior]:.2f} with {study.name(i)}" for i in rivals[:3])
     return Panel(
         study.picture,
         marks,

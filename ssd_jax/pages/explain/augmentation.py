@@ -1,34 +1,35 @@
-"""Chapter 7: the picture as training would show it to the network."""
+"""The picture as training would show it to the network."""
+
+import dataclasses
 
 import jax
 import numpy as np
 from PIL import Image
 
-from ssd_jax.core.structs import Objects
+from ssd_jax.augment import Augmentation
+from ssd_jax.data import Example
 from ssd_jax.drawing.boxes import class_colour
-from ssd_jax.models.preprocess import resize
 from ssd_jax.pages.drawing.panels import Figure, Key, Mark, Panel
 from ssd_jax.pages.explain.study import Chapter, Study
+from ssd_jax.training.feed import make_batches
+from ssd_jax.training.step import TrainStep
 
 _SAMPLES = 8
-_DETAIL = 360  # a sample's longer side
 _MOST_IN_KEY = 12
 
 
 def augmentation(study: Study) -> Chapter:
-    """Draws samples in the input's shape, with fixed keys. Colours tell the classes apart."""
-    scale = _DETAIL / max(study.method.priors.image_size)
-    height, width = (round(scale * side) for side in study.method.priors.image_size)
-    canvas = resize(study.subject.pixels, (2 * height, 2 * width))
-
-    def sample(image: jax.Array, objects: Objects) -> tuple[jax.Array, Objects]:
-        keys = jax.random.split(jax.random.key(0), _SAMPLES)
-        augment = study.method.augment.call
-        return jax.vmap(
-            lambda key: augment(key, image, objects, (height, width)), axis_name="batch"
-        )(keys)
-
-    images, objects = jax.device_get(jax.jit(sample)(canvas, study.objects))
+    """The first batch of a run that has only this picture. Colours tell the classes apart."""
+    if not study.method.has("augment"):
+        return {"template": "augmentation"}
+    config = dataclasses.replace(study.method.config, batch_size=_SAMPLES, accumulate=1)
+    whole, (height, width) = study.whole, study.whole.pixels.shape[:2]
+    corners, flags = whole.boxes * (width, height, width, height), np.zeros(len(whole.boxes), bool)
+    example = Example("", whole.pixels, height, width, corners, study.whole_labels, flags, flags)
+    (batch,) = make_batches(config, [example]).load(range(1), range(_SAMPLES))
+    keys = jax.random.split(jax.random.key(0), _SAMPLES)
+    augment = jax.jit(TrainStep(config, study.network, steps=1).augment)
+    images, objects = jax.device_get(augment(keys, batch))
     panels = []
     for image, boxes, labels, valid in zip(images, *objects, strict=True):
         marks = [
@@ -37,6 +38,10 @@ def augmentation(study: Study) -> Chapter:
         ]
         picture = Image.fromarray(np.round(image).clip(0, 255).astype(np.uint8))
         panels.append(Panel(picture, marks, veil=0))
-    classes = dict(zip(study.objects.labels.tolist(), study.subject.names, strict=False))
+    classes = dict(zip(example.labels.tolist(), whole.names, strict=True))
     key: Key = [(class_colour(label), "bold", name) for label, name in sorted(classes.items())]
-    return {"figure": Figure(panels, 4, key[:_MOST_IN_KEY])}
+    return {
+        "template": "augmentation",
+        "figure": Figure(panels, 4, key[:_MOST_IN_KEY]),
+        "settings": vars(config.augment) if type(config.augment) is Augmentation else None,
+    }

@@ -1,4 +1,4 @@
-"""Chapter 1: each map's grid, and the priors of one of its cells."""
+"""Each map's grid, and the priors of one of its cells."""
 
 import dataclasses
 
@@ -22,7 +22,7 @@ from ssd_jax.pages.explain.study import Chapter, Study
 
 def grids(study: Study) -> Chapter:
     """On every map, the cell that is nearest to the first object's centre."""
-    levels = study.method.priors.levels
+    levels = study.blueprint.priors.levels
     key: Key = [(WHITE, "wash", "one cell"), (YELLOW, "bold", "its square priors")]
     if any(level.ratios for level in levels):
         key += [(BLUE, "bold", "its wide ones"), (GREEN, "bold", "its tall ones")]
@@ -33,11 +33,14 @@ def grids(study: Study) -> Chapter:
         x, y = np.reshape(panel.window, (2, 2)).mean(axis=0)
         window = x - reach, y - reach, x + reach, y + reach
         panels[number] = dataclasses.replace(panel, window=window)
-    return {"figure": Figure(panels, 4 if len(levels) in (4, 7, 8) else 3, key)}
+    return {
+        "template": "grids",
+        "figure": Figure(panels, 4 if len(levels) in (4, 7, 8) else 3, key),
+    }
 
 
 def _panel(study: Study, number: int) -> Panel:
-    spec = study.method.priors
+    spec = study.blueprint.priors
     level, on_map = spec.levels[number], study.levels == number
     (rows, columns), count = level.cells, len(level.shapes)
     step = np.divide(level.step, spec.image_size)[::-1]

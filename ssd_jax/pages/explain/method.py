@@ -1,91 +1,117 @@
-"""The priors and the parts of training that a page shows, and where each came from."""
+"""The parts of training that a page shows, and where each came from."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ssd_jax.augment import Augmentation
-from ssd_jax.core.boxes import VARIANCES
-from ssd_jax.core.losses.confidence import confidence_loss
-from ssd_jax.core.losses.localization import localization_loss
-from ssd_jax.core.matching.threshold import match
-from ssd_jax.core.priors import VOC300, PriorSpec
+from ssd_jax.core import ClassLoss, UserError
+from ssd_jax.core.parts import name_of
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.loading import open_detector
+from ssd_jax.runs.differences import differences
 from ssd_jax.runs.parts import describe, resolve, tuples
-from ssd_jax.runs.record import blaming_the_record, read_record
+from ssd_jax.runs.record import Record, blaming_the_record, read_record
 from ssd_jax.training import Config
+from ssd_jax.training.settings import stored_part, with_settings
+from ssd_jax.training.start import with_model_of
 
-_DEFAULT = "the default"
-_PAPERS: dict[str, Callable[..., Any]] = {
-    "matcher": match,
-    "augment": Augmentation(),
-    "box_loss": localization_loss,
-    "class_loss": confidence_loss,
-}
+RUNS, CONFIGS, PAPERS = "the run's", "the config's", "the paper's"
+OBJECTIVE = ("objective", "matcher", "box_loss", "class_loss")
+_ROLES = (*OBJECTIVE, "augment")
 
 
-class Part(NamedTuple):
-    """A swappable part of training."""
+class Source(NamedTuple):
+    """What a part is called, and whose it is."""
 
-    call: Callable[..., Any]
     name: str
-    is_papers: bool  # and so does what the page's prose says
-    keywords: Mapping[str, Any]  # if it is the paper's
     origin: str
-    replaces: str = ""  # the run's part, where this one stands in for it
+    missing: bool = False  # a user's own, which a run only names
 
 
 @dataclasses.dataclass(frozen=True)
 class Method:
     """All that a page explains but the picture."""
 
-    priors: PriorSpec
-    variances: tuple[float, float]
-    origin: str  # of the priors and the variances
-    matcher: Part
-    augment: Part
-    box_loss: Part
-    class_loss: Part
+    config: Config
+    sources: Mapping[str, Source]  # by role, and of `box_weight`
     detector: Detector | None = None
+
+    def has(self, *roles: str) -> bool:
+        """Whether the config holds these parts, and no defaults in their place."""
+        return not any(self.sources[role].missing for role in roles)
 
 
 def choose_method(run: str | None = None, config: Config | None = None) -> Method:
-    """The run's priors, else the config's. The config's parts, else the run's, else the defaults.
+    """The run's method, else the config's, else the paper's.
 
-    A run only names the parts that its user wrote, so without the config a default stands in.
+    Beside a run, a config gives the code that the run only names. If the run needs none, the
+    config's parts are shown in place of the run's.
     """
-    if config:
-        given = vars(config) | {"class_loss": config.class_loss.loss}
-        parts = {role: _part(role, given[role], "the config's") for role in _PAPERS}
-    else:
-        record = read_record(run) if run else {}
-        stored = dict(record.get("settings", {}))
-        with blaming_the_record(run or ""):
-            stored["class_loss"] = stored.get("class_loss", {}).get("loss")
-            for name, choice in record.get("plan", {}).items():
-                role, _, keyword = name.partition(".")
-                if role in _PAPERS:
-                    stored[role]["keywords"][keyword] = choice["value"]
-            parts = {role: _recorded(role, stored.get(role)) for role in _PAPERS}
-    if run:
-        detector = open_detector(run, config)
-        model = detector.blueprint
-        return Method(model.priors, model.variances, "the run's", detector=detector, **parts)
-    if config:
-        model = config.blueprint(["object"])
-        return Method(model.priors, model.variances, "the config's", detector=None, **parts)
-    return Method(VOC300, VARIANCES, _DEFAULT, detector=None, **parts)
+    given, origin = config or Config(), CONFIGS if config else PAPERS
+    sources = {role: Source(name_of(part), origin) for role, part in _parts(given).items()}
+    sources["box_weight"] = Source(f"{given.box_weight:g}", origin)
+    if not run:
+        return Method(given, sources)
+    detector, record = open_detector(run, config), read_record(run)
+    if "settings" in record:  # an imported run does not say how it was trained
+        with blaming_the_record(run):
+            given, sources = _of_run(record, config)
+    model = detector.blueprint
+    if config and dict(config.outputs) != dict(model.outputs):
+        raise UserError(
+            f"The config's network has the outputs {dict(config.outputs)}, and that of {run} has"
+            f" {dict(model.outputs)}. Give the run's own config, or none."
+        )
+    whole = {"picture_size": model.preprocess.window and model.preprocess.size}
+    fitted = with_model_of(with_settings(given, {"picture_size": None}), model)
+    return Method(with_settings(fitted, whole), sources, detector)
 
 
-def _part(role: str, call: Callable[..., Any], origin: str, replaces: str = "") -> Part:
-    description = tuples(describe(call))
-    is_papers = description["call"] == describe(_PAPERS[role])["call"]
-    keywords = description["keywords"] if is_papers else {}
-    return Part(call, description["call"].rpartition(".")[2], is_papers, keywords, origin, replaces)
+def _of_run(record: Record, config: Config | None) -> tuple[Config, dict[str, Source]]:
+    settings = record["settings"]
+    stored = {role: settings[role] for role in _ROLES}
+    stored["class_loss"] = stored["class_loss"]["loss"]
+    own = {role: stored_part(stored[role]) for role in _ROLES}
+    model = [part for role in Config().parts if (part := record["model"][role])]
+    replacing = config if all(own.values()) and all(map(resolve, model)) else None
+    parts, sources = {}, {}
+    for role, part in own.items():
+        if replacing:
+            part = _parts(replacing)[role]
+        elif config and not part:
+            part = _as_trained(_parts(config)[role], stored[role])
+        if part is None:
+            sources[role] = Source(stored[role]["call"].rpartition(".")[2], RUNS, missing=True)
+        elif any(differences(stored[role], describe(part), role)):
+            parts[role], sources[role] = part, Source(name_of(part), CONFIGS)
+        else:
+            parts[role], sources[role] = _planned(part, role, record), Source(name_of(part), RUNS)
+    if "class_loss" in parts:
+        parts["class_loss"] = ClassLoss(parts["class_loss"])
+    numbers = {name: value for name, value in settings.items() if isinstance(value, int | float)}
+    chosen = dataclasses.replace(replacing or Config(**numbers), **parts)  # type: ignore[arg-type]
+    origin = RUNS if chosen.box_weight == settings["box_weight"] else CONFIGS
+    return chosen, sources | {"box_weight": Source(f"{chosen.box_weight:g}", origin)}
 
 
-def _recorded(role: str, description: Mapping[str, Any] | None) -> Part:
-    if description and (part := resolve(description)):
-        return _part(role, part, "the run's")
-    return _part(role, _PAPERS[role], _DEFAULT, description["call"] if description else "")
+def _parts(config: Config) -> dict[str, Any]:
+    return {role: getattr(config, role) for role in _ROLES} | {"class_loss": config.class_loss.loss}
+
+
+def _as_trained(part: Any, stored: Mapping[str, Any]) -> Any:
+    """A user's part, with the keywords that the command line gave it in training."""
+    now = describe(part)
+    if now["call"] != stored["call"]:
+        return part
+    changed = {
+        name: tuples(value)
+        for name, value in stored["keywords"].items()
+        if now["keywords"].get(name, value) != value and not isinstance(value, dict)
+    }
+    return with_settings(part, changed)
+
+
+def _planned(part: Any, role: str, record: Record) -> Any:
+    """A part with what the run's plan chose for it."""
+    plan = {name.partition("."): choice["value"] for name, choice in record["plan"].items()}
+    return with_settings(part, {name: plan[at, dot, name] for at, dot, name in plan if at == role})

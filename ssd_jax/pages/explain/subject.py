@@ -2,11 +2,13 @@
 
 import dataclasses
 import difflib
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import (
@@ -23,6 +25,8 @@ from ssd_jax.data import (
     scan_images,
 )
 from ssd_jax.data.discovery.splits import HELD_OUT
+from ssd_jax.models import Preprocess
+from ssd_jax.models.preprocess import resize
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +37,36 @@ class Subject:
     pixels: np.ndarray
     boxes: np.ndarray  # [n, 4] corners in fractions of the picture, n > 0
     names: Sequence[str]  # [n], each object's class
+
+    @functools.cached_property
+    def picture(self) -> Image.Image:
+        """The picture in its own shape, at a size for a page."""
+        picture = Image.fromarray(self.pixels)
+        picture.thumbnail((1400, 1400))
+        return picture
+
+
+def training_window(whole: Subject, preprocess: Preprocess) -> tuple[Subject, np.ndarray | None]:
+    """What training would see of a picture and, if that is a window, its corners in fractions.
+
+    Of the windows that are centred on an object, it is the one that holds the most.
+    """
+    if not preprocess.window:
+        return whole, None
+    scaled, size = np.array(preprocess.size[::-1]), np.array(preprocess.window[::-1])
+    boxes = whole.boxes.reshape(-1, 2, 2) * scaled
+    centres = boxes.mean(axis=1)
+    origins = (centres - size / 2).round().clip(0, scaled - size).astype(int)
+    held = (np.abs(centres - (origins + size / 2)[:, None]) <= size / 2).all(axis=2)
+    best = held.sum(axis=1).argmax()
+    (left, top), (right, bottom) = corners = origins[best], origins[best] + size
+    seen = Subject(
+        whole.name,
+        resize(whole.pixels, preprocess.size)[top:bottom, left:right],
+        ((boxes[held[best]] - origins[best]) / size).reshape(-1, 4).clip(0, 1),
+        np.array(whole.names, object)[held[best]].tolist(),
+    )
+    return seen, (corners / scaled).ravel()
 
 
 def from_file(path: Path, boxes: Sequence[str], tones: Tones | None = None) -> Subject:

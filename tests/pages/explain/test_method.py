@@ -1,9 +1,10 @@
 import functools
 
+import numpy as np
 import pytest
 
 import ssd_jax
-from ssd_jax.pages.explain import choose_method
+from ssd_jax.pages.explain import Subject, choose_method, explain
 from ssd_jax.runs.record import read_record, write_record
 from ssd_jax.training import Config
 from tests.pages.explain.untrained import SETTINGS, VARIANCES, make_run
@@ -11,47 +12,41 @@ from tests.pages.explain.untrained import SETTINGS, VARIANCES, make_run
 pytestmark = pytest.mark.slow
 
 
-def strict(objects, priors):
-    return ssd_jax.match(objects, priors, 0.7)
+def strict(objects, priors, threshold=0.7):
+    return ssd_jax.match(objects, priors, threshold)
 
 
-def test_a_users_matcher_is_never_passed_off_as_shown(tmp_path):
-    run = make_run(tmp_path, matcher=strict)
-    method = choose_method(run)
-    assert (method.matcher.origin, method.matcher.keywords["threshold"]) == ("the default", 0.5)
-    assert method.matcher.replaces.endswith("strict")
-    assert (method.augment.origin, method.augment.call) == ("the run's", SETTINGS["augment"])
+def test_a_users_matcher_is_left_out_until_its_config_is_given(visit, tmp_path):
+    run = make_run(tmp_path, matcher=functools.partial(strict, threshold=0.6), box_weight=3.0)
+    subject = Subject("grey", np.zeros((64, 96, 3), np.uint8), np.array([[0, 0, 0.5, 0.5]]), ["猫"])
+    page = visit(explain(subject, choose_method(run), tmp_path / "out"))
+    assert "strict, which needs --config" in page.locator("#sources").inner_text()
+    assert page.locator("nav a").all_inner_texts() == ["Priors", "Suppression", "Augmentation"]
 
+    # The config only gives the code. The rest is as the run was trained.
     method = choose_method(run, Config(matcher=strict))
-    assert (method.matcher.call, method.matcher.origin) == (strict, "the config's")
-    assert not method.matcher.is_papers
+    assert (method.config.matcher.func, method.config.matcher.keywords) == (
+        strict,
+        {"threshold": 0.6},
+    )
+    assert (method.config.box_weight, method.config.augment) == (3, SETTINGS["augment"])
+    assert {source.origin for source in method.sources.values()} == {"the run's"}
+
+
+def test_a_config_beside_a_run_that_needs_none_is_shown_as_not_the_runs(tmp_path):
+    run = make_run(tmp_path, box_loss=ssd_jax.giou_loss, box_weight=2.0)
+    method = choose_method(run, Config(augment=SETTINGS["augment"]))
+    own = {role for role, source in method.sources.items() if source.origin == "the run's"}
+    assert own == {"objective", "augment"}
+    assert (method.config.box_loss, method.config.box_weight) == (ssd_jax.localization_loss, 1)
     # Weights only work with their own priors, whatever the config says.
-    assert (method.priors.image_size, method.variances) == ((64, 96), VARIANCES)
+    assert (method.config.size, method.config.variances) == ((64, 96), VARIANCES)
+    with pytest.raises(ssd_jax.UserError, match="has the outputs"):
+        choose_method(run, Config(outputs={"centerness": 1}))
 
 
 def test_what_the_plan_chose_is_shown(tmp_path):
     run = make_run(tmp_path, augment=ssd_jax.Augmentation(flip="auto"))
     plan = {"augment.flip": {"value": False, "reason": "arrows"}}
     write_record(tmp_path, read_record(run) | {"plan": plan})
-    assert choose_method(run).augment.call.flip is False
-
-
-def test_a_config_alone_gives_its_priors():
-    matcher = functools.partial(ssd_jax.match, force_best=False)
-    method = choose_method(config=Config(**SETTINGS | {"matcher": matcher}))
-    assert [level.cells for level in method.priors.levels] == [(8, 12), (4, 6), (2, 3)]
-    assert method.matcher.keywords == {"threshold": 0.5, "force_best": False}
-
-
-def test_a_run_with_the_packages_other_parts_is_shown_with_those(tmp_path):
-    run = make_run(
-        tmp_path,
-        matcher=functools.partial(ssd_jax.match_adaptive, nearest=3),
-        box_loss=ssd_jax.giou_loss,
-        class_loss=ssd_jax.ClassLoss(ssd_jax.quality_focal_loss, ssd_jax.sigmoid_scores),
-    )
-    method = choose_method(run)
-    parts = method.matcher, method.box_loss, method.class_loss
-    assert [part.name for part in parts] == ["match_adaptive", "giou_loss", "quality_focal_loss"]
-    assert {(part.origin, part.is_papers) for part in parts} == {("the run's", False)}
-    assert method.matcher.call.keywords["nearest"] == 3
+    assert choose_method(run).config.augment.flip is False

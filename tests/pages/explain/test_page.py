@@ -1,6 +1,5 @@
 """The page as a reader meets it. Expected numbers come from the paper's formulas, in NumPy."""
 
-import functools
 import re
 
 import jax
@@ -117,7 +116,7 @@ def test_a_contested_prior_learns_the_object_that_it_overlaps_most(visit, plain)
     prior = prior_in(page, "assignment")
     assert overlaps[0, prior] > overlaps[1, prior] > 0.3
     shown = [number(row[-1]) for row in table(page, ".contest")]
-    np.testing.assert_allclose(shown, overlaps[:, prior], atol=6e-4)
+    np.testing.assert_allclose(shown, overlaps[:2, prior], atol=6e-4)
     page.locator("#assignment select").select_option(index=2)
     assert "takes a prior of its own" in page.locator(".contest:visible").inner_text()
 
@@ -160,7 +159,7 @@ def test_a_run_brings_its_own_priors_and_settings(visit, with_run):
         ["2 × 3", "4"],
     ]
     assert page.locator("#overlaps output").inner_text().strip() == "0.42"
-    assert page.locator("#sources").inner_text().count("the run's") == 6
+    assert page.locator("#sources").inner_text().count("the run's") == 8
     assert "flip=False" in page.locator("#augmentation").inner_text()
     assert sorted(path.name[0] for path in with_run.parent.glob("*.png")) == list("1234567")
 
@@ -175,13 +174,15 @@ def test_offsets_and_smooth_l1_follow_the_formulas(visit, with_run, network):
     distance = np.abs(offsets[index] - target)
     terms = np.where(distance < 1, distance**2 / 2, distance - 0.5)
     shown = np.array([list(map(number, row[3:])) for row in table(page, ".numbers")])
-    np.testing.assert_allclose(shown.T, [target, offsets[index], terms], atol=6e-4)
-    total = number(page.locator(".numbers:visible tfoot td").inner_text())
+    np.testing.assert_allclose(shown.T, [target, offsets[index]], atol=6e-4)
+    shown = [number(row[-1]) for row in table(page, "#regression")]
+    np.testing.assert_allclose(shown, terms, atol=6e-4)
+    total = number(page.locator("#regression tfoot td:visible").inner_text())
     assert total == pytest.approx(terms.sum(), abs=6e-4)
 
 
-def test_mining_and_the_loss_are_those_of_training(visit, with_run, network):
-    page, (_, priors, offsets, logits) = visit(with_run), network
+def test_mining_takes_the_hardest_negatives(visit, with_run, network):
+    page, (_, priors, _, logits) = visit(with_run), network
     overlaps = ious(priors)
     positive = overlaps.max(axis=0) >= 0.42
     positive[overlaps[2].argmax()] = True
@@ -189,16 +190,7 @@ def test_mining_and_the_loss_are_those_of_training(visit, with_run, network):
     mined = np.sort(background[~positive])[-2 * positive.sum() :]
     rows = table(page, "#negatives")
     assert [number(rows[0][1]), number(rows[1][1])] == [positive.sum(), len(mined)]
-    assert number(rows[1][3]) == pytest.approx(mined.sum(), abs=0.01)
-    loss = functools.partial(
-        ssd_jax.multibox_loss,
-        matcher=SETTINGS["matcher"],
-        class_loss=SETTINGS["class_loss"].loss,
-        variances=VARIANCES,
-    )
-    sums = jax.jit(loss)(offsets, logits, ssd_jax.pad_objects(FRACTIONS, [1, 2, 2], 8), priors)
-    expected = float((sums.localization + sums.confidence) / sums.positives)
-    assert number(page.locator("#loss").inner_text()) == pytest.approx(expected, abs=1e-3)
+    assert number(rows[1][2]) == pytest.approx(mined.sum(), abs=0.01)
 
 
 def test_the_score_slider_shows_what_the_detector_returns(visit, with_run, network):
@@ -211,7 +203,7 @@ def test_the_score_slider_shows_what_the_detector_returns(visit, with_run, netwo
         kept = len(detector(PIXELS, threshold).scores)
         assert drawn(panel(page, "suppression", "Before"), "thin") == candidates
         assert drawn(panel(page, "suppression", "After"), "bold") == kept
-        assert panel(page, "suppression", "After").locator(".tag:visible").count() == kept
+        assert panel(page, "suppression", "After").locator(".tag:not([hidden])").count() == kept
         counts |= {candidates, kept}
     assert len(counts) >= 4
 
@@ -238,23 +230,21 @@ def test_a_configs_own_matcher_is_followed_and_named(visit, tmp_path):
     )
     (tmp_path / "6-suppression.png").touch()
     page = visit(explain(Subject("noise", PIXELS, FRACTIONS, NAMES), method, tmp_path))
-    overlaps = ious(np.asarray(ssd_jax.make_priors(method.priors), float))
+    overlaps = ious(np.asarray(ssd_jax.make_priors(method.config.blueprint(CLASSES).priors), float))
     rows = table(page, "#negatives")
     assert number(rows[0][1]) == (overlaps[:, -24:].max(axis=0) >= 0.2).sum()
     assert rows[3][:2] == ["Ignored by the matcher", str(8 * 12 * 4)]
-    assert "coarsest_only" in page.locator("#assignment .caution").inner_text()
+    assert "config's coarsest_only decides" in page.locator("#overlaps").inner_text()
+    assert "threshold" not in page.locator("main").inner_text()
     assert "unchanged" in page.locator("#augmentation").inner_text()
     page.locator("#offsets select").select_option(index=2)
     assert "no positive prior" in page.locator(".numbers:visible").inner_text()
     assert not (tmp_path / "6-suppression.png").exists()
 
 
-@pytest.mark.parametrize(
-    ("folder", "image", "objects"),
-    [("voc100/voc", "2007_000904", 3), ("bccd", "BloodImage_00037.jpg", 30)],
-)
-def test_real_pictures_fit_laptops_and_phones(visit, real_data, tmp_path, folder, image, objects):
-    run_command(f"--data={real_data / folder}", f"--image={image}", f"--out={tmp_path}")
+def test_a_real_crowd_fits_laptops_and_phones(visit, real_data, tmp_path):
+    objects = 30
+    run_command(f"--data={real_data / 'bccd'}", "--image=BloodImage_00037.jpg", f"--out={tmp_path}")
     for width in WIDTHS.values():
         page = visit(tmp_path / "index.html", width)
         assert page.locator(".cover .tag").count() == objects

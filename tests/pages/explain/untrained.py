@@ -24,8 +24,8 @@ SETTINGS = {
 }
 
 
-def make_run(folder, **changes):
-    config = Config(**SETTINGS | changes)
+def make_run(folder, config=None, **changes):
+    config = config or Config(**SETTINGS | changes)
     blueprint = config.blueprint(CLASSES)
     rng = np.random.default_rng(0)
     weights = {

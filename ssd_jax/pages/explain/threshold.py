@@ -1,4 +1,4 @@
-"""Chapter 2: from all priors, to those that overlap an object, to those above a threshold."""
+"""The paper's matcher: all priors, those that overlap an object, and those above a threshold."""
 
 import functools
 
@@ -24,17 +24,16 @@ from ssd_jax.pages.drawing.panels import (
 from ssd_jax.pages.explain.study import Chapter, Study
 
 
-def overlaps(study: Study) -> Chapter:
+def by_threshold(study: Study) -> Chapter:
     """Each object's IoU with the priors, counted at each threshold of a slider."""
-    keywords = study.method.matcher.keywords
-    start = keywords.get("threshold", 0.5)
+    settings = study.watched.calls["matcher"].settings
+    start, forced = settings["threshold"], settings["force_best"]
     steps = sorted({start, *(twentieths / 20 for twentieths in range(2, 20))})
     thresholds = np.array(steps, study.overlaps.dtype)
     # How many of the thresholds each prior reaches, for each object of the menu.
     reached = np.searchsorted(thresholds, study.overlaps[: len(study.choices)], side="right")
     above = np.array([(reached > step).sum(axis=1) for step in range(len(steps))]).T
     touching = (study.overlaps > 0).sum(axis=1)
-    forced = keywords.get("force_best", True)
     positives = _positives(study.objects, study.priors, thresholds, force_best=forced)
     everything = study.dots(np.ones(len(study.priors), bool), WHITE)
     total = Note(count(len(study.priors), "prior"))
@@ -45,6 +44,8 @@ def overlaps(study: Study) -> Chapter:
     key += [(BLUE, "dots", "a cell with a prior that overlaps it"), (YELLOW, "thin", "a prior")]
     texts = [f"{step:.2f}" for step in steps]
     return {
+        "template": "threshold",
+        "settings": settings,
         "figure": Figure(panels, 3, key),
         "controls": [Control("threshold", "IoU threshold", texts, steps.index(start))],
         "edges": [0, *steps, 1],
