@@ -9,6 +9,7 @@ from ssd_jax.core import *  # noqa: F403
 
 if TYPE_CHECKING:
     from ssd_jax.inference.detector import Detector, Precision
+    from ssd_jax.models.preprocess import Scale
     from ssd_jax.training import Config
 
 __all__ = ["Augmentation", "load"]
@@ -21,6 +22,7 @@ def load(
     *,
     step: int | None = None,
     precision: "Precision" = "auto",
+    scale: "Scale | None" = None,
     **detection: float,
 ) -> "Detector":
     """Opens a run as a detector to call on images.
@@ -32,6 +34,9 @@ def load(
             its detection settings have changed since training, they apply.
         step: The checkpoint to take. By default, the newest.
         precision: What the layers compute in. `auto` is bfloat16 on a card that has it.
+        scale: With 1, objects have as many pixels as in the training pictures, and a large picture
+            is searched in tiles. 0.5 suits objects of twice that size. `whole` takes each picture
+            for one scene, and `auto`, the default, does so unless it is far too large or long.
         **detection: Other `DetectionSettings` than the run's, such as `nms_threshold=0.6`.
     """
     from ssd_jax.inference.loading import open_detector
@@ -41,4 +46,5 @@ def load(
         from ssd_jax.training import load_config
 
         config = load_config(config)
-    return open_detector(fetched(run), config, step=step, precision=precision, detection=detection)
+    found = open_detector(fetched(run), config, step=step, precision=precision, detection=detection)
+    return found if scale is None else found.with_scale(scale)

@@ -57,8 +57,8 @@ class Evaluate(Loading):
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
 
     def run(self) -> int:
-        if self.detections and (self.step is not None or self.detection.given()):
-            raise UserError("--step and --detection.NAME apply to a run, not to --detections.")
+        if self.detections and (self.step is not None or self.scale or self.detection.given()):
+            raise UserError("--step, --scale and --detection.NAME are not for --detections.")
         if self.report:
             require_ours(self.report.expanduser())
         if self.folder and not self.detections:

@@ -1,7 +1,7 @@
 """The arguments that say which detector to take from a run."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import ssd_jax
 
@@ -36,8 +36,13 @@ class Loading:
     """The run's config file, if its model has parts of your own or to apply its detection."""
     step: int | None = None
     """The checkpoint to take. By default, the newest."""
+    scale: float | Literal["auto", "whole"] | None = None
+    """1 searches a picture in tiles, for objects of as many pixels as in training; 0.5 for ones of
+    twice that size. whole takes it for one scene, as auto does unless it is far too large."""
     detection: Detection = dataclasses.field(default_factory=Detection)
 
     def load(self, run: str, precision: "Precision") -> "Detector":
         changes = self.detection.given()
-        return ssd_jax.load(run, self.config, step=self.step, precision=precision, **changes)
+        return ssd_jax.load(
+            run, self.config, step=self.step, precision=precision, scale=self.scale, **changes
+        )

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -35,8 +35,8 @@ class Batches:
 
     Pictures are resized to the canvas. Unless `stretch`, a side that fits is left as it is, which
     halves the host's work and spares the picture one interpolation. Up to `cache_bytes` of them
-    are kept for the later epochs. With `windows`, a part of each picture takes its place: as
-    much as the second of those sizes is of the first.
+    are kept for the later epochs. With `windows`, a part of each picture takes its place: the
+    first gives a picture's whole size from its own, and the second is the part's size at that.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class Batches:
         stretch: bool = True,
         cache_bytes: int = 0,
         tones: Tones | None = None,
-        windows: tuple[Size, Size] | None = None,
+        windows: tuple[Callable[[Size], Size], Size] | None = None,
     ) -> None:
         self.examples, self.batch_size, self.canvas = examples, batch_size, canvas
         self.stretch, self.tones, self.windows, self.seed = stretch, tones, windows, seed
@@ -113,7 +113,7 @@ class Batches:
         if self.windows:
             rng, share = (
                 np.random.default_rng([self.seed, *draw, 1]),
-                np.divide(*self.windows[::-1]),
+                np.divide(self.windows[1], self._whole_size(index)),
             )
             pixels, boxes, labels = cut_window(rng, pixels, boxes, labels, tuple(share))
             pixels = self._fitted(pixels, self.canvas, self.stretch)
@@ -128,11 +128,15 @@ class Batches:
         height, width = size if stretch else map(min, size, pixels.shape)
         return resize(pixels, (height, width))
 
+    def _whole_size(self, index: int) -> Size:
+        example = self.examples[index]
+        return self.windows[0]((example.height, example.width)) if self.windows else self.canvas
+
     def _picture(self, index: int) -> np.ndarray:
         """In a random order no picture is likelier than another, so the first to come stay."""
         if index in self._kept:
             return self._kept[index]
-        size = self.windows[0] if self.windows else self.canvas
+        size = self._whole_size(index)
         pixels = load_pixels(self.examples[index], at_least=size, tones=self.tones)
         # Resizing only the window is cheaper, unless the whole would waste the cache.
         if not self.windows or pixels[..., 0].size > 2 * math.prod(size):

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import hashlib
 import io
+import math
 import os
 import struct
 from collections.abc import Iterator, Sequence
@@ -87,15 +88,23 @@ def load_pixels(
         return _to_8_bits(values, tones)
 
 
+def stated_pixels(path: Path) -> int:
+    """How many pixels a file's header promises, or 0 if it cannot be read."""
+    with contextlib.suppress(Exception), path.open("rb") as file:
+        if _is_tiff(file):
+            with _open_tiff(file) as tiff:
+                return tiff.pages.first.imagelength * tiff.pages.first.imagewidth
+        return math.prod(Image.open(file, formats=_FORMATS).size)
+    return 0
+
+
 def count_pages(path: Path) -> int:
     """The pages of a TIFF or the frames of an animation. A still or unreadable picture has 1."""
     if path.suffix.lower() not in _PAGED_SUFFIXES:
         return 1
     with contextlib.suppress(Exception), path.open("rb") as file:
         if _is_tiff(file):
-            import tifffile
-
-            with tifffile.TiffFile(file, name="TIFF") as tiff:
+            with _open_tiff(file) as tiff:
                 return max(len(_tiff_pages(tiff)), 1)
         image = Image.open(file, formats=_FORMATS)
         return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
@@ -109,10 +118,8 @@ def read_pages(path: Path, *, tones: Tones | None = None) -> Iterator[np.ndarray
             for image in ImageSequence.Iterator(Image.open(file, formats=_FORMATS)):
                 yield _to_8_bits(_render(image, None, True)[0], tones)
             return
-        import tifffile
-
         opened = functools.cache(lambda: Image.open(file, formats=_FORMATS))
-        with tifffile.TiffFile(file, name="TIFF") as tiff:
+        with _open_tiff(file) as tiff:
             for index in _tiff_pages(tiff):
                 if (values := _deep_values(tiff.pages.get(index).aspage())) is None:
                     opened().seek(index)
@@ -182,9 +189,7 @@ def _decode_file(
     file: BinaryIO, at_least: tuple[int, int] | None, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
     if _is_tiff(file):
-        import tifffile
-
-        with tifffile.TiffFile(file, name="TIFF") as tiff:
+        with _open_tiff(file) as tiff:
             if (values := _deep_values(tiff.pages.first)) is not None:
                 return values, ImageFacts(*values.shape[:2])
     image = Image.open(file, formats=_FORMATS)
@@ -208,6 +213,13 @@ def _is_tiff(file: BinaryIO) -> bool:
     start = file.read(4)
     file.seek(0)
     return start in TiffImagePlugin.PREFIXES
+
+
+def _open_tiff(file: BinaryIO) -> "tifffile.TiffFile":
+    import tifffile
+
+    file.seek(0)  # or else it would take the TIFF to begin further on
+    return tifffile.TiffFile(file, name="TIFF")
 
 
 def _tiff_pages(tiff: "tifffile.TiffFile") -> list[int]:

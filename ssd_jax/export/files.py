@@ -51,6 +51,8 @@ def export(
         if raw:
             raise UserError("--raw is for .onnx and .stablehlo.")
         contents = {out: safetensors.content(detector, run, stamp, half=False)}
+    elif not isinstance(detector.blueprint.preprocess.scale, str):
+        raise UserError(f"{out} cannot hold tiles. Pass --scale=whole, or export to .safetensors.")
     else:
         # An accelerator's convolutions round too coarsely to judge an export by.
         with jax.default_device(jax.devices("cpu")[0]):

@@ -1,9 +1,12 @@
 """Pictures in, boxes out. One picture, a stream and a scored split all take the same path."""
 
+import collections
 import copy
 import dataclasses
 import functools
 import itertools
+import logging
+import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sized
@@ -15,21 +18,26 @@ from PIL import Image
 
 from ssd_jax.core.checks import check_fraction
 from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import Size
 from ssd_jax.core.structs import Detections
-from ssd_jax.data import Example, load_pixels, read_image
+from ssd_jax.data import Example
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.devices import Devices, compiler_options, fast_dtype
 from ssd_jax.inference.camera import Camera
 from ssd_jax.inference.frame import Frame
+from ssd_jax.inference.pictures import AnyImage, Picture, is_huge, prepare
 from ssd_jax.inference.prediction import Prediction
 from ssd_jax.inference.programs import Program, kept_in, program_file
-from ssd_jax.inference.sources import OnError, expand
+from ssd_jax.inference.sources import OnError, expand, require_one_picture
+from ssd_jax.inference.tiles import Found, resized
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
+from ssd_jax.models.preprocess import Scale
+
+log = logging.getLogger(__name__)
 
 PIXELS_PER_DEVICE = 32 * 300 * 300  # a batch that keeps an accelerator busy
 
-AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image | Example | Frame
 Precision = Literal["auto", "float32", "bfloat16"]
 _ONE_SOURCE = (str, os.PathLike, np.ndarray, Image.Image, Example, Frame, Camera)
 
@@ -52,6 +60,8 @@ class Detector:
         if not (file and file.exists()):  # or else weights of these shapes have passed before
             self.network.check(weights)
         self._detect = kept_in(file, self.detect) if file else self._on_all_devices()
+        self._programs = {blueprint.preprocess.size: self._detect}
+        self._noted: set[bool] = set()
 
     @functools.cached_property
     def network(self) -> Network:
@@ -76,20 +86,39 @@ class Detector:
         other.blueprint = dataclasses.replace(self.blueprint, threshold=threshold)
         return other
 
+    def with_scale(self, scale: Scale) -> "Detector":
+        """This detector for pictures at another scale: see `ssd_jax.load`."""
+        try:
+            preprocess = dataclasses.replace(self.blueprint.preprocess, scale=scale)
+        except ValueError as error:
+            raise UserError(str(error)) from None
+        other = copy.copy(self)
+        other.blueprint = dataclasses.replace(self.blueprint, preprocess=preprocess)
+        return other
+
     @overload
-    def __call__(self, images: AnyImage, threshold: float | None = ...) -> Prediction: ...
-    @overload
-    def __call__(self, images: list[Any], threshold: float | None = ...) -> list[Prediction]: ...
     def __call__(
-        self, images: Any, threshold: float | None = None
+        self, images: AnyImage, threshold: float | None = ..., *, bgr: bool = ...
+    ) -> Prediction: ...
+    @overload
+    def __call__(
+        self, images: list[Any], threshold: float | None = ..., *, bgr: bool = ...
+    ) -> list[Prediction]: ...
+    def __call__(
+        self, images: Any, threshold: float | None = None, *, bgr: bool = False
     ) -> Prediction | list[Prediction]:
         """The detections that score `threshold` or more, in each image's own pixels, best first.
 
-        The default threshold is the run's.
+        The default threshold is the run's. `bgr` says that arrays are in OpenCV's order.
         """
-        if isinstance(images, list | tuple):
-            return [prediction for _, prediction in self.stream(images, threshold)]
-        return self([images], threshold)[0]
+        if not isinstance(images, list | tuple):
+            return self([images], threshold, bgr=bgr)[0]
+        for image in images:
+            require_one_picture(image)
+        return [
+            dataclasses.replace(found, source=image) if found.source is None else found
+            for image, found in self._predict(images, False, threshold, None, bgr)
+        ]
 
     def detect(self, weights: Weights, images: jax.Array) -> Detections:
         """The pure function behind it all: `[B, height, width, 3]` resized images to detections."""
@@ -100,40 +129,93 @@ class Detector:
         sources: AnyImage | Camera | Iterable[AnyImage | Camera],
         threshold: float | None = None,
         on_error: OnError | None = None,
+        *,
+        bgr: bool = False,
     ) -> Iterator[tuple[Any, Prediction]]:
         """Each image with its detections, in order, in flat memory and on all of a host's devices.
 
         A video, a file of several pages or a camera gives a `Frame` for each of its pictures.
+        A camera or a generator is never read ahead, so each of its results comes at once.
         An unreadable image raises its error, or is skipped after `on_error` has had it.
         """
-        threshold = self.blueprint.threshold if threshold is None else threshold
-        check_fraction("threshold", threshold)
         sources = [sources] if isinstance(sources, _ONE_SOURCE) else sources
-        tones = self.blueprint.preprocess.tones
-        images = expand(sources, tones=tones, on_error=on_error)
-        for live, group in itertools.groupby(images, lambda image: _is_live(image, sources)):
-            yield from self._predict(group, live, threshold, on_error)
+        images = expand(sources, tones=self.blueprint.preprocess.tones, on_error=on_error)
+        return self._predict(images, not isinstance(sources, Sized), threshold, on_error, bgr)
 
     def _predict(
-        self, images: Iterable[Any], live: bool, threshold: float, on_error: OnError | None
+        self,
+        images: Iterable[AnyImage],
+        live: bool,
+        threshold: float | None,
+        on_error: OnError | None,
+        bgr: bool,
     ) -> Iterator[tuple[Any, Prediction]]:
-        size, weights = self._batch_size(live), self._on_devices()
-        load = functools.partial(self._load, on_error=on_error)
-        loaded = filter(None, map(load, images) if live else prefetch(load, images, 2 * size + 2))
-        while batch := list(itertools.islice(loaded, 1 if live else size)):
-            # The last batch is filled up with its last image, and the extra results are dropped.
-            inputs = np.stack([batch[min(slot, len(batch) - 1)][2] for slot in range(size)])
-            found = jax.device_get(
-                self._detect(weights, jax.device_put(inputs, self._devices.sharded))
-            )
-            for (image, shape, _), boxes, labels, scores, valid in zip(batch, *found, strict=False):
-                kept = valid & (scores >= threshold)
-                boxes = self.blueprint.preprocess.invert(boxes[kept], shape)
-                found_in = _origin(image)
-                yield (
-                    image,
-                    Prediction(boxes, labels[kept], scores[kept], self.classes, shape, *found_in),
-                )
+        threshold = self.blueprint.threshold if threshold is None else threshold
+        check_fraction("threshold", threshold)
+        batch_size = self._batch_size(self.blueprint.preprocess.size)
+        keep = batch_size <= 2  # or else the frames that wait would hold gigabytes
+
+        def load(image: AnyImage) -> Picture | None:
+            try:
+                return prepare(image, self.blueprint, bgr=bgr, keep=keep)
+            except UserError as error:
+                if on_error is None:
+                    raise
+                return on_error(error)
+
+        def one_by_one(image: AnyImage) -> bool:
+            return (image.live if isinstance(image, Frame) else live) or is_huge(image)
+
+        for alone, group in itertools.groupby(images, one_by_one):
+            count = 1 if alone else batch_size
+            ahead = map if alone else functools.partial(prefetch, ahead=2 * count + 2)
+            loaded = filter(None, ahead(load, group))
+            largest = 0
+            while batch := list(itertools.islice(loaded, count)):
+                largest = max(largest, len(batch))
+                few = largest <= self._devices.count  # then a full batch is not worth compiling
+                for picture, found in zip(batch, self._find(batch, few), strict=True):
+                    yield (
+                        picture.image,
+                        self._prediction(picture, found, bgr).filter(threshold=threshold),
+                    )
+                del batch, picture  # before the next is read
+
+    def _find(self, pictures: list[Picture], few: bool) -> Iterator[Found]:
+        """Inputs of one size share their batches, whichever pictures they come from."""
+        inputs = collections.defaultdict(list)
+        for picture in pictures:
+            inputs[picture.layout.size].append(picture.inputs)
+        results = {size: self._run(itertools.chain(*inputs[size]), size, few) for size in inputs}
+        for layout in (picture.layout for picture in pictures):
+            own = itertools.islice(results[layout.size], len(layout.tiles))
+            yield layout.join(own, self.blueprint.detection)
+
+    def _run(self, inputs: Iterator[np.ndarray], size: Size, few: bool) -> Iterator[Detections]:
+        if size not in self._programs:
+            other = Detector(resized(self.blueprint, size), self.weights, self._dtype)
+            self._programs[size] = other._detect
+        count, weights = (
+            self._devices.count if few else self._batch_size(size),
+            self._on_devices(),
+        )
+        while batch := list(itertools.islice(inputs, count)):
+            # The last batch is filled up with its last input, and the extra results are dropped.
+            stacked = np.stack([batch[min(slot, len(batch) - 1)] for slot in range(count)])
+            found = self._programs[size](weights, jax.device_put(stacked, self._devices.sharded))
+            yield from itertools.islice(map(Detections, *jax.device_get(found)), len(batch))
+
+    def _prediction(self, picture: Picture, found: Found, bgr: bool) -> Prediction:
+        image, layout = picture.image, picture.layout
+        if picture.note and (tiled := len(layout.tiles) > 1) not in self._noted:
+            self._noted.add(tiled)
+            log.warning("%s This is said only once.", picture.note)
+        in_memory = isinstance(image, np.ndarray | Image.Image)  # which a stream must let go of
+        origin: dict[str, Any] = {"source": None if in_memory else image}
+        if isinstance(image, Frame):
+            origin = {"source": image.path or image.name, "frame": image.number, "time": image.time}
+        tones = self.blueprint.preprocess.tones
+        return Prediction(*found, self.classes, layout.picture, **origin, tones=tones, bgr=bgr)
 
     def _on_devices(self) -> Weights:
         """Placing the weights takes a quarter of a small model's call, so it is done once."""
@@ -151,33 +233,7 @@ class Detector:
             detect, compiler_options=compiler_options() | {"xla_gpu_shard_autotuning": False}
         )
 
-    def _load(self, image: Any, on_error: OnError | None) -> Any:
-        """The image, its (height, width) and the network's input."""
-        read: Any = load_pixels if isinstance(image, Example) else read_image
-        try:
-            tones = self.blueprint.preprocess.tones
-            pixels = image.pixels if isinstance(image, Frame) else read(image, tones=tones)
-        except UserError as error:
-            if on_error is None:
-                raise
-            return on_error(error)
-        return image, pixels.shape[:2], self.blueprint.preprocess.apply(pixels)
-
-    def _batch_size(self, live: bool) -> int:
-        """A CPU gains nothing from a batch. Elsewhere there are few sizes, as each is compiled."""
-        count, (height, width) = self._devices.count, self.blueprint.preprocess.size
-        if jax.default_backend() == "cpu" or live:
-            return count
-        return count * min(max(PIXELS_PER_DEVICE // (height * width), 1), 32)
-
-
-def _is_live(image: Any, sources: Iterable[Any]) -> bool:
-    if isinstance(image, Frame):
-        return image.live
-    return not isinstance(sources, Sized) or len(sources) == 1
-
-
-def _origin(image: Any) -> tuple[Any, int | None, float | None]:
-    if isinstance(image, Frame):
-        return image.path or image.name, image.number, image.time
-    return None if isinstance(image, np.ndarray | Image.Image) else image, None, None
+    def _batch_size(self, size: Size) -> int:
+        """A CPU gains nothing from a batch."""
+        each = 1 if jax.default_backend() == "cpu" else PIXELS_PER_DEVICE // math.prod(size)
+        return self._devices.count * min(max(each, 1), 32)

@@ -36,7 +36,7 @@ def program_file(blueprint: Blueprint, weights: Weights, dtype: str) -> Path | N
     """Where this program is kept: if the cache is on, on one CPU device, and for our own parts."""
     folder = jax.config.values["jax_compilation_cache_dir"]
     is_on = folder and "://" not in folder and jax.config.values["jax_enable_compilation_cache"]
-    model = describe(blueprint) | {"threshold": None}  # which applies only after the program
+    model = describe(blueprint) | {"threshold": None, "preprocess": None}  # outside the program
     calls = [part["call"] for part in model.values() if isinstance(part, dict) and "call" in part]
     ours = all(call.startswith("ssd_jax.") for call in calls) and '"source"' not in json.dumps(
         model

@@ -54,7 +54,8 @@ def _of_all_hosts(own: list[Prediction], count: int, detector: Detector) -> list
     """Hosts exchange arrays of one shape, so each image's rows are padded with label 0."""
     if (hosts := jax.process_count()) == 1:
         return own
-    rows = np.zeros((-(-count // hosts), detector.blueprint.detection.max_detections, 6), "f4")
+    most = max(from_every_host(max((len(found.scores) for found in own), default=0)))
+    rows = np.zeros((-(-count // hosts), max(most, 1), 6), "f4")
     for image, found in zip(rows, own, strict=False):
         image[: len(found.scores)] = np.column_stack([found.boxes, found.labels, found.scores])
     images = np.concatenate(multihost_utils.process_allgather(rows).swapaxes(0, 1))[:count]

@@ -16,8 +16,6 @@ from ssd_jax.inference.camera import Camera, as_camera
 from ssd_jax.inference.frame import Frame
 from ssd_jax.inference.video import VIDEO_SUFFIXES, read_video
 
-__all__ = ["Camera", "Frame", "Sources", "expand", "find_sources", "is_video", "read_frames"]
-
 log = logging.getLogger(__name__)
 
 Source = Path | Camera
@@ -105,3 +103,14 @@ def expand(
             if on_error is None:
                 raise
             on_error(error)
+
+
+def require_one_picture(source: Any) -> None:
+    """For a call that gives one result. A file of several pages stands for its first."""
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if isinstance(source, Camera) or (path and (path.is_dir() or is_video(path))):
+        raise UserError(printable(f"{source} is not one picture: use detector.stream for it."))
+    if path and (pages := count_pages(path)) > 1:
+        log.warning(
+            "%s has %d pages, and only detector.stream reads them all.", printable(str(path)), pages
+        )

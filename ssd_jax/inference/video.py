@@ -5,6 +5,7 @@ import functools
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
+from threading import Lock
 from types import ModuleType
 from typing import TYPE_CHECKING, cast
 
@@ -26,6 +27,8 @@ VIDEO_SUFFIXES = frozenset(
 _FORMATS = "asf,avi,flv,h264,hevc,jpeg_pipe,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,ogg"
 _OPTIONS = {"format_whitelist": f"{_FORMATS},yuv4mpegpipe"}
 _USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that states none
+_SLACK = 0.5  # seconds by which a whole file may end before its stated length
+_UPRIGHT = 1, 0, 0, 0, 1
 
 
 def import_av() -> ModuleType:
@@ -65,32 +68,58 @@ def decode(container: "InputContainer", name: str, path: Path | None) -> Iterato
     if (video := cast("VideoStream | None", container.streams.best("video"))) is None:
         raise UserError(printable(f"{name} holds no video."))
     rate = video.average_rate or video.guessed_rate or _USUAL_RATE
-    number, damaged, start, time = 0, 0, None, -1 / float(rate)
-    for packet in container.demux(video):
+    show, start, time = None, None, float(-1 / rate)
+    for number, picture in enumerate(_pictures(container, video, name, is_file=bool(path))):
+        show = show or _Player(video, picture)
+        start = picture.time if start is None else start
+        stamped = picture.time is not None and picture.time - start > time
+        time = picture.time - start if stamped else time + float(1 / rate)
+        yield Frame(functools.partial(show, picture), name, path, number, time, rate, not path)
+
+
+def _pictures(
+    container: "InputContainer", video: "VideoStream", name: str, is_file: bool
+) -> Iterator["VideoFrame"]:
+    """Goes on past damage, as a player does."""
+    decoded, damaged, end = 0, False, 0.0
+    for packet in container.demux():
+        if packet.pts is not None:
+            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+        if packet.stream.index != video.index:
+            continue
         try:
-            pictures = packet.decode()
+            pictures = video.decode(packet)
         except import_av().InvalidDataError:
-            pictures, damaged = [], damaged + 1  # as a player does, go on with the next
-        for picture in pictures:
-            start = picture.time if start is None else start
-            stamped = picture.time is not None and picture.time - start > time
-            time = picture.time - start if stamped else time + 1 / float(rate)
-            read = functools.partial(_as_shown, picture, video.sample_aspect_ratio or Fraction(1))
-            yield Frame(read, name, path, number, time, rate, live=path is None)
-            number += 1
-    if path and (damaged or not number):
+            pictures, damaged = [], damaged or decoded > 0  # a recording may begin anywhere
+        damaged |= packet.is_corrupt
+        decoded += len(pictures)
+        yield from pictures
+    if container.format.name.startswith(("mov", "matroska")):  # the others may guess their length
+        damaged |= end < (container.duration or 0) / import_av().time_base - _SLACK
+    if is_file and (damaged or not decoded):
         raise UserError(
-            printable(f"{name} is damaged or cut short: {count(number, 'frame')} could be read.")
+            printable(f"{name} is damaged or cut short: {count(decoded, 'frame')} could be read.")
         )
 
 
-def _as_shown(picture: "VideoFrame", pixel_aspect: Fraction) -> np.ndarray:
-    width = round(picture.width * pixel_aspect)
-    pixels = picture.to_ndarray(format="rgb24", width=width, threads=1)
-    if (matrix := picture.side_data.get("DISPLAYMATRIX")) is None:
-        return pixels
-    # A player shows the pixel (x, y) at (a x + c y, b x + d y).
-    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-    if abs(b) > abs(a):
-        pixels, a, d = pixels.swapaxes(0, 1), c, b
-    return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+class _Player:
+    """Makes a video's pictures RGB, upright and of square pixels."""
+
+    def __init__(self, video: "VideoStream", first: "VideoFrame") -> None:
+        self._aspect = video.sample_aspect_ratio or 1
+        # Setting a converter up takes longer than using it, and it serves one thread at a time.
+        self._converter, self._lock = import_av().video.reformatter.VideoReformatter(), Lock()
+        # A player shows the pixel (x, y) at (a x + c y, b x + d y).
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else _UPRIGHT
+        self._sideways = abs(b) > abs(a)
+        self._down, self._across = (
+            -1 if x < 0 else 1 for x in ((b, c) if self._sideways else (d, a))
+        )
+
+    def __call__(self, picture: "VideoFrame") -> np.ndarray:
+        width = round(picture.width * self._aspect)
+        with self._lock:
+            rgb = self._converter.reformat(picture, width, format="rgb24", threads=1)
+        pixels = rgb.to_ndarray().swapaxes(0, 1) if self._sideways else rgb.to_ndarray()
+        return np.ascontiguousarray(pixels[:: self._down, :: self._across])

@@ -1,11 +1,47 @@
 """From a picture to the network's input, and from its boxes back to the picture."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from PIL import Image
 
 from ssd_jax.core.priors import Size
+
+Scale = float | Literal["auto", "whole"]
+
+MULTIPLE = 64  # of an input's sides, so that the cells of every map tile it evenly
+_ASPECT_STEP = math.sqrt(2)  # between the shapes of inputs, each of which is compiled
+
+
+@dataclasses.dataclass(frozen=True)
+class PictureSizes:
+    """How large the training pictures were.
+
+    >>> PictureSizes.of([(300, 400), (400, 300), (60, 60)])
+    PictureSizes(usual=(346, 346), least=3600, most=120000, longest=400)
+    """
+
+    usual: Size  # of their median area and mean aspect
+    least: int  # pixels
+    most: int
+    longest: int  # side
+
+    def __post_init__(self) -> None:
+        if min(*self.usual, self.least, self.most, self.longest) < 1:
+            raise ValueError("The sizes of pictures must be at least 1.")
+
+    @classmethod
+    def of(cls, sizes: Sequence[Size]) -> "PictureSizes":
+        """From each picture's (height, width)."""
+        heights, widths = np.array(sizes, float).T
+        areas, aspect = heights * widths, np.exp(np.log(heights / widths).mean())
+        height, width = (
+            max(round(math.sqrt(np.median(areas) * r)), 1) for r in (aspect, 1 / aspect)
+        )
+        return cls((height, width), int(areas.min()), int(areas.max()), int(np.max(sizes)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +60,32 @@ class Preprocess:
     # The values that become black and white when a picture of more than 8 bits is read.
     tones: tuple[float, float] | None = None
     window: Size | None = None  # the part of an input that training sees, if not all of it
+    pictures: PictureSizes | None = None  # unknown for an imported run, and for early ones
+    scale: Scale = "auto"  # see inference/scale.py
+
+    def __post_init__(self) -> None:
+        is_number = isinstance(self.scale, int | float) and 0 < self.scale < math.inf
+        if not (is_number or self.scale in ("auto", "whole")):
+            raise ValueError(f"scale is auto, whole or a number above 0, not {self.scale!r}.")
+
+    def size_for(self, picture: Size, slack: float = 0) -> Size:
+        """The input for a whole picture: `size`, or with windows that area in the picture's shape.
+
+        There are few shapes, so the aspect is kept to within a fifth. A picture whose shape is
+        only `slack` of these from `size` is stretched to that.
+
+        >>> windows = Preprocess((960, 1728), window=(320, 320))
+        >>> windows.size_for((720, 1280)), windows.size_for((1280, 720))
+        ((960, 1728), (1600, 1024))
+        """
+        stretch = picture[0] / picture[1] * self.size[1] / self.size[0]
+        steps = round(math.log(stretch, _ASPECT_STEP))
+        if not self.window or abs(steps) <= slack:
+            return self.size
+        factor = _ASPECT_STEP ** (steps / 2)
+        sides = self.size[0] * factor, self.size[1] / factor
+        height, width = (max(round(side / MULTIPLE), 1) * MULTIPLE for side in sides)
+        return max(height, self.window[0]), max(width, self.window[1])
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         """The network's input for uint8 RGB pixels."""

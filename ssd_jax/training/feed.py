@@ -1,5 +1,7 @@
 """Batches on the devices ahead of the step, and how long the devices wait for them."""
 
+import functools
+import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +17,14 @@ from ssd_jax.devices import Devices
 from ssd_jax.training.config import Config
 
 
-def make_batches(config: Config, examples: Sequence[Example]) -> Batches:
-    """What to train a config on. An augmentation that names no `extent` gets full canvases."""
+def make_batches(config: Config, examples: Sequence[Example], keep_aspect: bool = True) -> Batches:
+    """What to train a config on. An augmentation that names no `extent` gets full canvases.
+
+    Runs that stored no picture sizes cut their windows from pictures of one shape.
+    """
     height, width = (round(side * config.canvas_scale) for side in config.size)
     preprocess = config.preprocess
+    whole = functools.partial(preprocess.size_for, slack=0 if keep_aspect else math.inf)
     return Batches(
         examples,
         config.batch_size,
@@ -27,7 +33,7 @@ def make_batches(config: Config, examples: Sequence[Example]) -> Batches:
         stretch=not takes(config.augment, "extent"),
         cache_bytes=round(config.cache_gib * 2**30),
         tones=preprocess.tones,
-        windows=preprocess.window and (preprocess.size, preprocess.window),
+        windows=preprocess.window and (whole, preprocess.window),
     )
 
 

@@ -105,7 +105,8 @@ def train(
         timed = None if resumed else config.minutes
         introduce(inputs, train_step, {n: c for n, c in plan.items() if n != "steps" or not timed})
 
-        first, batches = checkpoint.step, make_batches(config, inputs.splits.train)
+        first = checkpoint.step
+        batches = make_batches(config, inputs.splits.train, bool(blueprint.preprocess.pictures))
         test = held_out(inputs.splits.test, recall(run, inputs.dataset, own_split=True))
         writer = Writer(run, first, config.keep_checkpoints, confirm_claim)
         stack.callback(writer.close)

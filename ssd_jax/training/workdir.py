@@ -12,6 +12,7 @@ from ssd_jax.core.parts import name_of
 from ssd_jax.devices import from_every_host, on_first_host
 from ssd_jax.inference.held_out import recall
 from ssd_jax.models import Blueprint
+from ssd_jax.models.preprocess import PictureSizes
 from ssd_jax.ports import fetched
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.checkpoints import Checkpoint
@@ -148,8 +149,12 @@ def _resume(run: epath.Path, config: Config, inputs: Inputs, checkpoint: Checkpo
 
 def _begin(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> Begun:
     choices = plan(config, inputs.splits, inputs.classes)
+    pictures: PictureSizes | None = PictureSizes.of(
+        [(e.height, e.width) for e in inputs.splits.train]
+    )
     if origin.fork:
         old = record.read_blueprint(origin.fork["run"], config.parts).preprocess
+        pictures = old.pictures
         kept = {"tones": old.tones, "picture_size": old.window and old.size}
         choices |= {
             n: Choice(kept[n], "as in the run that is forked") for n in kept if n in choices
@@ -166,6 +171,8 @@ def _begin(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> B
             else start.from_backbone(complete, inputs.classes)
         )
         checkpoint = Checkpoint(0, weights, {})
+    preprocess = dataclasses.replace(blueprint.preprocess, pictures=pictures)
+    blueprint = dataclasses.replace(blueprint, preprocess=preprocess)
     history = {
         "settings": learned_settings(config),
         "plan": choices,

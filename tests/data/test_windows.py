@@ -35,7 +35,7 @@ def test_four_windows_in_five_hold_an_object_and_rare_classes_come_more_often():
 
 def test_windows_depend_on_the_step_and_the_slot_alone():
     data = from_arrays([(PIXELS, CORNERS, [*map(str, LABELS)])])
-    batches = Batches(data.examples, 4, (32, 32), 0, windows=((100, 200), (32, 32)))
+    batches = Batches(data.examples, 4, (32, 32), 0, windows=(lambda _: (100, 200), (32, 32)))
     first, second = batches.load(range(2), range(4))
     late = next(batches.load(range(1, 2), range(2, 4)))
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[2:], b), second, late)

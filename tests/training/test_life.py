@@ -162,4 +162,5 @@ def test_a_run_on_windows_looks_at_whole_pictures_and_keeps_its_threshold(tmp_pa
     threshold, scores = detector.blueprint.threshold, detector(picture, 0).scores
     assert threshold == result.detector.blueprint.threshold == 0.03
     np.testing.assert_array_equal(detector(picture).scores, scores[scores >= threshold])
-    assert stored_config(tmp_path).preprocess == detector.blueprint.preprocess
+    assert stored_config(tmp_path).preprocess.window == detector.blueprint.preprocess.window
+    assert detector.blueprint.preprocess.pictures.usual == picture.shape[:2]
