@@ -5,6 +5,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from PIL import Image
 
 from ssd_jax.inference.video import import_av
@@ -23,7 +24,7 @@ def to_video_frame(picture: Image.Image) -> "VideoFrame":
     """In the one layout of colours that every player knows, which needs even sides."""
     picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     width, height = (side + side % 2 for side in picture.size)
-    frame = import_av().VideoFrame.from_bytes(picture.tobytes("raw", "RGBX"), *picture.size)
+    frame = import_av().VideoFrame.from_numpy_buffer(np.asarray(picture), "rgb24")
     return frame.reformat(width, height, "yuv420p", threads=1)
 
 

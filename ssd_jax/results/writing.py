@@ -5,6 +5,7 @@ import contextlib
 import functools
 import itertools
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -58,16 +59,16 @@ def _add_all(results: Iterable[Result], outputs: Sequence[Output]) -> None:
         own = (result._replace(prediction=found[found.scores >= o.threshold]) for o in outputs)
         return [(each, output.prepare(each)) for each, output in zip(own, outputs, strict=True)]
 
-    def add_oldest() -> None:
-        for output, parts in zip(outputs, waiting.popleft()[0].result(), strict=True):
+    def add(prepared: Future[list[tuple[Result, Any]]]) -> None:
+        for output, parts in zip(outputs, prepared.result(), strict=True):
             output.add(*parts)
 
-    waiting: collections.deque[tuple[Future[list[tuple[Result, Any]]], int]] = collections.deque()
-    with ThreadPoolExecutor(min(usable_cores(), _MOST_WAITING)) as pool:
+    waiting: collections.deque[tuple[Future[None], int]] = collections.deque()
+    with ThreadPoolExecutor(min(usable_cores(), 4)) as pool, ThreadPoolExecutor(1) as in_order:
         for result in results:
-            height, width = result.prediction.size
-            waiting.append((pool.submit(prepare, result), height * width))
+            added = in_order.submit(add, pool.submit(prepare, result))
+            waiting.append((added, math.prod(result.prediction.size)))
             while len(waiting) > _MOST_WAITING or sum(size for _, size in waiting) > _MOST_PIXELS:
-                add_oldest()
-        while waiting:
-            add_oldest()
+                waiting.popleft()[0].result()
+        for added, _ in waiting:
+            added.result()
