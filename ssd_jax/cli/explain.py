@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import tyro
 
@@ -31,9 +31,11 @@ class Explain:
     image: str | None = None
     """The name of an image of the data. By default, one with about three objects."""
     folder: Annotated[str | None, tyro.conf.arg(name="run", metavar="RUN")] = None
-    """A trained run, whose priors, predictions and losses to show."""
+    """A trained run, whose method, predictions and losses to show."""
     config: Annotated[str | None, tyro.conf.arg(metavar="FILE|NAME")] = None
-    """The config whose matcher, losses and augmentation to show."""
+    """The config whose method to show, or that has the code of the run's own parts."""
+    scale: float | Literal["auto", "whole"] | None = None
+    """The scale at which the run detects, as for predict."""
     out: Path
     """The folder to write index.html and the figures to."""
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
@@ -42,7 +44,7 @@ class Explain:
         subject = self._subject()
         start_jax()
         run = self.folder and fetched(self.folder)
-        method = choose_method(run, load_config(self.config) if self.config else None)
+        method = choose_method(run, load_config(self.config) if self.config else None, self.scale)
         page = explain(subject, method, self.out.expanduser())
         print(f"Open {page}. Its figures are beside it.")
         return 0

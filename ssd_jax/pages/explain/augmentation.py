@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from ssd_jax.augment import Augmentation
-from ssd_jax.data import Example
 from ssd_jax.drawing.boxes import class_colour
 from ssd_jax.pages.drawing.panels import Figure, Key, Mark, Panel
 from ssd_jax.pages.explain.study import Chapter, Study
@@ -23,10 +22,8 @@ def augmentation(study: Study) -> Chapter:
     if not study.method.has("augment"):
         return {"template": "augmentation"}
     config = dataclasses.replace(study.method.config, batch_size=_SAMPLES, accumulate=1)
-    whole, (height, width) = study.whole, study.whole.pixels.shape[:2]
-    corners, flags = whole.boxes * (width, height, width, height), np.zeros(len(whole.boxes), bool)
-    example = Example("", whole.pixels, height, width, corners, study.whole_labels, flags, flags)
-    (batch,) = make_batches(config, [example]).load(range(1), range(_SAMPLES))
+    batches = make_batches(config, [study.example], study.keeps_aspect)
+    (batch,) = batches.load(range(1), range(_SAMPLES))
     keys = jax.random.split(jax.random.key(0), _SAMPLES)
     augment = jax.jit(TrainStep(config, study.network, steps=1).augment)
     images, objects = jax.device_get(augment(keys, batch))
@@ -38,7 +35,7 @@ def augmentation(study: Study) -> Chapter:
         ]
         picture = Image.fromarray(np.round(image).clip(0, 255).astype(np.uint8))
         panels.append(Panel(picture, marks, veil=0))
-    classes = dict(zip(example.labels.tolist(), whole.names, strict=True))
+    classes = dict(zip(study.example.labels.tolist(), study.whole.names, strict=True))
     key: Key = [(class_colour(label), "bold", name) for label, name in sorted(classes.items())]
     return {
         "template": "augmentation",

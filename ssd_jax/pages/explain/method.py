@@ -8,6 +8,7 @@ from ssd_jax.core import ClassLoss, UserError
 from ssd_jax.core.parts import name_of
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.loading import open_detector
+from ssd_jax.models.preprocess import Scale
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.parts import describe, resolve, tuples
 from ssd_jax.runs.record import Record, blaming_the_record, read_record
@@ -41,18 +42,23 @@ class Method:
         return not any(self.sources[role].missing for role in roles)
 
 
-def choose_method(run: str | None = None, config: Config | None = None) -> Method:
+def choose_method(
+    run: str | None = None, config: Config | None = None, scale: Scale | None = None
+) -> Method:
     """The run's method, else the config's, else the paper's.
 
     Beside a run, a config gives the code that the run only names. If the run needs none, the
-    config's parts are shown in place of the run's.
+    config's parts are shown in place of the run's. `scale` is that of `ssd_jax.load`.
     """
     given, origin = config or Config(), CONFIGS if config else PAPERS
     sources = {role: Source(name_of(part), origin) for role, part in _parts(given).items()}
     sources["box_weight"] = Source(f"{given.box_weight:g}", origin)
     if not run:
+        if scale is not None:
+            raise UserError("--scale says how a trained run detects, and so needs --run.")
         return Method(given, sources)
     detector, record = open_detector(run, config), read_record(run)
+    detector = detector if scale is None else detector.with_scale(scale)
     if "settings" in record:  # an imported run does not say how it was trained
         with blaming_the_record(run):
             given, sources = _of_run(record, config)

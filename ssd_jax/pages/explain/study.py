@@ -13,7 +13,7 @@ from ssd_jax.core.boxes import iou, to_corners
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import make_priors, prior_levels
 from ssd_jax.core.structs import Matches, Objects, pad_objects
-from ssd_jax.data import printable
+from ssd_jax.data import Example, printable
 from ssd_jax.drawing.boxes import Colour, class_colour
 from ssd_jax.models import Network
 from ssd_jax.pages.drawing.panels import Control, Mark
@@ -34,8 +34,8 @@ class Study:
     """The P priors and n objects of what training would see, and what the objective makes of them.
 
     Attributes:
-        whole: The picture as it was given.
-        subject: That picture, or the `window` of it that a windowed run would train on.
+        whole: The picture as it was given, which is also `example`.
+        subject: That picture, or for a windowed run one `window` of it at the size `scale`.
         outputs: The network's, or zeros where there is no run.
         boxes: `[P, 4]`, and `scores` `[P, C]`, decoded from the outputs.
         overlaps: `[n, P]` IoUs of the objects with the priors, and `fits` with the boxes.
@@ -47,8 +47,17 @@ class Study:
             detector.blueprint if detector else method.config.blueprint(sorted(set(whole.names)))
         )
         self.blueprint = self.detecting.for_training()
-        self.whole_labels = self.labels_of(whole)
-        self.subject, self.window = training_window(whole, self.detecting.preprocess)
+        self.example = self._example()
+        preprocess = self.detecting.preprocess
+        # Runs that stored no picture sizes stretched every picture to one shape.
+        self.keeps_aspect = not detector or bool(preprocess.pictures)
+        self.scale = preprocess.size_for(
+            whole.pixels.shape[:2], 0 if self.keeps_aspect else math.inf
+        )
+        self.subject = whole
+        self.window: np.ndarray | None = None
+        if preprocess.window:
+            self.subject, self.window = training_window(whole, self.scale, preprocess.window)
         self.choices = range(min(len(self.subject.boxes), MOST_CHOICES))
         self.priors = np.asarray(make_priors(self.blueprint.priors))
         self.levels = prior_levels(self.blueprint.priors)
@@ -57,8 +66,9 @@ class Study:
         self.objects = pad_objects(self.subject.boxes, self.labels_of(self.subject), size=rows)
         self._image = self.blueprint.preprocess.apply(self.subject.pixels).astype(np.float32)
         self.network = Network(self.blueprint)
+        self.apply = jax.jit(self.network.apply)
         if detector:
-            batch = jax.jit(self.network.apply)(detector.weights, self._image[None])
+            batch = self.apply(detector.weights, self._image[None])
         else:
             shapes = self.blueprint.output_shapes
             batch = {name: np.zeros((1, *shape), np.float32) for name, shape in shapes.items()}
@@ -70,6 +80,12 @@ class Study:
     def _compare(self, objects: Objects, priors: jax.Array, outputs: Any) -> Any:
         corners, (boxes, scores) = to_corners(priors), self.blueprint.decode(outputs)
         return corners, boxes, scores, iou(objects.boxes, corners), iou(objects.boxes, boxes)
+
+    def _example(self) -> Example:
+        whole, (height, width) = self.whole, self.whole.pixels.shape[:2]
+        boxes, flags = whole.boxes * ((width, height) * 2), np.zeros(len(whole.boxes), bool)
+        labels = self.labels_of(whole)
+        return Example(whole.name, whole.pixels, height, width, boxes, labels, flags, flags)
 
     def labels_of(self, subject: Subject) -> np.ndarray:
         """The label of each object."""

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import Size
 from ssd_jax.data import (
     Dataset,
     Example,
@@ -25,7 +26,6 @@ from ssd_jax.data import (
     scan_images,
 )
 from ssd_jax.data.discovery.splits import HELD_OUT
-from ssd_jax.models import Preprocess
 from ssd_jax.models.preprocess import resize
 
 
@@ -46,14 +46,12 @@ class Subject:
         return picture
 
 
-def training_window(whole: Subject, preprocess: Preprocess) -> tuple[Subject, np.ndarray | None]:
-    """What training would see of a picture and, if that is a window, its corners in fractions.
+def training_window(whole: Subject, scale: Size, window: Size) -> tuple[Subject, np.ndarray]:
+    """A window of a picture that is resized to `scale`, and its corners in fractions.
 
     Of the windows that are centred on an object, it is the one that holds the most.
     """
-    if not preprocess.window:
-        return whole, None
-    scaled, size = np.array(preprocess.size[::-1]), np.array(preprocess.window[::-1])
+    scaled, size = np.array(scale[::-1]), np.array(window[::-1])
     boxes = whole.boxes.reshape(-1, 2, 2) * scaled
     centres = boxes.mean(axis=1)
     origins = (centres - size / 2).round().clip(0, scaled - size).astype(int)
@@ -62,7 +60,7 @@ def training_window(whole: Subject, preprocess: Preprocess) -> tuple[Subject, np
     (left, top), (right, bottom) = corners = origins[best], origins[best] + size
     seen = Subject(
         whole.name,
-        resize(whole.pixels, preprocess.size)[top:bottom, left:right],
+        resize(whole.pixels, scale)[top:bottom, left:right],
         ((boxes[held[best]] - origins[best]) / size).reshape(-1, 4).clip(0, 1),
         np.array(whole.names, object)[held[best]].tolist(),
     )

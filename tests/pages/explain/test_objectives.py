@@ -14,7 +14,7 @@ from ssd_jax.data.batches import Batch
 from ssd_jax.pages.explain import Subject, choose_method, explain
 from ssd_jax.training import load_config
 from ssd_jax.training.step import TrainStep
-from tests.pages.drawing.browser import WIDTHS, assert_usable, number, table
+from tests.pages.drawing.browser import WIDTHS, assert_usable, drawn, number, slide, table
 from tests.pages.explain.untrained import CLASSES, SETTINGS, make_run
 
 pytestmark = pytest.mark.slow
@@ -45,7 +45,8 @@ def explained(tmp_path_factory):
     def make(recipe):
         (name, changes), folder = RECIPES[recipe], tmp_path_factory.mktemp(recipe)
         config = dataclasses.replace(load_config(name), **changes, precision="float32")
-        method = choose_method(make_run(folder, config), config if recipe == "own" else None)
+        given = {"own": {"config": config}, "finetune": {"scale": 3}}.get(recipe, {})
+        method = choose_method(make_run(folder, config), **given)
         subject = Subject("noise", PIXELS, FRACTIONS, CLASSES)
         if config.preprocess.window:
             boxes = np.vstack([[150, 90, 180, 120], BOXES]) / (192, 128, 192, 128)
@@ -92,7 +93,7 @@ def test_a_page_is_usable_and_speaks_only_of_its_own_method(visit, explained, re
     assert_usable(page)
     words = {
         "voc": ["IoU threshold", "smooth L1", "mining"],
-        "finetune": ["ATSS", "GIoU", "quality focal", "window"],
+        "finetune": ["ATSS", "GIoU", "quality focal", "window", "tile"],
         "own": ["from the gradient", "40 for offsets", "distribution"],
     }
     text = page.locator("main").inner_text()
@@ -120,6 +121,17 @@ def test_an_adaptive_threshold_is_the_mean_and_deviation_of_the_nearest(visit, e
         order = np.argsort(((priors[:, :2] - (box[:2] + box[2:]) / 2) ** 2).sum(axis=1))
         near = np.concatenate([own[order[levels[order] == level][:9]] for level in range(3)])
         assert number(row[3]) == pytest.approx(near.mean() + near.std(), abs=6e-4)
+
+
+def test_tiles_are_drawn_with_what_the_detector_finds_in_them(visit, explained):
+    _, detector, path = explained("finetune")
+    page = visit(path)
+    before, after = page.locator("#suppression figure").all()
+    slide(page, "score", "0.70")
+    assert drawn(before, "thin") > drawn(after, "thin") == len(detector(WHOLE, 0.7).scores) > 0
+    # 576 × 384 pixels at this scale, in tiles of four windows' width and height.
+    assert drawn(after, "faint") == 4
+    assert "4 overlapping tiles, and resizes each to 384 × 256" in page.inner_text("#suppression")
 
 
 def test_the_gradient_shows_the_priors_that_an_own_objective_matched(visit, explained):
