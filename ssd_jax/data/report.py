@@ -25,6 +25,12 @@ class Planned(NamedTuple):
     preprocess: Preprocess
     priors: PriorSpec
 
+    @property
+    def scale(self) -> str:
+        """The size that whole pictures get, in words."""
+        size = "{}×{}".format(*self.preprocess.size)
+        return f"{size}, or that area in their own shape" if self.preprocess.window else size
+
 
 class ClassFigures(NamedTuple):
     """One class. The figures besides `objects` leave crowd boxes out, as training does."""
@@ -54,18 +60,25 @@ class Report:
         return Labelled.of(self.dataset.examples)
 
     @functools.cached_property
+    def inputs(self) -> np.ndarray:
+        """Each object's (width, height) in the network's input, before augmentation."""
+        assert self.planned
+        size_for = functools.cache(self.planned.preprocess.size_for)
+        sizes = np.array([size_for((e.height, e.width)) for e in self.dataset.examples])
+        return self.objects.shares * sizes[self.objects.owners, ::-1]
+
+    @functools.cached_property
     def classes(self) -> dict[str, ClassFigures]:
         names = self.dataset.classes
         labels = np.concatenate([[0], *(example.labels for example in self.dataset.examples)])
         totals = np.bincount(labels, minlength=len(names) + 1)[1:].tolist()
         figures = [ClassFigures(total) for total in totals]
-        inputs = self.planned and self.objects.resized(self.planned.preprocess.size)
         for label, rows in grouped(self.objects.labels).items():
             own = ClassFigures(totals[label - 1], _spread(self.objects.pixels[rows]))
-            if inputs is not None:
+            if self.planned:
                 reached = self._reach[0][rows]
                 own = own._replace(
-                    input_sides=_spread(inputs[rows]),
+                    input_sides=_spread(self.inputs[rows]),
                     reached=float(reached.mean()),
                     unreached=int((~reached).sum()),
                 )
@@ -75,7 +88,7 @@ class Report:
     @functools.cached_property
     def _reach(self) -> tuple[np.ndarray, str]:
         assert self.planned
-        return reach(self.objects, self.planned.priors, self.planned.preprocess.size)
+        return reach(self.objects, self.inputs, self.planned.priors)
 
     def to_json(self) -> dict[str, Any]:
         examples, chosen = self.dataset.examples, self.chosen if self.usable else None
@@ -137,16 +150,15 @@ class Report:
         notes = ["A box's size is the side of a square of its area, in the image's pixels."]
         if not self.planned:
             return notes
-        size, window = self.planned.preprocess.size, self.planned.preprocess.window
-        reached, needed = self._reach
+        window, (reached, needed) = self.planned.preprocess.window, self._reach
         notes += [
-            f"The column input is the median once pictures are resized to {size[0]}×{size[1]}.",
+            f"The column input is the median once pictures are resized to {self.planned.scale}.",
             f"To be reached, an object there needs {needed}.",
         ]
         if unreached := int((~reached).sum()):
             harder = "Each still trains its best prior, but is harder to learn."
             notes.append(f"No prior reaches {count(unreached, 'object')}. {harder}")
-        if window and (cut := int((self.objects.resized(size) > window[::-1]).any(axis=1).sum())):
+        if window and (cut := int((self.inputs > window[::-1]).any(axis=1).sum())):
             notes.append(f"A window of {window[0]}×{window[1]} cuts {count(cut, 'large object')}.")
         return notes
 

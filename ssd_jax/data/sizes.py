@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ssd_jax.core.priors import PriorSpec, Size
+from ssd_jax.core.priors import PriorSpec
 from ssd_jax.data.example import Example
 
 REACH = 0.5  # the IoU from which a prior is matched without being forced
@@ -31,9 +31,10 @@ class Labelled(NamedTuple):
         columns = owners, rows, labels, (boxes / frames).clip(0, 1), boxes[:, 2:] - boxes[:, :2]
         return cls(*(column[trained] for column in columns))
 
-    def resized(self, size: Size) -> np.ndarray:
-        """Each (width, height) once its picture has this (height, width)."""
-        return (self.boxes[:, 2:] - self.boxes[:, :2]) * size[::-1]
+    @property
+    def shares(self) -> np.ndarray:
+        """Each (width, height) in fractions of its picture."""
+        return self.boxes[:, 2:] - self.boxes[:, :2]
 
 
 def grouped(keys: np.ndarray) -> dict[int, np.ndarray]:
@@ -47,15 +48,15 @@ def grouped(keys: np.ndarray) -> dict[int, np.ndarray]:
     return dict(zip(distinct.tolist(), np.split(order, starts)[1:], strict=True))
 
 
-def reach(objects: Labelled, priors: PriorSpec, size: Size) -> tuple[np.ndarray, str]:
-    """Which objects some prior reaches in pictures of this size, and what that takes.
+def reach(objects: Labelled, inputs: np.ndarray, priors: PriorSpec) -> tuple[np.ndarray, str]:
+    """Which objects some prior reaches, at these `[n, 2]` sizes in the input, and what that takes.
 
     Priors that are points go to the object that they lie in, and the paper's go by their IoU.
     """
     if not priors.in_pixels:
         return best_overlaps(objects.boxes, priors) >= REACH, f"an IoU of {REACH} with a prior"
     down, across = priors.levels[0].step
-    wide_enough = (objects.resized(size) / (across, down)).min(axis=1).round(6) >= 1
+    wide_enough = (inputs / (across, down)).min(axis=1).round(6) >= 1
     return wide_enough, f"sides of {max(down, across):g} pixels, the distance between priors"
 
 

@@ -70,6 +70,13 @@ def test_sizes_are_judged_at_the_scale_that_training_would_choose(tmp_path, chec
     assert f"picture_size=(1280, 1280): {choices['picture_size'].reason}" in check()[1]
 
 
+def test_a_picture_of_another_shape_is_judged_in_that_shape(tmp_path, check, specks):
+    """Stretched to the others' square, this ball would be 5 pixels wide."""
+    write(tmp_path / "test/wide.xml", voc_xml([("ball", (0, 0, 10, 10))], size=None))
+    Image.new("L", (2560, 640), 128).save(tmp_path / "test/wide.jpg")
+    assert json.loads(check("--json")[1])["reached"] == {"ball": 1}
+
+
 @pytest.mark.slow
 def test_a_named_config_brings_its_size_priors_splits_and_reading(tmp_path, check, specks):
     write(tmp_path / "train/broken.xml", "<annotation>")

@@ -103,6 +103,6 @@ def _looks(
 
 def size_and_shape(objects: Labelled) -> tuple[np.ndarray, np.ndarray]:
     """The logarithms of each object's side, as a share of its picture, and of width over height."""
-    sides = np.log(objects.resized((1, 1)).clip(1e-6))
+    sides = np.log(objects.shares.clip(1e-6))
     width, height = np.log(objects.pixels.clip(1e-3)).T
     return sides.mean(axis=1), width - height

@@ -82,7 +82,7 @@ def _heat_maps(
     if not report.planned:
         return []
     objects, size = report.objects, report.planned.preprocess.size
-    sizes, members = objects.resized(size), grouped(objects.labels)
+    sizes, members = report.inputs, grouped(objects.labels)
     groups = [(classes[label - 1], members[label]) for label in labels if label in members]
     return [
         (name, maps.size_map(sizes[rows], max(size)), maps.place_map(objects.boxes[rows]))
