@@ -94,7 +94,7 @@ def test_a_page_is_usable_and_speaks_only_of_its_own_method(visit, explained, re
     words = {
         "voc": ["IoU threshold", "smooth L1", "mining"],
         "finetune": ["ATSS", "GIoU", "quality focal", "window", "tile"],
-        "own": ["from the gradient", "40 for offsets", "distribution"],
+        "own": ["from the gradient", "40 numbers", "distribution"],
     }
     text = page.locator("main").inner_text()
     assert [word for some in words.values() for word in some if word in text] == words[recipe]
@@ -129,7 +129,7 @@ def test_tiles_are_drawn_with_what_the_detector_finds_in_them(visit, explained):
     before, after = page.locator("#suppression figure").all()
     slide(page, "score", "0.70")
     assert drawn(before, "thin") > drawn(after, "thin") == len(detector(WHOLE, 0.7).scores) > 0
-    # 576 × 384 pixels at this scale, in tiles of four windows' width and height.
+    # 576 × 384 pixels at this scale, in tiles of 4 × 4 windows.
     assert drawn(after, "faint") == 4
     assert "4 overlapping tiles, and resizes each to 384 × 256" in page.inner_text("#suppression")
 
