@@ -43,7 +43,13 @@ class Room:
 
 
 def _hidden(shapes: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """`[shapes, places]`: the share of each shape that a tag would hide at each place."""
+    """`[shapes, places]`: the share of each shape that a tag would hide at each place.
+
+    Shapes that are far from all the places are left out.
+    """
+    left, top, right, bottom = shapes.T
+    (x0, y0), (x1, y1) = places[:, :2].min(axis=0), places[:, 2:].max(axis=0)
+    shapes = shapes[(left <= x1) & (x0 <= right) & (top <= y1) & (y0 <= bottom)]
     low, high = shapes[:, None, :2], shapes[:, None, 2:]
     shared = np.minimum(places[:, 2:], high) - np.maximum(places[:, :2], low) + 1
     return (np.maximum(shared, 0) / np.maximum(high - low + 1, 1)).prod(axis=-1)

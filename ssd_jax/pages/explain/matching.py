@@ -52,16 +52,9 @@ def _adaptive(study: Study) -> Chapter:
         spread = f"IoU {overlaps.mean():.2f} ± {overlaps.std():.2f}"
         everyone = Mark(study.corners[near], WHITE, "thin")
         panels += _panels(study, index, ("Its candidates", everyone, spread))
-        panels += _panels(
-            study,
-            index,
-            (
-                "Above its threshold",
-                Mark(study.corners[above], BLUE, "thin"),
-                f"IoU {threshold:.2f} or more",
-            ),
-            ("Its positives", Mark(study.corners[own], YELLOW, "thin"), ""),
-        )
+        high = Mark(study.corners[above], BLUE, "thin"), f"IoU {threshold:.2f} or more"
+        won = Mark(study.corners[own], YELLOW, "thin"), ""
+        panels += _panels(study, index, ("Above its threshold", *high), ("Its positives", *won))
     key: Key = [(GREEN, "bold", "the object"), (WHITE, "thin", "a candidate")]
     key += [(BLUE, "thin", "one above the threshold"), (YELLOW, "thin", "a positive prior")]
     figure = Figure(panels, 3, key)

@@ -14,7 +14,7 @@ QUIET = [
     "--disable-sync",
 ]
 # Text that leaves the window, unless it lies in a box that scrolls or clips.
-OVERFLOWING = """() => [...document.querySelectorAll("main *")]
+_OVERFLOWING = """() => [...document.querySelectorAll("main *")]
     .filter((each) => !each.closest(".scroll *, .matrix *, .panel *"))
     .filter((each) => each.getBoundingClientRect().right > innerWidth + 0.5)
     .map((each) => each.outerHTML.slice(0, 80))"""
@@ -87,7 +87,7 @@ def visit(tab):
 
 def assert_usable(page):
     """Nothing is cut off or covered, and Tab reaches every control and all that scrolls."""
-    assert page.evaluate(OVERFLOWING) == []
+    assert page.evaluate(_OVERFLOWING) == []
     assert page.evaluate(_CUT_TABLES) == []
     assert page.evaluate(_COVERED_TAGS) == []
     for _ in range(page.evaluate(_WATCH_FOCUS)):
