@@ -23,6 +23,8 @@ class Detection:
     """The most detections of an image."""
     across_classes: bool | None = None
     """Whether a box also suppresses those of other classes."""
+    one_class_each: bool | None = None
+    """Whether only the best of the classes that are found in one place is shown."""
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}

@@ -20,6 +20,7 @@ from ssd_jax.cli.stopping import Recording, on_stop
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
 from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.prediction import SCORING_THRESHOLD
 from ssd_jax.inference.sources import Frame, read_frames
 from ssd_jax.ports import fetched
 from ssd_jax.results import FORMATS
@@ -29,8 +30,6 @@ from ssd_jax.results.writing import write_results
 from ssd_jax.runs.record import read_record
 
 log = logging.getLogger(__name__)
-
-_SCORING_THRESHOLD = 0.01
 
 Words = Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="NAME,...")]
 
@@ -97,7 +96,7 @@ class Predict(Loading):
             detector.classes,
             chosen=_choose(self.classes, detector.classes, "run's classes") or detector.classes,
             threshold=detector.blueprint.threshold if given is None else given,
-            scoring_threshold=_SCORING_THRESHOLD if given is None else given,
+            scoring_threshold=SCORING_THRESHOLD if given is None else given,
             every=self.every,
         )
         if not with_ids:

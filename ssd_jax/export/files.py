@@ -99,7 +99,7 @@ def _checked_model(form: ModuleType, detector: Detector, raw: bool, stamp: str) 
 def _decoding(blueprint: Blueprint, stamp: str) -> bytes:
     """All that a program needs around the raw network."""
     settings = dataclasses.asdict(blueprint.detection)
-    del settings["fixed_caps"]
+    del settings["fixed_caps"], settings["one_class_each"]
     facts = {
         "stamp": stamp,
         "classes": blueprint.classes,

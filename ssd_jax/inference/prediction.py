@@ -14,12 +14,14 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
 from ssd_jax.data import Tones, printable
 from ssd_jax.drawing.boxes import draw_prediction
+from ssd_jax.inference.overlaps import rivals
 from ssd_jax.inference.pictures import AnyImage, pixels_of
 from ssd_jax.models.preprocess import resize
 
 if TYPE_CHECKING:
     import supervision
 
+SCORING_THRESHOLD = 0.01  # up to here, a threshold asks for all that AP counts
 _SHOWN_SIDE = 1280
 
 
@@ -42,6 +44,8 @@ class Prediction(structs.Prediction):
     # How the picture was read, and is read again for drawing.
     tones: Tones | None = dataclasses.field(default=None, repr=False)
     bgr: bool = dataclasses.field(default=False, repr=False)
+    # The IoU above which boxes of two classes are one object, if the run shows one class for each.
+    same_object: float | None = dataclasses.field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -55,11 +59,22 @@ class Prediction(structs.Prediction):
     def filter(
         self, classes: str | Iterable[str] | None = None, *, threshold: float = 0
     ) -> "Prediction":
-        """The detections of these classes, by name, that score `threshold` or more."""
+        """The detections of these classes, by name, that score `threshold` or more.
+
+        A threshold gives what the detector would have given for it.
+        """
         check_fraction("threshold", threshold)
         names = [classes] if isinstance(classes, str) else classes
         labels = [self._label(name) for name in (self.classes if names is None else names)]
-        return self[np.isin(self.labels, labels) & (self.scores >= threshold)]
+        found = self[self.scores >= threshold]
+        kept = np.ones(len(found), bool)
+        if self.same_object is not None and threshold > SCORING_THRESHOLD:
+            order = np.argsort(-found.scores, kind="stable")
+            for best, other in order[
+                rivals(found.boxes[order], found.labels[order], self.same_object)
+            ]:
+                kept[other] &= ~kept[best]
+        return found[kept & np.isin(found.labels, labels)]
 
     def counts(self) -> dict[str, int]:
         """The number of detections of every class."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from typing import Literal
 
 import jax
 
@@ -40,6 +41,9 @@ class DetectionSettings:
     """Caps a box's growth over its prior."""
     fixed_caps: bool = False
     """Keep the caps even for crowded images, as published results do."""
+    one_class_each: bool | Literal["auto"] = False
+    """Show only the best of the classes that are found in one place. AP still counts them all.
+    With auto, training does so unless the labels of different classes share boxes."""
 
     def __post_init__(self) -> None:
         if min(self.max_per_class, self.max_detections) < 1:
@@ -58,8 +62,9 @@ class DetectionSettings:
         return {} if self.fixed_caps else rising
 
     def changes_from(self, other: "DetectionSettings") -> dict[str, float]:
-        """The settings that are not as in `other`."""
-        return {name: value for name, value in vars(self).items() if value != getattr(other, name)}
+        """The settings that are not as in `other`, and not left to training."""
+        own = vars(self).items()
+        return {name: value for name, value in own if value not in ("auto", getattr(other, name))}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,5 +131,5 @@ class Blueprint:
     def detect(self, outputs: Outputs) -> Detections:
         """`ssd_jax.detect` for one image, with this detector's decoding and settings."""
         settings = dataclasses.asdict(self.detection)
-        del settings["fixed_caps"], settings["max_log_scale"]
+        del settings["fixed_caps"], settings["max_log_scale"], settings["one_class_each"]
         return keep_best(*self.decode(outputs), **settings)

@@ -9,6 +9,7 @@ from ssd_jax.metrics.caps import most_objects
 from ssd_jax.models import DetectionSettings
 from ssd_jax.runs.parts import tuples
 from ssd_jax.training.config import Config
+from ssd_jax.training.exclusion import MOST_HIDDEN, most_shared
 from ssd_jax.training.machine import Machine, this_machine
 from ssd_jax.training.mirrors import find_mirrored
 from ssd_jax.training.scale import choose_scale
@@ -33,7 +34,8 @@ def plan(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
         _length(config, splits, this_machine()) | _caps(config, splits) | _tones(config, splits)
     )
     config = follow(config, choices)
-    return choices | _scale(config, splits, classes) | _flips(config, splits, classes)
+    choices |= _scale(config, splits, classes) | _flips(config, splits, classes)
+    return choices | _exclusion(config, splits, classes)
 
 
 def settled(config: Config, stored: Mapping[str, Any]) -> Config:
@@ -42,6 +44,8 @@ def settled(config: Config, stored: Mapping[str, Any]) -> Config:
     fixed = {name: tuples(stored[name]) for name in own if own[name] == "auto"}
     if getattr(config.augment, "flip", None) == "auto":
         fixed["augment.flip"] = stored["augment"]["keywords"].get("flip", "auto")
+    if config.detection.one_class_each == "auto":
+        fixed["detection.one_class_each"] = stored["detection"].get("one_class_each", False)
     return with_settings(config, fixed)
 
 
@@ -85,6 +89,19 @@ def _flips(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
     name, other = classes[found.label - 1], classes[found.other - 1]
     reason = f"mirroring makes {found.share:.0%} of {name} look like {other}"
     return {"augment.flip": Choice(False, reason)}
+
+
+def _exclusion(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
+    if config.detection.one_class_each != "auto" or len(classes) < 2:
+        return {}
+    label, share = most_shared(splits.train, config.detection.nms_threshold)
+    if share <= MOST_HIDDEN:
+        choice = Choice(True, "objects of different classes hardly ever share a box")
+    else:
+        choice = Choice(
+            False, f"{share:.0%} of {classes[label - 1]} share a box with another class"
+        )
+    return {"detection.one_class_each": choice}
 
 
 def _caps(config: Config, splits: Splits) -> Plan:

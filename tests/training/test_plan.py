@@ -98,9 +98,24 @@ def test_the_scale_follows_the_objects(examples, size):
     assert choose_scale(examples, "a" * 60, (320, 320)).size == size
 
 
+@pytest.mark.parametrize(
+    ("ridden", "asked", "chosen"), [(0, "auto", True), (1, "auto", False), (0, False, False)]
+)
+def test_one_class_is_shown_for_each_object_unless_labels_share_boxes(ridden, asked, chosen):
+    """One in ten of a rare class counts, however many objects the other has."""
+    (example,) = scenes(999, 999, *[20] * 20)
+    boxes = example.boxes + 30 * np.arange(200)[:, None] % [900, 990, 900, 990]
+    boxes[-1] = boxes[0] + 2 if ridden else boxes[-1]
+    example = dataclasses.replace(example, boxes=boxes, labels=np.repeat([1, 2], [190, 10]))
+    data = types.SimpleNamespace(examples=[example], classes=("bicycle", "rider"))
+    changes = {"detection.one_class_each": asked, "augment.flip": True}
+    assert finetune_plan(data, **changes).detection.one_class_each is chosen
+
+
 def test_stored_settings_settle_what_a_later_config_leaves_open():
     stored = {"picture_size": None, "threshold": 0.5, "augment": {"keywords": {"flip": True}}}
-    config = settled(load_config("finetune"), stored)
+    config = settled(load_config("finetune"), stored | {"detection": {}})
+    assert config.detection.one_class_each is False
     assert (config.picture_size, config.threshold, config.augment.flip) == (None, 0.5, True)
 
 

@@ -1,0 +1,39 @@
+"""Overlaps of boxes in NumPy: `ssd_jax.iou` would be compiled for every count of boxes."""
+
+import numpy as np
+
+_ROWS = 256  # that are compared at a time
+
+
+def area(boxes: np.ndarray) -> np.ndarray:
+    """Of `[..., 4]` corners."""
+    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(axis=-1)
+
+
+def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`[n, m]`, for corners in any unit."""
+    low, high = np.maximum(a[:, None, :2], b[:, :2]), np.minimum(a[:, None, 2:], b[:, 2:])
+    shared = (high - low).clip(0).prod(axis=-1)
+    return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-12)
+
+
+def rivals(boxes: np.ndarray, labels: np.ndarray, threshold: float) -> np.ndarray:
+    """The sorted `[k, 2]` pairs of rows whose classes differ and whose IoU exceeds `threshold`.
+
+    >>> rivals(np.array([[5, 0, 9, 4], [0, 0, 4, 4], [5, 0, 9, 5]]), np.array([1, 2, 2]), 0.5)
+    array([[0, 2]])
+    """
+    pairs = [np.zeros((0, 2), int)]
+    if len(set(labels.tolist())) < 2:
+        return pairs[0]
+    # In order along the longer axis, a box can meet only the next few.
+    axis = int(np.ptp(boxes[:, :2], axis=0).argmax())
+    order = np.argsort(boxes[:, axis])
+    starts = boxes[order, axis]
+    for first in range(0, len(order), _ROWS):
+        own = order[first : first + _ROWS]
+        near = order[first : np.searchsorted(starts, boxes[own, axis + 2].max())]
+        meet = (iou(boxes[own], boxes[near]) > threshold) & (labels[own, None] != labels[near])
+        rows, columns = np.nonzero(meet)
+        pairs.append(np.sort(np.column_stack([own[rows], near[columns]]), axis=1))
+    return np.unique(np.concatenate(pairs), axis=0)
