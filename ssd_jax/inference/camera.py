@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import sys
 import threading
 from collections.abc import Generator, Iterator
@@ -65,7 +66,7 @@ def as_camera(source: str | os.PathLike[str]) -> Camera | None:
     text = os.fspath(source)
     if _is_stream(text) or (text.startswith("/dev/v") and Path(text).is_char_device()):
         return Camera(text)
-    if (text.isdecimal() or text.startswith("video=")) and not Path(text).exists():
+    if re.fullmatch(r"\d\d?|video=.+", text) and not Path(text).exists():
         return Camera(int(text) if text.isdecimal() else text)
     return None
 

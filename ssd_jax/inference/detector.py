@@ -10,7 +10,7 @@ import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sized
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypeVar, overload
 
 import jax
 import numpy as np
@@ -29,7 +29,7 @@ from ssd_jax.inference.pictures import AnyImage, Picture, is_huge, prepare
 from ssd_jax.inference.prediction import Prediction
 from ssd_jax.inference.programs import Program, kept_in, program_file
 from ssd_jax.inference.sources import OnError, expand, require_one_picture
-from ssd_jax.inference.tiles import Found, resized
+from ssd_jax.inference.tiles import Found, Layout, resized
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
 from ssd_jax.models.preprocess import Scale
@@ -39,6 +39,8 @@ log = logging.getLogger(__name__)
 PIXELS_PER_DEVICE = 32 * 300 * 300  # a batch that keeps an accelerator busy
 
 Precision = Literal["auto", "float32", "bfloat16"]
+Results = Iterator[tuple[Picture, Found]]
+T = TypeVar("T")
 _ONE_SOURCE = (str, os.PathLike, np.ndarray, Image.Image, Example, Frame, Camera)
 
 
@@ -166,44 +168,64 @@ class Detector:
         def one_by_one(image: AnyImage) -> bool:
             return (image.live if isinstance(image, Frame) else live) or is_huge(image)
 
-        for alone, group in itertools.groupby(images, one_by_one):
-            count = 1 if alone else batch_size
-            ahead = map if alone else functools.partial(prefetch, ahead=2 * count + 2)
-            loaded = filter(None, ahead(load, group))
-            largest = 0
-            while batch := list(itertools.islice(loaded, count)):
-                largest = max(largest, len(batch))
-                few = largest <= self._devices.count  # then a full batch is not worth compiling
-                for picture, found in zip(batch, self._find(batch, few), strict=True):
-                    yield (
-                        picture.image,
-                        self._prediction(picture, found, bgr).filter(threshold=threshold),
-                    )
-                del batch, picture  # before the next is read
+        errors: list[UserError] = []
+        for alone, group in itertools.groupby(_until_error(images, errors), one_by_one):
+            ahead = map if alone else functools.partial(prefetch, ahead=2 * batch_size + 2)
+            pictures = _until_error(filter(None, ahead(load, group)), errors)
+            work = self._start_all(pictures, 1 if alone else batch_size)
+            if not alone:  # the device has its next batch while the caller has this one's results
+                work = (this for this, _ in itertools.pairwise(itertools.chain(work, [iter(())])))
+            for picture, found in itertools.chain.from_iterable(work):
+                yield (
+                    picture.image,
+                    self._prediction(picture, found, bgr).filter(threshold=threshold),
+                )
+                del picture  # before the next is read
+            if errors:
+                break
+        if errors:
+            raise errors[-1]
 
-    def _find(self, pictures: list[Picture], few: bool) -> Iterator[Found]:
+    def _start_all(self, pictures: Iterator[Picture], count: int) -> Iterator[Results]:
+        largest = 0
+        for batch in _in_batches(pictures, count):
+            largest = max(largest, len(batch))
+            # For a picture or two, a full batch is not worth compiling.
+            yield self._start(batch, few=largest <= self._devices.count)
+            del batch
+
+    def _start(self, pictures: list[Picture], few: bool) -> Results:
         """Inputs of one size share their batches, whichever pictures they come from."""
         inputs = collections.defaultdict(list)
         for picture in pictures:
             inputs[picture.layout.size].append(picture.inputs)
         results = {size: self._run(itertools.chain(*inputs[size]), size, few) for size in inputs}
-        for layout in (picture.layout for picture in pictures):
+
+        def found_in(layout: Layout) -> Found:
             own = itertools.islice(results[layout.size], len(layout.tiles))
-            yield layout.join(own, self.blueprint.detection)
+            return layout.join(own, self.blueprint.detection)
+
+        return ((picture, found_in(picture.layout)) for picture in pictures)
 
     def _run(self, inputs: Iterator[np.ndarray], size: Size, few: bool) -> Iterator[Detections]:
+        """Sends the first batch to the devices at once, and waits only when results are taken."""
         if size not in self._programs:
             other = Detector(resized(self.blueprint, size), self.weights, self._dtype)
             self._programs[size] = other._detect
-        count, weights = (
-            self._devices.count if few else self._batch_size(size),
-            self._on_devices(),
-        )
-        while batch := list(itertools.islice(inputs, count)):
+        count, weights = self._devices.count if few else self._batch_size(size), self._on_devices()
+
+        def send(batch: list[np.ndarray]) -> tuple[Detections, int]:
             # The last batch is filled up with its last input, and the extra results are dropped.
             stacked = np.stack([batch[min(slot, len(batch) - 1)] for slot in range(count)])
-            found = self._programs[size](weights, jax.device_put(stacked, self._devices.sharded))
-            yield from itertools.islice(map(Detections, *jax.device_get(found)), len(batch))
+            placed = jax.device_put(stacked, self._devices.sharded)
+            return self._programs[size](weights, placed), len(batch)
+
+        sent = map(send, _in_batches(inputs, count))
+        return (
+            detections
+            for found, real in itertools.chain([next(sent)], sent)
+            for detections in itertools.islice(map(Detections, *jax.device_get(found)), real)
+        )
 
     def _prediction(self, picture: Picture, found: Found, bgr: bool) -> Prediction:
         image, layout = picture.image, picture.layout
@@ -214,8 +236,10 @@ class Detector:
         origin: dict[str, Any] = {"source": None if in_memory else image}
         if isinstance(image, Frame):
             origin = {"source": image.path or image.name, "frame": image.number, "time": image.time}
-        tones = self.blueprint.preprocess.tones
-        return Prediction(*found, self.classes, layout.picture, **origin, tones=tones, bgr=bgr)
+        origin |= {"tones": self.blueprint.preprocess.tones, "bgr": bgr}
+        settings = self.blueprint.detection
+        same = settings.nms_threshold if settings.one_class_each is True else None
+        return Prediction(*found, self.classes, layout.picture, **origin, same_object=same)
 
     def _on_devices(self) -> Weights:
         """Placing the weights takes a quarter of a small model's call, so it is done once."""
@@ -237,3 +261,15 @@ class Detector:
         """A CPU gains nothing from a batch."""
         each = 1 if jax.default_backend() == "cpu" else PIXELS_PER_DEVICE // math.prod(size)
         return self._devices.count * min(max(each, 1), 32)
+
+
+def _in_batches(items: Iterator[T], count: int) -> Iterator[list[T]]:
+    return iter(lambda: list(itertools.islice(items, count)), [])
+
+
+def _until_error(items: Iterable[T], errors: list[UserError]) -> Iterator[T]:
+    """So that the results of what was read ahead come before the error."""
+    try:
+        yield from items
+    except UserError as error:
+        errors.append(error)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ssd_jax.core.priors import Size
+
 
 @dataclasses.dataclass(eq=False)
 class Frame:
@@ -19,6 +21,9 @@ class Frame:
     time: float | None = None  # in seconds from the first frame; a page has none
     rate: Fraction | None = None  # the source's frames a second; a page has none
     live: bool = False  # the next frame may not exist yet, so nothing waits for it
+    # A video's decoder knows the (height, width), and resizes in a fraction of the time.
+    size: Size | None = dataclasses.field(default=None, repr=False)
+    resized: Callable[[Size], np.ndarray] | None = dataclasses.field(default=None, repr=False)
     _pixels: np.ndarray | None = dataclasses.field(default=None, init=False, repr=False)
 
     @property

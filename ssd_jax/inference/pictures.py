@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import Size
 from ssd_jax.data import Example, Tones, load_pixels, printable, read_image
 from ssd_jax.data.images import stated_pixels
 from ssd_jax.data.prefetch import prefetch
@@ -38,16 +39,18 @@ def prepare(image: AnyImage, blueprint: Blueprint, *, bgr: bool, keep: bool) -> 
 
     `keep` leaves a frame its pixels, which spares reading them again for drawing.
     """
+    preprocess = blueprint.preprocess
+    if isinstance(image, Frame) and image.size and image.resized and preprocess.antialias:
+        layout, note = _lay_out(image, image.size, blueprint)
+        if len(layout.tiles) == 1 and layout.filled == layout.size:
+            return Picture(image, layout, [image.resized(layout.size)], note)
     read = copy.copy(image) if isinstance(image, Frame) and not keep else image
-    pixels = pixels_of(read, blueprint.preprocess.tones, bgr=bgr)
-    try:
-        layout, note = lay_out(pixels.shape[:2], blueprint)
-    except UserError as error:
-        raise UserError(f"{_name(image)} {error}") from None
-    cut = functools.partial(layout.cut, pixels, antialias=blueprint.preprocess.antialias)
+    pixels = pixels_of(read, preprocess.tones, bgr=bgr)
+    layout, note = _lay_out(image, pixels.shape[:2], blueprint)
+    cut = functools.partial(layout.cut, pixels, antialias=preprocess.antialias)
     tiles = layout.tiles
     inputs = [cut(tiles[0])] if len(tiles) == 1 else prefetch(cut, tiles, ahead=2)
-    return Picture(image, layout, inputs, note and f"{_name(image)} {note}")
+    return Picture(image, layout, inputs, note)
 
 
 def pixels_of(image: AnyImage, tones: Tones | None, *, bgr: bool = False) -> np.ndarray:
@@ -67,6 +70,14 @@ def is_huge(image: AnyImage) -> bool:
     if isinstance(image, Frame):
         return image.time is None and image.path is not None and is_huge(image.path)
     return isinstance(image, str | os.PathLike) and stated_pixels(Path(image)) > MOST_READ_AHEAD
+
+
+def _lay_out(image: AnyImage, size: Size, blueprint: Blueprint) -> tuple[Layout, str]:
+    try:
+        layout, note = lay_out(size, blueprint)
+    except UserError as error:
+        raise UserError(f"{_name(image)} {error}") from None
+    return layout, note and f"{_name(image)} {note}"
 
 
 def _name(image: AnyImage) -> str:

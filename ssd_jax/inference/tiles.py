@@ -10,11 +10,13 @@ import numpy as np
 
 from ssd_jax.core.priors import Size
 from ssd_jax.core.structs import Detections
+from ssd_jax.inference.overlaps import area, iou
 from ssd_jax.models import Blueprint, DetectionSettings
 from ssd_jax.models.preprocess import MULTIPLE, resize
 from ssd_jax.models.ssd import fit_priors
 
-LONGEST_SIDE = 1280  # of a tile, unless its overlap needs more
+LONGEST_SIDE = 960  # of a tile, unless its overlap needs more. 1280 takes 600 MiB more.
+_GAP, _GREY = 16, 115  # between a picture and its repetition
 _EDGE = 0.02  # of a tile: a box this near its edge may be cut by it
 
 
@@ -79,8 +81,10 @@ class Layout:
         part = resize(part, self.filled, antialias=antialias)
         if self.filled == self.size:
             return part
-        # A plain border would shift the statistics of group norm, so the picture repeats.
-        down, across = np.subtract(self.size, self.filled)
+        # A wide plain border would shift the statistics of group norm, so the picture repeats.
+        down, across = np.subtract(self.size, self.filled).clip(max=_GAP)
+        part = np.pad(part, ((0, down), (0, across), (0, 0)), constant_values=_GREY)
+        down, across = np.subtract(self.size, part.shape[:2])
         return np.pad(part, ((0, down), (0, across), (0, 0)), "wrap")
 
     def join(self, detections: Iterable[Detections], settings: DetectionSettings) -> Found:
@@ -155,8 +159,8 @@ def _settle(
     corners = [_corners(tile) for tile in tiles]
     shared = np.concatenate([np.maximum(*corners)[:2], np.minimum(*corners)[2:]])
     seen = [_clip(each.boxes, shared) for each in found]
-    rows = [np.flatnonzero(_area(boxes) > 0) for boxes in seen]
-    same = _iou(seen[0][rows[0]], seen[1][rows[1]]) > settings.nms_threshold
+    rows = [np.flatnonzero(area(boxes) > 0) for boxes in seen]
+    same = iou(seen[0][rows[0]], seen[1][rows[1]]) > settings.nms_threshold
     if not settings.across_classes:
         same &= found[0].labels[rows[0], None] == found[1].labels[rows[1]]
     pairs = np.column_stack([own[at] for own, at in zip(rows, np.nonzero(same), strict=True)])
@@ -183,14 +187,3 @@ def _corners(tile: tuple[Span, Span]) -> np.ndarray:
 
 def _clip(boxes: np.ndarray, corners: np.ndarray) -> np.ndarray:
     return boxes.clip(np.tile(corners[:2], 2), np.tile(corners[2:], 2))
-
-
-def _area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(axis=-1)
-
-
-def _iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """In NumPy, as `ssd_jax.iou` would be compiled for every count of boxes."""
-    low, high = np.maximum(a[:, None, :2], b[:, :2]), np.minimum(a[:, None, 2:], b[:, 2:])
-    shared = (high - low).clip(0).prod(axis=-1)
-    return shared / (_area(a)[:, None] + _area(b) - shared)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.core.priors import Size
 from ssd_jax.data.text import count, printable
 from ssd_jax.inference.frame import Frame
 
@@ -28,6 +29,7 @@ _FORMATS = "asf,avi,flv,h264,hevc,jpeg_pipe,matroska,mjpeg,mov,mpeg,mpegts,mpegv
 _OPTIONS = {"format_whitelist": f"{_FORMATS},yuv4mpegpipe"}
 _USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that states none
 _SLACK = 0.5  # seconds by which a whole file may end before its stated length
+_RESIZING = 0x2 | 0x2000 | 0x40000  # swscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND
 _UPRIGHT = 1, 0, 0, 0, 1
 
 
@@ -74,7 +76,8 @@ def decode(container: "InputContainer", name: str, path: Path | None) -> Iterato
         start = picture.time if start is None else start
         stamped = picture.time is not None and picture.time - start > time
         time = picture.time - start if stamped else time + float(1 / rate)
-        yield Frame(functools.partial(show, picture), name, path, number, time, rate, not path)
+        read, size = functools.partial(show, picture), show.size_of(picture)
+        yield Frame(read, name, path, number, time, rate, not path, size, resized=read)
 
 
 def _pictures(
@@ -108,7 +111,10 @@ class _Player:
     def __init__(self, video: "VideoStream", first: "VideoFrame") -> None:
         self._aspect = video.sample_aspect_ratio or 1
         # Setting a converter up takes longer than using it, and it serves one thread at a time.
-        self._converter, self._lock = import_av().video.reformatter.VideoReformatter(), Lock()
+        self._converters = {
+            whole: (import_av().video.reformatter.VideoReformatter(), Lock())
+            for whole in (True, False)
+        }
         # A player shows the pixel (x, y) at (a x + c y, b x + d y).
         matrix = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else _UPRIGHT
@@ -117,9 +123,21 @@ class _Player:
             -1 if x < 0 else 1 for x in ((b, c) if self._sideways else (d, a))
         )
 
-    def __call__(self, picture: "VideoFrame") -> np.ndarray:
-        width = round(picture.width * self._aspect)
-        with self._lock:
-            rgb = self._converter.reformat(picture, width, format="rgb24", threads=1)
+    def size_of(self, picture: "VideoFrame") -> Size:
+        height, width = picture.height, round(picture.width * self._aspect)
+        return (width, height) if self._sideways else (height, width)
+
+    def __call__(self, picture: "VideoFrame", size: Size | None = None) -> np.ndarray:
+        height, width = (size or self.size_of(picture))[:: -1 if self._sideways else 1]
+        converter, lock = self._converters[size is None]
+        with lock:
+            rgb = converter.reformat(
+                picture,
+                width,
+                height,
+                "rgb24",
+                interpolation=_RESIZING if size else None,
+                threads=1,
+            )
         pixels = rgb.to_ndarray().swapaxes(0, 1) if self._sideways else rgb.to_ndarray()
         return np.ascontiguousarray(pixels[:: self._down, :: self._across])
