@@ -1,33 +1,118 @@
 """`ssd-jax export`."""
 
 import dataclasses
+import logging
 from pathlib import Path
 from typing import Annotated
 
 import tyro
 
 from ssd_jax.cli.loading import Loading
-from ssd_jax.export.files import export, format_of
+from ssd_jax.cli.run_data import reading_for
+from ssd_jax.cli.runtime import start_jax
+from ssd_jax.core.errors import UserError
+from ssd_jax.data import (
+    ReadOptions,
+    Splits,
+    open_dataset,
+    printable,
+    require_usable,
+)
+from ssd_jax.data.text import align
+from ssd_jax.export.files import export, paths_for
+from ssd_jax.export.form import Form
+from ssd_jax.export.inputs import splits_of, spread
+from ssd_jax.export.scoring import score_file
+from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.scoring import predict_and_score
+from ssd_jax.metrics import Scores
 from ssd_jax.ports import fetched
+from ssd_jax.runs.record import read_record
+
+log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Export(Loading):
-    """Write a run's detector as one safetensors, ONNX or StableHLO file."""
+    """Write a run's detector as one safetensors, ONNX or StableHLO file, and score that file."""
 
     folder: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """A run's folder."""
+    """A run's folder, or a model file."""
     out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
     """The file to write. Its suffix, .safetensors, .onnx or .stablehlo, gives the format."""
-    raw: bool = False
-    """Write the fixed-size float network alone, with its priors beside it."""
+    form: tyro.conf.OmitArgPrefixes[Form] = dataclasses.field(default_factory=Form)
+    data: str | None = None
+    """The labelled images to calibrate and score on. By default, the run's own folder of them."""
+    scored: int = 200
+    """The most held-out images to score the file on. 0 scores none."""
     overwrite: bool = False
     """Replace a file that is no earlier export of this run."""
+    reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
 
     def run(self) -> int:
-        format_of(self.out)  # refuses before the run is loaded
+        if self.scored < 0:
+            raise UserError(f"--scored is a number of images, not {self.scored}.")
         run = fetched(self.folder)
+        paths_for(self.out.expanduser(), self.form, run, self.overwrite)
+        start_jax()
         detector = self.load(run, "float32")
-        paths = export(detector, self.out, raw=self.raw, run=run, overwrite=self.overwrite)
-        print(f"Wrote {' and '.join(map(str, paths))}")
+        splits, classes = self._data_if_any(run)
+        paths = export(
+            detector,
+            self.out,
+            run=run,
+            calibration=splits.train if splits else (),
+            overwrite=self.overwrite,
+            **vars(self.form),
+        )
+        model, *beside = paths
+        more = "".join(f", and {path}" for path in beside)
+        print(f"Wrote {model}, {model.stat().st_size / 1e6:.1f} MB{more}")
+        if splits and self.scored:
+            print(self._report(model, detector, splits, classes))
         return 0
+
+    def _data_if_any(self, run: str) -> tuple[Splits | None, tuple[str, ...]]:
+        """Only int8 and an explicit --data make the data a need."""
+        calibrates = self.form.precision == "int8"
+        try:
+            return self._data(run) if self.scored or calibrates else (None, ())
+        except UserError as error:
+            if calibrates:
+                raise UserError(f"int8 is calibrated on training pictures. {error}") from None
+            if self.data:
+                raise
+            log.warning("The file's AP is not measured. %s", error)
+            return None, ()
+
+    def _data(self, run: str) -> tuple[Splits, tuple[str, ...]]:
+        record = read_record(run)
+        source = self.data or record.get("source")
+        if source is None:
+            raise UserError(f"{self.folder} does not know its data. Give it with --data=DIR.")
+        if source.startswith("tfds:") and not self.data:
+            raise UserError(f"Its data may need a long download. Ask for it with --data={source}.")
+        dataset = open_dataset(source, reading_for(record, source, self.reading))
+        require_usable(dataset)
+        return splits_of(run, dataset), dataset.classes
+
+    def _report(
+        self, model: Path, detector: Detector, splits: Splits, classes: tuple[str, ...]
+    ) -> str:
+        if not (examples := spread(splits.test, self.scored)):
+            return "Its AP is not measured: no image is held out."
+        own = predict_and_score(detector, examples, classes)[1]
+        exported = score_file(model, self.form, detector, examples, classes)
+        rows = [
+            ["", "VOC area AP", "COCO AP"],
+            ["The run", *(f"{figure:.1f}" for figure in _points(own))],
+            ["The file", *(f"{figure:.1f}" for figure in _points(exported))],
+        ]
+        share = f"{len(examples):,} of " if len(examples) < len(splits.test) else ""
+        title = f"AP on {printable(splits.test_name)}, {share}{len(splits.test):,} held-out images:"
+        return "\n".join([title, *align(rows)])
+
+
+def _points(scores: Scores) -> list[float]:
+    figures = scores.to_json()
+    return [100 * (figures[name] or 0) for name in ("map_area", "coco_ap")]

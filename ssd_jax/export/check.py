@@ -55,17 +55,55 @@ def detection(run: Run, blueprint: Blueprint) -> None:
         _require_same(run(*(x[None] for x in outputs.values()), size), detect(outputs), size)
 
 
-def whole(run: Run, run_resize: Run, detector: Detector) -> None:
-    """Starts JAX from the export's own resized pixels, which `resize` has vouched for."""
-    image = _image(detector.blueprint.preprocess, 401, 533)
-    outputs = jax.jit(detector.network.apply)(detector.weights, run_resize(image)["pixels"])
-    expected = jax.jit(detector.blueprint.detect)(first_image(outputs))
+def whole(run: Run, run_resize: Run, run_network: Run, blueprint: Blueprint) -> None:
+    """Starts JAX from the outputs of the export's own first stages, which are vouched for."""
+    image = _image(blueprint.preprocess, 401, 533)
+    outputs = _finite(run_network(run_resize(image)["pixels"]))
+    expected = jax.jit(blueprint.detect)(first_image(outputs))
     _require_same(run(image), expected, np.array([533, 401, 533, 401]))
 
 
+def fixed(run: Run, run_network: Run, blueprint: Blueprint) -> None:
+    """Compares every prior's box and scores."""
+    pixels = _picture(*blueprint.preprocess.size)[None].astype(np.float32)
+    outputs = first_image(_finite(run_network(pixels)))
+    boxes, scores = jax.device_get(jax.jit(blueprint.decode)(outputs))
+    boxes = boxes.clip(0, 1) if blueprint.detection.clip_first else boxes
+    found = first_image(run(pixels.transpose(0, 3, 1, 2)))
+    _require_close("boxes", found["boxes"], boxes, TOLERANCE * max(1, np.abs(boxes).max()))
+    _require_close("scores", found["scores"], scores, TOLERANCE)
+
+
+def in_a_batch(run: Run, batch: int, takes_image: bool) -> Run:
+    """A stage for a batch as one for a single picture, which comes last among other values."""
+
+    def single(*inputs: np.ndarray) -> Outputs:
+        ones = (x[None] if takes_image else x for x in inputs)
+        filled = ([x[:, ::-1]] * (batch - 1) + [x] if x.ndim > 1 else [x] for x in ones)
+        found = run(*map(np.concatenate, filled))
+        if "counts" in found:
+            return by_picture(found)[-1]
+        return {name: values[-1:] if values.ndim > 1 else values for name, values in found.items()}
+
+    return single
+
+
+def by_picture(outputs: Outputs) -> list[Outputs]:
+    """A batch's outputs for each picture, without the padding of detections."""
+    rows = {name: values for name, values in outputs.items() if name != "counts"}
+    counts = outputs.get("counts", [None] * len(next(iter(rows.values()))))
+    return [{name: v[i, :count] for name, v in rows.items()} for i, count in enumerate(counts)]
+
+
 def first_image(outputs: Mapping[str, Any]) -> dict[str, Any]:
-    """An export's batch has one image."""
+    """The outputs for a batch of one image."""
     return {name: batch[0] for name, batch in outputs.items()}
+
+
+def _finite(outputs: Outputs) -> Outputs:
+    if not all(np.isfinite(values).all() for values in outputs.values()):
+        raise _differs("its outputs overflow at this precision")
+    return outputs
 
 
 def _image(preprocess: Preprocess, height: int, width: int) -> np.ndarray:

@@ -5,52 +5,58 @@ import importlib
 import json
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import jax
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import make_priors
 from ssd_jax.drafts import draft_for
-from ssd_jax.export import check, safetensors
-from ssd_jax.export.replacing import require_free, stamp_of
-from ssd_jax.inference.detector import Detector
+from ssd_jax.export import safetensors
+from ssd_jax.export.assembly import checked_model
+from ssd_jax.export.form import Form
+from ssd_jax.export.replacing import has_stamp, require_free, stamp_of
+from ssd_jax.inference.detector import AnyImage, Detector
 from ssd_jax.models import Blueprint
 from ssd_jax.runs.model_files import Run
 from ssd_jax.runs.parts import describe
 
 log = logging.getLogger(__name__)
 
+_BESIDE_RAW, _BESIDE_FIXED = ".priors.json", ".settings.json"
+
 
 def export(
     detector: Detector,
     out: str | os.PathLike[str],
     *,
-    raw: bool = False,
     run: Run | None = None,
+    calibration: Sequence[AnyImage] = (),
     overwrite: bool = False,
+    **form: Any,
 ) -> list[Path]:
     """Writes a detector as a model file, or as ONNX or StableHLO once that agrees with JAX.
 
     Args:
         detector: From `ssd_jax.load`.
         out: A file whose name ends in `.safetensors`, `.onnx` or `.stablehlo`.
-        raw: Write the fixed-size float network alone, and `NAME.priors.json` beside it.
         run: Where the detector came from. A model file then keeps how it was trained.
+        calibration: For int8, pictures like those that the model will see.
         overwrite: Replace a file that is no earlier export of `run`.
+        **form: `fixed`, `raw`, `batch` and `precision`, as in `Form`.
 
     Returns:
-        The files written.
+        The files written, the model first.
     """
-    out, stamp = Path(out).expanduser(), stamp_of(run)
-    form, side = format_of(out), out.with_suffix(".priors.json")
-    for path in [out, side] if raw else [out]:
-        require_free(path, stamp, overwrite)
-    if form is safetensors:
-        if raw:
-            raise UserError("--raw is for .onnx and .stablehlo.")
-        contents = {out: safetensors.content(detector, run, stamp, half=False)}
+    out, chosen, stamp = Path(out).expanduser(), Form(**form), stamp_of(run)
+    paths = paths_for(out, chosen, run, overwrite)
+    if chosen.precision == "int8" and not len(calibration):
+        raise UserError("int8 needs pictures to calibrate on: give calibration=[...].")
+    if (writer := format_of(out)) is safetensors:
+        contents = [safetensors.content(detector, run, stamp, half=chosen.precision == "float16")]
     elif not isinstance(detector.blueprint.preprocess.scale, str):
         raise UserError(f"{out} cannot hold tiles. Pass --scale=whole, or export to .safetensors.")
     else:
@@ -58,12 +64,29 @@ def export(
         with jax.default_device(jax.devices("cpu")[0]):
             detector = Detector(detector.blueprint, jax.device_get(detector.weights))
             log.info("Converting the model, and checking it against JAX")
-            contents = {out: _checked_model(form, detector, raw, stamp)}
-        contents |= {side: _decoding(detector.blueprint, stamp)} if raw else {}
-    with draft_for(out.parent) as draft:
-        for path, content in contents.items():
+            log.info(
+                "  It takes a picture as one scene, stretched to %d×%d, and never in tiles",
+                *detector.blueprint.preprocess.size[::-1],
+            )
+            model = checked_model(writer, detector, chosen, calibration)
+            contents = [writer.serialize(model, detector.blueprint, stamp)]
+            contents += [_facts(detector.blueprint, chosen, stamp)] if paths[1:] else []
+    with draft_for(out.parent, _stale(out, paths, stamp)) as draft:
+        for path, content in zip(paths, contents, strict=True):
             (draft / path.name).write_bytes(content)
-    return list(contents)
+    return paths
+
+
+def paths_for(out: Path, form: Form, run: Run | None, overwrite: bool) -> list[Path]:
+    """The files that an export would write. It refuses what it can before any work is done."""
+    format_of(out)
+    form.require_fits(out.suffix.lower())
+    paths = [out]
+    if form.raw or form.fixed:
+        paths.append(out.with_suffix(_BESIDE_RAW if form.raw else _BESIDE_FIXED))
+    for path in paths:
+        require_free(path, stamp_of(run), overwrite)
+    return paths
 
 
 def format_of(out: Path) -> ModuleType:
@@ -80,24 +103,16 @@ def format_of(out: Path) -> ModuleType:
         ) from error
 
 
-def _checked_model(form: ModuleType, detector: Detector, raw: bool, stamp: str) -> bytes:
-    blueprint = detector.blueprint
-    network = form.network(detector)
-    network_bytes = form.serialize(network, blueprint, stamp)
-    check.network(form.load(network_bytes), detector)
-    if raw:
-        return network_bytes
-    resize, detection = form.resize(blueprint), form.detection(blueprint)
-    run_resize = form.load(form.serialize(resize, blueprint))
-    check.resize(run_resize, detector)
-    check.detection(form.load(form.serialize(detection, blueprint)), blueprint)
-    model = form.serialize(form.join(resize, network, detection, blueprint), blueprint, stamp)
-    check.whole(form.load(model), run_resize, detector)
-    return model
+def _stale(out: Path, written: Sequence[Path], stamp: str) -> list[Path]:
+    """What stood beside the file that `out` replaces, unless another format's export reads it."""
+    if out.suffix.lower() != ".onnx" or out.with_suffix(".stablehlo").exists():
+        return []
+    beside = map(out.with_suffix, (_BESIDE_RAW, _BESIDE_FIXED))
+    return [path for path in beside if path not in written and has_stamp(path, stamp)]
 
 
-def _decoding(blueprint: Blueprint, stamp: str) -> bytes:
-    """All that a program needs around the raw network."""
+def _facts(blueprint: Blueprint, form: Form, stamp: str) -> bytes:
+    """All that a program needs around a model that does not resize or suppress."""
     settings = dataclasses.asdict(blueprint.detection)
     del settings["fixed_caps"], settings["one_class_each"]
     facts = {
@@ -107,9 +122,12 @@ def _decoding(blueprint: Blueprint, stamp: str) -> bytes:
         "antialias": blueprint.preprocess.antialias,
         "tones": blueprint.preprocess.tones,
         "threshold": blueprint.threshold,
-        "scores": describe(blueprint.decoder or blueprint.scores)["call"],
-        "variances": blueprint.variances,
         **settings,
-        "priors": make_priors(blueprint.priors).tolist(),
     }
+    if form.raw:
+        facts["scores"] = describe(blueprint.decoder or blueprint.scores)["call"]
+        facts |= {
+            "variances": blueprint.variances,
+            "priors": make_priors(blueprint.priors).tolist(),
+        }
     return json.dumps(facts).encode()

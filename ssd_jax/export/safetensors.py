@@ -8,7 +8,6 @@ import numpy as np
 from ssd_jax.core.errors import UserError
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.loading import read_weights
-from ssd_jax.models import DetectionSettings
 from ssd_jax.runs import model_files
 from ssd_jax.runs.comparison import read_scores
 from ssd_jax.runs.model_files import Run
@@ -64,8 +63,10 @@ def _without_users_values(setting: Any) -> Any:
 
 
 def _is_as_trained(detector: Detector, run: Run) -> bool:
-    stored = from_json("detection", read_record(run)["model"]["detection"], DetectionSettings)
-    return stored == detector.blueprint.detection and all(
+    model, blueprint = read_record(run)["model"], detector.blueprint
+    settings = {"detection": blueprint.detection, "preprocess": blueprint.preprocess}
+    same = all(from_json(name, model[name], type(now)) == now for name, now in settings.items())
+    return same and all(
         np.array_equal(value, detector.weights.get(name, ()))
         for name, value in read_weights(run).items()
     )

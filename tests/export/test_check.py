@@ -1,6 +1,7 @@
 """A wrong export is refused and leaves no file, even if its model detects nothing."""
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -63,9 +64,10 @@ def test_a_model_that_finds_nothing_passes_only_if_the_export_agrees(blind):
         found = {"boxes": np.ones((count, 4)), "scores": np.ones(count), "labels": np.ones(count)}
         return lambda image: found
 
-    check.whole(finding(0), resize, blind)
+    network = functools.partial(jax.jit(blind.network.apply), blind.weights)
+    check.whole(finding(0), resize, network, blind.blueprint)
     with pytest.raises(UserError, match="shares 0 of its 1 detections"):
-        check.whole(finding(1), resize, blind)
+        check.whole(finding(1), resize, network, blind.blueprint)
 
 
 def test_weights_that_are_not_finite_are_refused(blind):

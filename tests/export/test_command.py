@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -15,7 +16,12 @@ from PIL import Image
 import ssd_jax
 from ssd_jax.cli.export import Export
 from ssd_jax.cli.main import main
+from ssd_jax.core.structs import Prediction
+from ssd_jax.data import load_pixels, open_dataset
+from ssd_jax.export.form import Form
+from ssd_jax.metrics import score
 from ssd_jax.training import load_config
+from tests import tiny
 from tests.export.detectors import CLASSES, PRIORS, detector, noise, save_run
 
 pytestmark = pytest.mark.slow
@@ -90,7 +96,7 @@ def test_stablehlo_takes_any_size_on_any_platform(run, model, tmp_path):
 
 
 def test_raw_is_the_network_alone_and_the_file_beside_it_decodes_it(run, model, tmp_path):
-    Export(run, tmp_path / "raw.onnx", raw=True).run()
+    Export(run, tmp_path / "raw.onnx", Form(raw=True)).run()
     operators = {node.op_type for node in onnx.load(tmp_path / "raw.onnx").graph.node}
     assert not operators & {"Resize", "NonMaxSuppression", "TopK", "Shape"}
     facts = json.loads((tmp_path / "raw.priors.json").read_text())
@@ -114,13 +120,56 @@ def test_a_run_with_scores_of_its_own_needs_its_config(tmp_path):
     assert_same(*found, model(noise(32, 48), threshold=0))
 
 
+def test_int8_is_calibrated_on_the_runs_data_and_scored_as_written(tiny_run, tmp_path, capsys):
+    out = tmp_path / "model.onnx"
+    with pytest.raises(ssd_jax.UserError, match=r"calibrated.*--data=DIR"):
+        Export(str(tiny_run), out, Form(precision="int8")).run()
+    dataset = open_dataset(tiny.get_config().data())
+    with mock.patch("ssd_jax.cli.export.open_dataset", return_value=dataset):
+        Export(str(tiny_run), out, Form(precision="int8"), data="shapes").run()
+    assert "QuantizeLinear" in {node.op_type for node in onnx.load(out).graph.node}
+    session, test = onnxruntime.InferenceSession(out), dataset.splits["test"]
+    rows = (session.run(None, {"image": load_pixels(example)}) for example in test)
+    found = [Prediction(boxes, labels, scores, dataset.classes) for boxes, scores, labels in rows]
+    run_ap = json.loads((tiny_run / "scores.json").read_text())["map_area"]
+    said = " ".join(capsys.readouterr().out.split())
+    assert f"{out.stat().st_size / 1e6:.1f} MB AP on test, 7 held-out images" in said
+    assert f"The run {100 * run_ap:.1f} " in said
+    assert f"The file {100 * score(test, dataset.classes, found).map_area:.1f} " in said
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("a.stablehlo", ["--batch=2"], "--batch is for .onnx"),
+        ("a.safetensors", ["--precision=int8"], "int8 is for .onnx"),
+        ("a.onnx", ["--fixed", "--raw"], "either"),
+        ("a.onnx", ["--batch=0"], "from 1 to 256"),
+        ("mine.onnx", [], "--overwrite"),
+        ("a.onnx", ["--fixed"], r"a\.settings\.json exists"),
+    ],
+)
+def test_what_cannot_be_written_is_refused_at_once(tmp_path, name, flags, message):
+    for mine in "mine.onnx", "a.settings.json":
+        (tmp_path / mine).write_text("mine")
+    with pytest.raises(SystemExit, match=message):
+        main(["export", "no run", f"--out={tmp_path / name}", *flags])
+
+
+def test_only_a_model_file_keeps_a_scale(run, tmp_path):
+    with pytest.raises(ssd_jax.UserError, match="cannot hold tiles"):
+        Export(run, tmp_path / "model.onnx", scale=0.5).run()
+    Export(run, tmp_path / "model.safetensors", scale=0.5).run()
+    assert ssd_jax.load(tmp_path / "model.safetensors").blueprint.preprocess.scale == 0.5
+
+
 def test_an_unknown_suffix_gets_one_message(tmp_path):
     with pytest.raises(SystemExit, match=r"error: .*must end in \.onnx or \.stablehlo"):
         main(["export", "no run", f"--out={tmp_path / 'model.tflite'}"])
 
 
 def test_a_missing_library_names_the_extra(tmp_path, monkeypatch):
-    for module in "onnx", "graphs":
+    for module in "onnx", "onnx.detecting", "onnx.graphs":
         monkeypatch.delitem(sys.modules, f"ssd_jax.export.{module}", raising=False)
     monkeypatch.setitem(sys.modules, "jax2onnx", None)
     with pytest.raises(ssd_jax.UserError, match=r"needs jax2onnx.*\[export\]"):

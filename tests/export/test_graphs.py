@@ -4,7 +4,8 @@ import pytest
 from flax import nnx
 
 from ssd_jax import UserError
-from ssd_jax.export import graphs, onnx
+from ssd_jax.export import onnx
+from ssd_jax.export.onnx import graphs
 from ssd_jax.models.layers import halve, relu
 
 

@@ -55,10 +55,19 @@ def test_it_holds_no_path(tiny_run, tmp_path):
     assert b"secret" not in path.read_bytes()
 
 
+def test_float16_halves_the_kernels_and_loads_as_float32(tiny_run, tmp_path):
+    run = ssd_jax.load(tiny_run)
+    (path,) = export(run, tmp_path / "half.safetensors", precision="float16")
+    stored = safetensors.numpy.load_file(path)
+    assert {value.dtype.name for value in stored.values() if value.ndim == 4} == {"float16"}
+    for name, value in ssd_jax.load(path).weights.items():
+        np.testing.assert_allclose(value, run.weights[name], rtol=2**-11, atol=2**-25, strict=True)
+
+
 def test_compare_and_explain_take_it_for_its_run(tiny_run, file):
     (group,) = compare([tiny_run, file])
     assert group.figures["map_area"] == 2 * [group.figures["map_area"][0]]
-    assert choose_method(str(file)).matcher.origin == "the run's"
+    assert choose_method(str(file)).sources == choose_method(str(tiny_run)).sources
 
 
 def test_other_weights_do_not_keep_the_runs_score(tiny_run, tmp_path):

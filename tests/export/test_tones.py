@@ -48,7 +48,7 @@ def test_it_learns_scores_and_predicts_as_the_original(root, tmp_path):
     written = []
     for bits in ("8", "12"):
         for form in ("pictures", "coco"):
-            Predict(str(root / f"run{bits}"), [root / bits], tmp_path / bits, format=form).run()
+            Predict(str(root / f"run{bits}"), [root / bits], tmp_path / bits, format=[form]).run()
         results = json.loads((tmp_path / bits / "detections.json").read_text())
         written.append((results, (tmp_path / bits / "1.jpg").read_bytes()))
     assert written[0][0] and written[0] == written[1]

@@ -1,0 +1,63 @@
+"""Runs an exported detector with OpenCV's DNN module and NumPy alone.
+
+ssd-jax export RUN --out=detector.onnx --fixed
+python examples/opencv_inference.py detector.onnx photo.jpg
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+
+def resize(image: np.ndarray, size: list[int], antialias: bool) -> np.ndarray:
+    """Bilinear, as in training. `cv2.resize` skips pixels when it shrinks, which costs accuracy."""
+    for new in size[::-1]:  # each turn resizes the columns, and swaps them with the rows
+        old, lines = image.shape[1], image.swapaxes(0, 1)
+        centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+        reach = max(old / new, 1) if antialias else 1
+        weights = np.maximum(1 - np.abs(np.arange(old) - centres) / reach, 0)
+        image = np.tensordot(np.float32(weights / weights.sum(axis=1, keepdims=True)), lines, 1)
+        image = np.floor(image + 0.5) if antialias else image
+    return image
+
+
+def detect(
+    net: cv2.dnn.Net, settings: dict[str, Any], bgr: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Boxes in the picture's pixels, their labels from 1, and their scores, best first."""
+    pixels = resize(bgr, settings["image_size"], settings["antialias"])
+    net.setInput(cv2.dnn.blobFromImage(pixels, swapRB=True))
+    (boxes,), (scores,) = net.forward(["boxes", "scores"])
+
+    priors = np.argsort(-scores, axis=0, kind="stable")[: settings["max_per_class"]]
+    classes = np.indices(priors.shape)[1].ravel()
+    boxes, scores = boxes[priors.ravel()], scores[priors.ravel(), classes]
+    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+    groups = np.zeros_like(classes) if settings["across_classes"] else classes
+    limits = settings["score_threshold"], settings["nms_threshold"]
+    kept = cv2.dnn.NMSBoxesBatched(rectangles, scores, groups, *limits)
+    kept = np.array(kept, int)[: settings["max_detections"]]
+    return boxes[kept].clip(0, 1) * (bgr.shape[1::-1] * 2), classes[kept] + 1, scores[kept]
+
+
+def main(model: str, photo: str) -> None:
+    settings = json.loads(Path(model).with_suffix(".settings.json").read_bytes())
+    tones = settings["tones"]
+    bgr = cv2.imread(photo, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    if bgr is None:
+        sys.exit(f"OpenCV cannot read {photo}.")
+    if bgr.dtype != np.uint8:
+        low, high = tones or (0, 65535)
+        bgr = np.round((np.float32(bgr).clip(low, high) - low) * (255 / (high - low)))
+    for box, label, score in zip(*detect(cv2.dnn.readNet(model), settings, bgr), strict=True):
+        if score >= settings["threshold"]:
+            name = settings["classes"][label - 1]
+            print(name, f"{score:.3f}", *(f"{side:.1f}" for side in box), sep="\t")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

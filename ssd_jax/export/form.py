@@ -1,0 +1,42 @@
+"""The forms that an export can take."""
+
+import dataclasses
+from typing import Literal, get_args
+
+from ssd_jax.core.errors import UserError
+
+Precision = Literal["float32", "float16", "int8"]
+MAX_BATCH = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """What a file takes and gives, and what it computes in."""
+
+    fixed: bool = False
+    """ONNX of fixed sizes, without resizing and suppression, for OpenCV and device compilers."""
+    raw: bool = False
+    """The fixed-size network alone, with its priors beside it."""
+    batch: int | None = None
+    """ONNX that takes this many pictures at once."""
+    precision: Precision = "float32"
+    """float16 halves the file. int8 is for ONNX, and is calibrated on training pictures."""
+
+    def require_fits(self, suffix: str) -> None:
+        """Refuses what a file of this suffix cannot be."""
+        if self.precision not in get_args(Precision):
+            raise UserError(f"precision is float32, float16 or int8, not {self.precision!r}.")
+        if self.batch is not None and not 1 <= self.batch <= MAX_BATCH:
+            raise UserError(f"--batch is from 1 to {MAX_BATCH}, not {self.batch}.")
+        if self.fixed and self.raw:
+            raise UserError("Give either --fixed, which decodes the boxes, or --raw.")
+        formats = {
+            "--fixed": (self.fixed, [".onnx"]),
+            "--raw": (self.raw, [".onnx", ".stablehlo"]),
+            "--batch": (self.batch, [".onnx"]),
+            "--precision=float16": (self.precision == "float16", [".onnx", ".safetensors"]),
+            "--precision=int8": (self.precision == "int8", [".onnx"]),
+        }
+        for flag, (given, suffixes) in formats.items():
+            if given and suffix not in suffixes:
+                raise UserError(f"{flag} is for {' and '.join(suffixes)}, not for {suffix}.")

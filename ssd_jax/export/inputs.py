@@ -1,0 +1,51 @@
+"""Real pictures for an export, to calibrate and to score it."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ssd_jax.data import Dataset, Example, Splits, choose_splits, load_pixels, read_image
+from ssd_jax.data.discovery.stored import find_splits
+from ssd_jax.inference.detector import AnyImage
+from ssd_jax.inference.held_out import held_out, recall
+from ssd_jax.models import Preprocess
+from ssd_jax.runs.model_files import Run
+from ssd_jax.runs.record import read_record
+from ssd_jax.runs.trained_on import TrainedOn, read_trained_on
+
+Item = TypeVar("Item")
+
+
+def splits_of(run: Run, dataset: Dataset) -> Splits:
+    """The run's own splits, or else the data's. No picture that it learned from is held out."""
+    record, digests = read_record(run), (read_trained_on(run) or TrainedOn()).digests
+    own = find_splits(dataset, record["data"], digests) if "data" in record else None
+    splits = own or choose_splits(dataset)
+    unseen = held_out(splits.test, recall(run, dataset, own_split=bool(own)))
+    return dataclasses.replace(splits, test=unseen)
+
+
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """At most this many, from all over the list.
+
+    >>> spread(range(10), 4), spread("ab", 4)
+    ([0, 2, 5, 7], ['a', 'b'])
+    """
+    count = min(len(items), most)
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+def read_pixels(image: AnyImage, preprocess: Preprocess) -> np.ndarray:
+    """A picture as uint8 RGB."""
+    read: Any = load_pixels if isinstance(image, Example) else read_image
+    return read(image, tones=preprocess.tones)
+
+
+def in_batches(arrays: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """Stacks of `size`. The last is filled up by repeating what it has."""
+    remaining = iter(arrays)
+    while batch := list(itertools.islice(remaining, size)):
+        yield np.stack([batch[slot % len(batch)] for slot in range(size)])

@@ -1,0 +1,90 @@
+"""ONNX. jax2onnx converts what has a fixed size; resizing and suppression are written out."""
+
+import json
+
+import jax
+import numpy as np
+import onnx
+from onnx import ModelProto
+
+from ssd_jax.export.check import Run
+from ssd_jax.export.onnx.detecting import decoding, detection
+from ssd_jax.export.onnx.float16 import halved
+from ssd_jax.export.onnx.graphs import chain, convert, parse, session_for
+from ssd_jax.export.onnx.int8 import quantized
+from ssd_jax.export.onnx.resizing import resize
+from ssd_jax.inference.detector import Detector
+from ssd_jax.models import Blueprint
+
+__all__ = [
+    "decoding",
+    "detection",
+    "halved",
+    "join",
+    "join_fixed",
+    "load",
+    "network",
+    "quantized",
+    "resize",
+    "serialize",
+]
+
+
+def network(detector: Detector, batch: int | None = None) -> ModelProto:
+    """From `pixels` to `offsets`, `logits` and any further outputs."""
+    names, model = list(detector.blueprint.output_shapes), detector.network
+
+    def stage(pixels: jax.Array) -> list[jax.Array]:
+        with jax.ensure_compile_time_eval():  # keeps the unused random keys out of the graph
+            outputs = model.apply(detector.weights, pixels)
+        return [outputs[name] for name in names]
+
+    shape = batch or 1, *detector.blueprint.preprocess.size, 3
+    return convert(stage, {"pixels": shape}, names)
+
+
+def join(
+    resize: ModelProto, network: ModelProto, detection: ModelProto, blueprint: Blueprint
+) -> ModelProto:
+    """The three stages as one model."""
+    return chain(resize, chain(network, detection, "network/"), "resize/")
+
+
+def join_fixed(network: ModelProto, decoding: ModelProto) -> ModelProto:
+    """A model of fixed sizes, whose input is a `blob` as OpenCV makes it: channels first."""
+    batch, height, width, _ = (
+        d.dim_value for d in network.graph.input[0].type.tensor_type.shape.dim
+    )
+    turn = parse(f"""
+        turn (float[{batch}, 3, {height}, {width}] blob)
+            => (float[{batch}, {height}, {width}, 3] pixels)
+        {{ pixels = Transpose<perm = [0, 2, 3, 1]>(blob) }}
+    """)
+    return chain(turn, chain(network, decoding, "network/"), "turn/")
+
+
+def serialize(model: ModelProto, blueprint: Blueprint, stamp: str = "") -> bytes:
+    """A file's content, whose metadata has the class names, threshold and any tones as JSON."""
+    model.producer_name, model.graph.name, model.doc_string = "ssd-jax", "ssd", stamp
+    facts = {
+        "classes": blueprint.classes,
+        "tones": blueprint.preprocess.tones,
+        "threshold": blueprint.threshold,
+    }
+    onnx.helper.set_model_props(
+        model, {k: json.dumps(v) for k, v in facts.items() if v is not None}
+    )
+    return model.SerializeToString()
+
+
+def load(content: bytes) -> Run:
+    """A file's content as a function."""
+    onnx.checker.check_model(content)
+    session = session_for(content)
+    inputs, outputs = ([v.name for v in vs] for vs in (session.get_inputs(), session.get_outputs()))
+
+    def run(*arrays: np.ndarray) -> dict[str, np.ndarray]:
+        results = session.run(outputs, dict(zip(inputs, arrays, strict=True)))
+        return dict(zip(outputs, results, strict=True))
+
+    return run

@@ -1,0 +1,102 @@
+"""From the network's outputs to detections, as ONNX graphs."""
+
+import jax
+import jax.numpy as jnp
+from onnx import ModelProto, TensorProto
+
+from ssd_jax.export.onnx.graphs import chain, convert, parse
+from ssd_jax.models import Blueprint
+
+
+def decoding(blueprint: Blueprint, batch: int | None = None, prefix: str = "") -> ModelProto:
+    """To every prior's `boxes`, in fractions of the picture, and its `scores` for each class."""
+    shapes = {name: (batch or 1, *shape) for name, shape in blueprint.output_shapes.items()}
+
+    def decode(*outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # A loop, since jax2onnx lacks `vmap` for some of what a user's decoder may call.
+        images = (dict(zip(shapes, one, strict=True)) for one in zip(*outputs, strict=True))
+        boxes, scores = map(jnp.stack, zip(*map(blueprint.decode, images), strict=True))
+        return boxes.clip(0, 1) if blueprint.detection.clip_first else boxes, scores
+
+    return convert(decode, shapes, [f"{prefix}boxes", f"{prefix}scores"])
+
+
+def detection(blueprint: Blueprint, batch: int | None = None) -> ModelProto:
+    """With `size`, to detections in pixels. Only those of a batch are padded."""
+    return chain(decoding(blueprint, batch, "all_"), _suppression(blueprint, batch), "decode/")
+
+
+def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
+    settings, images, classes = blueprint.detection, batch or 1, len(blueprint.classes)
+    priors = blueprint.output_shapes["logits"][0]
+    per_class = min(settings.max_per_class, priors)
+    each = classes * per_class
+    most = min(settings.max_detections, each)
+    rivals = each if settings.across_classes else per_class  # which compete within a group
+    rows = f"{batch}, {most}" if batch else "count"
+
+    def starts(stride: int) -> str:
+        return ", ".join(str(image * stride) for image in range(images))
+
+    return parse(f"""
+        suppression (float[{images}, {priors}, 4] all_boxes,
+                     float[{images}, {priors}, {classes}] all_scores, float[4] size)
+            => (float[{rows}, 4] boxes, float[{rows}] scores, int64[{rows}] labels
+                {f", int64[{batch}] counts" if batch else ""})
+        <int64[1] most = {{{most}}}, int64[1] per_class = {{{per_class}}},
+         float[1] overlap = {{{settings.nms_threshold:.9e}}},
+         float[1] least_score = {{{settings.score_threshold:.9e}}},
+         int64[{images}, 1, 1] first_priors = {{{starts(priors)}}},
+         int64[{images}, 1] first_places = {{{starts(each)}}},
+         int64[3] box_groups = {{-1, {rivals}, 4}}, int64[3] score_groups = {{-1, 1, {rivals}}},
+         int64[3] strides = {{{rivals}, 0, 1}}, int64[2] by_image = {{{images}, {each}}},
+         int64[1] flat = {{{images * each}}}, int64[2] box_rows = {{-1, 4}},
+         {"int64[1] two = {2}" if batch else "int64[1] zero = {0}"},
+         int64[1] one = {{1}}, float low = {{0}}, float high = {{1}}>
+        {{
+            by_class = Transpose<perm = [0, 2, 1]>(all_scores)
+            candidate_scores, own_priors = TopK(by_class, per_class)
+            candidate_priors = Add(own_priors, first_priors)
+            prior_boxes = Reshape(all_boxes, box_rows)
+            candidate_boxes = Gather(prior_boxes, candidate_priors)
+
+            rival_boxes = Reshape(candidate_boxes, box_groups)
+            rival_scores = Reshape(candidate_scores, score_groups)
+            kept = NonMaxSuppression(rival_boxes, rival_scores, most, overlap, least_score)
+            kept_steps = Mul(kept, strides)
+            kept_places = ReduceSum<keepdims = 0>(kept_steps, one)
+            flat_scores = Reshape(candidate_scores, flat)
+            kept_scores = Gather(flat_scores, kept_places)
+            nothing = ConstantOfShape<value = float[1] {{0}}>(flat)
+            flat_survivors = ScatterElements(nothing, kept_places, kept_scores)
+            survivors = Reshape(flat_survivors, by_image)
+
+            best_scores, own_places = TopK(survivors, most)
+            class_indices = Div(own_places, per_class)
+            best_labels = Add(class_indices, one)
+            places = Add(own_places, first_places)
+            flat_boxes = Reshape(candidate_boxes, box_rows)
+            unclipped = Gather(flat_boxes, places)
+            fractions = Clip(unclipped, low, high)
+            best_boxes = Mul(fractions, size)
+            valid = Greater(best_scores, low)
+            ones = Cast<to = {TensorProto.INT64}>(valid)
+            counts = ReduceSum<keepdims = 0>(ones, one)
+            {_PADDED if batch else _UNPADDED}
+        }}
+    """)
+
+
+_PADDED = """
+    valid_boxes = Unsqueeze(valid, two)
+    boxes = Where(valid_boxes, best_boxes, low)
+    scores = Identity(best_scores)
+    labels = Mul(best_labels, ones)
+"""
+_UNPADDED = "".join(
+    f"""
+    padded_{name} = Squeeze(best_{name}, zero)
+    {name} = Slice(padded_{name}, zero, counts)
+    """
+    for name in ("boxes", "scores", "labels")
+)

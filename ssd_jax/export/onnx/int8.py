@@ -1,0 +1,186 @@
+"""A network's convolutions in 8 bits, as QuantizeLinear and DequantizeLinear nodes.
+
+Kernels have a step for each output channel, and maps one each. Biases take up the mean error of
+rounding the kernels (Nagel et al., 2019), which onnxruntime's own quantiser does not do.
+"""
+
+import copy
+import itertools
+import logging
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import NamedTuple
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+from ssd_jax.export.onnx.graphs import session_for
+from ssd_jax.export.onnx.rewriting import Rewriter
+
+log = logging.getLogger(__name__)
+
+# Limits on a map's step, as a share of a usual channel's deviation, to try in turn. Where a few
+# channels are far larger than the rest, as in ConvNeXt, 256 levels leave nothing of the others.
+_COARSENESS = (0.5, 0.25, 0.12, 0.06, 0)
+_TOLERATED = 0.07  # the outputs' error, as a share of their deviation
+_TRIAL_BATCHES = 6
+
+
+class _Seen(NamedTuple):
+    """What a map held over the calibration pictures."""
+
+    low: float
+    high: float
+    means: np.ndarray  # of each channel
+    deviation: float  # the median one of the channels that vary
+
+    @property
+    def step(self) -> np.float32:
+        """Between its 256 levels, of which one is 0."""
+        return np.float32((max(self.high, 0) - min(self.low, 0)) / 255 or 1)
+
+
+def quantized(network: ModelProto, pictures: Iterable[np.ndarray]) -> ModelProto:
+    """The network with int8 kernels, and computing in integers as far as its outputs allow.
+
+    Args:
+        network: In float32.
+        pictures: Batches of its input, which set each map's range.
+    """
+    graph, pictures = network.graph, iter(pictures)
+    stored = {tensor.name for tensor in graph.initializer}
+    ends = {  # what each convolution reads and gives
+        node.output[0]: (node.input[0], _activated(graph, node.output[0]))
+        for node in graph.node
+        if node.op_type == "Conv" and stored.issuperset(node.input[1:])
+    }
+    trial = list(itertools.islice(pictures, _TRIAL_BATCHES))
+    maps = sorted({name for pair in ends.values() for name in pair})
+    seen = _observe(network, maps, itertools.chain(trial, pictures))
+    inner, exact = _inner_values(graph).intersection(ends), _outputs(network, trial)
+    for coarseness in _COARSENESS:
+        fine = {name for name, held in seen.items() if held.step <= coarseness * held.deviation}
+        whole = {name for name in inner if fine.issuperset(ends[name])}
+        model = _rounded(network, ends, whole, seen)
+        if all(
+            (found - wanted).std() <= _TOLERATED * (wanted - wanted.mean(axis=(0, 1))).std()
+            for found, wanted in zip(_outputs(model, trial), exact, strict=True)
+        ):
+            break
+    log.info("  %d of %d convolutions compute in integers", len(whole), len(ends))
+    return model
+
+
+def _rounded(
+    network: ModelProto,
+    ends: Mapping[str, tuple[str, str]],
+    whole: Set[str],
+    seen: Mapping[str, _Seen],
+) -> ModelProto:
+    new, maps = Rewriter(network), {name for conv in whole for name in ends[conv]}
+    for node in map(copy.copy, network.graph.node):
+        if node.output[0] in ends:
+            _round_weights(new, node, seen[node.input[0]], in_integers=node.output[0] in whole)
+        new.nodes.append(node)
+        for position, name in enumerate(node.output):
+            if name in maps:
+                node.output[position] = f"{name}/float"
+                _round_map(new, name, seen[name])
+    return new.finish()
+
+
+def _outputs(model: ModelProto, batches: Sequence[np.ndarray]) -> list[np.ndarray]:
+    session = session_for(model.SerializeToString())
+    rows = (session.run(None, {"pixels": pixels}) for pixels in batches)
+    return [np.concatenate(column) for column in zip(*rows, strict=True)]
+
+
+def _inner_values(graph: GraphProto) -> set[str]:
+    """The first and last convolutions compute in floats, so pixels and predictions stay exact."""
+    after_one, after_two, before_one = set[str](), set[str](), set[str]()
+    for node in graph.node:
+        if after_one.intersection(node.input):
+            after_two.update(node.output)
+        if node.op_type == "Conv" or after_one.intersection(node.input):
+            after_one.update(node.output)
+    for node in reversed(graph.node):
+        if node.op_type == "Conv" or before_one.intersection(node.output):
+            before_one.update(node.input)
+    return after_two & before_one
+
+
+def _activated(graph: GraphProto, name: str) -> str:
+    """A convolution's result, after the ReLU that a runtime would fuse with it."""
+    readers = [node for node in graph.node if name in node.input]
+    fused = len(readers) == 1 and readers[0].op_type in ("Relu", "Clip")
+    return readers[0].output[0] if fused else name
+
+
+def _observe(
+    network: ModelProto, maps: Sequence[str], pictures: Iterable[np.ndarray]
+) -> dict[str, _Seen]:
+    """The graph itself reduces each map, so that they need not all be in memory at once."""
+    probe = copy.copy(network)
+    for name in maps:
+        probe.graph.node.extend(
+            [
+                helper.make_node("ReduceMin", [name], [f"{name}/low"]),
+                helper.make_node("ReduceMax", [name], [f"{name}/high"]),
+                helper.make_node("GlobalAveragePool", [name], [f"{name}/mean"]),
+                helper.make_node("Mul", [name, name], [f"{name}/squares"]),
+                helper.make_node("GlobalAveragePool", [f"{name}/squares"], [f"{name}/power"]),
+            ]
+        )
+    outputs = [f"{name}/{figure}" for name in maps for figure in ("low", "high", "mean", "power")]
+    probe.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    session = session_for(probe.SerializeToString())
+    rows = [session.run(outputs, {"pixels": pixels}) for pixels in pictures]
+    columns = map(np.concatenate, zip(*rows, strict=True))
+    return {name: _summary(*itertools.islice(columns, 4)) for name in maps}
+
+
+def _summary(lows: np.ndarray, highs: np.ndarray, means: np.ndarray, powers: np.ndarray) -> _Seen:
+    means = means.mean(axis=0).ravel()
+    variances = powers.mean(axis=0).ravel() - means**2
+    deviation = np.sqrt(np.median(variances[variances > 0])) if (variances > 0).any() else 0
+    return _Seen(lows.min(), highs.max(), means, deviation)
+
+
+def _round_weights(new: Rewriter, conv: NodeProto, reads: _Seen, *, in_integers: bool) -> None:
+    kernel, name = new.constants[conv.input[1]], conv.output[0]
+    outputs, inputs = kernel.shape[:2]
+    if inputs == 1 and not in_integers:  # a depthwise kernel is too small to be worth its error
+        return
+    bias = new.constants[conv.input[2]] if conv.input[2:] else np.zeros(outputs, np.float32)
+    rows = kernel.reshape(outputs, -1)
+    # An x86 CPU without VNNI adds two products in 16 bits, which overflow if a kernel uses all 8.
+    steps = np.abs(rows).max(axis=1) / (63 if in_integers and inputs > 1 else 127)
+    steps = np.maximum(steps, np.abs(bias) / reads.step / 2**30 + 1e-20)  # so that the bias fits
+    levels = np.round(rows / steps[:, None])
+
+    means = reads.means.reshape(-1, inputs)  # for each group
+    errors = (levels * steps[:, None] - rows).reshape(len(means), outputs // len(means), inputs, -1)
+    bias = bias - np.einsum("goit,gi->go", errors, means).ravel()
+
+    stored = _dequantized(new, f"{name}/kernel", levels.reshape(kernel.shape), np.int8, steps)
+    if in_integers:
+        units = steps * reads.step
+        added = _dequantized(new, f"{name}/bias", np.round(bias / units), np.int32, units)
+    else:
+        added = new.constant(f"{name}/bias", bias.astype(np.float32))
+    conv.input[:] = conv.input[0], stored, added
+
+
+def _dequantized(
+    new: Rewriter, name: str, levels: np.ndarray, kind: type[np.integer], steps: np.ndarray
+) -> str:
+    parts = {"levels": levels.astype(kind), "steps": steps.astype(np.float32)}
+    parts["zeros"] = np.zeros(len(steps), kind)
+    inputs = [new.constant(f"{name}/{part}", value) for part, value in parts.items()]
+    return new.add("DequantizeLinear", inputs, name, axis=0)
+
+
+def _round_map(new: Rewriter, name: str, seen: _Seen) -> None:
+    zero = np.uint8(round(-min(seen.low, 0) / seen.step))
+    grid = new.constant(f"{name}/step", seen.step), new.constant(f"{name}/zero", zero)
+    levels = new.add("QuantizeLinear", [f"{name}/float", *grid], f"{name}/levels")
+    new.add("DequantizeLinear", [levels, *grid], name)
