@@ -149,7 +149,8 @@ def _print_result(result: Result, run: epath.Path) -> None:
         images = [
             load_pixels(e, at_least=size, tones=preprocess.tones) for e in result.held_out[:6]
         ]
-        pictures = [draw_prediction(pixels, result.detector(pixels)) for pixels in images]
+        detector = result.detector.with_scale("whole")  # they are decoded at less than their size
+        pictures = [draw_prediction(pixels, detector(pixels)) for pixels in images]
         with (run / "detections.png").open("wb") as file:
             contact_sheet(pictures).save(file, "PNG")
         print(

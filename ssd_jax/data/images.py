@@ -36,6 +36,7 @@ pi_heif.register_heif_opener()
 _WANTED = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF", "HEIF", "JPEG2000")
 _FORMATS = [name for name in _WANTED if name in Image.registered_extensions().values()]
 _PAGED_SUFFIXES = (".avif", ".gif", ".heic", ".heif", ".png", ".tif", ".tiff", ".webp")
+_STRIP_PIXELS = 4_000_000
 _JPEG_END = b"\xff\xd9"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -295,7 +296,19 @@ def _render(
         image = image.transpose(_UPRIGHT[turn])
     if sideways:
         height, width = width, height
-    return np.asarray(image), ImageFacts(height, width, sideways, turned=turn in _UPRIGHT)
+    return _as_array(image), ImageFacts(height, width, sideways, turned=turn in _UPRIGHT)
+
+
+def _as_array(image: Image.Image) -> np.ndarray:
+    """Pillow makes an array by way of two copies, so a large picture goes in strips."""
+    rows = max(_STRIP_PIXELS // image.width, 1)
+    if image.height <= rows or image.mode != "RGB":
+        return np.asarray(image)
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height)))
+        pixels[top : top + rows] = np.asarray(strip)
+    return pixels
 
 
 def _orientation(image: Image.Image) -> int:

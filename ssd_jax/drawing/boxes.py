@@ -33,7 +33,7 @@ def draw_prediction(pixels: np.ndarray, prediction: Prediction) -> Image.Image:
     No tag covers another. In a crowd, a tag shrinks to its score or is left out, and the box's
     colour tells its class.
     """
-    picture = Image.fromarray(pixels).convert("RGB")
+    picture = Image.fromarray(pixels)
     if not len(prediction.labels):
         return picture
     canvas = ImageDraw.Draw(picture)

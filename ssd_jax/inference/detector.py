@@ -203,7 +203,7 @@ class Detector:
 
         def found_in(layout: Layout) -> Found:
             own = itertools.islice(results[layout.size], len(layout.tiles))
-            return layout.join(own, self.blueprint.detection)
+            return layout.join(own, self.blueprint)
 
         return ((picture, found_in(picture.layout)) for picture in pictures)
 
@@ -229,8 +229,8 @@ class Detector:
 
     def _prediction(self, picture: Picture, found: Found, bgr: bool) -> Prediction:
         image, layout = picture.image, picture.layout
-        if picture.note and (tiled := len(layout.tiles) > 1) not in self._noted:
-            self._noted.add(tiled)
+        if picture.note and layout.is_whole not in self._noted:
+            self._noted.add(layout.is_whole)
             log.warning("%s This is said only once.", picture.note)
         in_memory = isinstance(image, np.ndarray | Image.Image)  # which a stream must let go of
         origin: dict[str, Any] = {"source": None if in_memory else image}

@@ -34,6 +34,7 @@ def rivals(boxes: np.ndarray, labels: np.ndarray, threshold: float) -> np.ndarra
         own = order[first : first + _ROWS]
         near = order[first : np.searchsorted(starts, boxes[own, axis + 2].max())]
         meet = (iou(boxes[own], boxes[near]) > threshold) & (labels[own, None] != labels[near])
-        rows, columns = np.nonzero(meet)
+        rows, columns = np.nonzero(np.triu(meet))
         pairs.append(np.sort(np.column_stack([own[rows], near[columns]]), axis=1))
-    return np.unique(np.concatenate(pairs), axis=0)
+    found = np.concatenate(pairs)
+    return found[np.lexsort(found.T[::-1])]

@@ -42,7 +42,7 @@ def prepare(image: AnyImage, blueprint: Blueprint, *, bgr: bool, keep: bool) -> 
     preprocess = blueprint.preprocess
     if isinstance(image, Frame) and image.size and image.resized and preprocess.antialias:
         layout, note = _lay_out(image, image.size, blueprint)
-        if len(layout.tiles) == 1 and layout.filled == layout.size:
+        if layout.is_whole:
             return Picture(image, layout, [image.resized(layout.size)], note)
     read = copy.copy(image) if isinstance(image, Frame) and not keep else image
     pixels = pixels_of(read, preprocess.tones, bgr=bgr)

@@ -34,7 +34,7 @@ def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
     if not isinstance(scale, str):
         zoom = scale * np.divide(preprocess.size, _sizes(preprocess).usual)
     fits = not preprocess.window or math.prod(size) <= MOST_AT_ONCE
-    if fits and np.allclose(zoom, whole, rtol=0.05):
+    if fits and abs(zoom / whole - 1).max() <= 0.05:
         return Layout.whole(picture, size), note
     if (seen := math.prod(zoom * picture)) > MOST_IN_TILES or zoom.max() > 64:
         raise UserError(

@@ -70,6 +70,11 @@ class Layout:
         return cls(picture, (height, width), tuple(filled), rows, columns)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether the picture is one input, and fills it."""
+        return len(self.rows) == len(self.columns) == 1 and self.filled == self.size
+
+    @property
     def tiles(self) -> list[tuple[Span, Span]]:
         """Row by row."""
         return list(itertools.product(self.rows, self.columns))
@@ -87,12 +92,14 @@ class Layout:
         down, across = np.subtract(self.size, part.shape[:2])
         return np.pad(part, ((0, down), (0, across), (0, 0)), "wrap")
 
-    def join(self, detections: Iterable[Detections], settings: DetectionSettings) -> Found:
+    def join(self, detections: Iterable[Detections], blueprint: Blueprint) -> Found:
         """The picture's detections, best first, from those of its tiles in their order."""
-        tiles = self.tiles
+        if self.is_whole:
+            boxes, labels, scores, valid = map(np.asarray, next(iter(detections)))
+            boxes = blueprint.preprocess.invert(boxes[valid], self.picture)
+            return Found(boxes, labels[valid], scores[valid])
+        tiles, settings = self.tiles, blueprint.detection
         found = [self._place(each, tile) for each, tile in zip(detections, tiles, strict=True)]
-        if len(found) == 1:
-            return found[0]
         columns = len(self.columns)
         for index, tile in enumerate(tiles):
             row, column = divmod(index, columns)

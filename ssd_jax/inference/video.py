@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
+from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.text import count, printable
 from ssd_jax.inference.frame import Frame
 
@@ -53,7 +55,11 @@ def read_video(path: Path) -> Iterator[Frame]:
         path.open("rb") as file,  # FFmpeg would take a name with a colon for an address
         av.open(file, container_options=_OPTIONS, metadata_errors="replace") as container,
     ):
-        yield from decode(container, str(path), path)
+        frames = decode(container, str(path), path)
+        # A thread decodes while the network runs. It must have ended before the file closes.
+        ahead = prefetch(lambda _: next(frames, None), itertools.count(), ahead=2, threads=1)
+        with contextlib.closing(ahead):
+            yield from iter(ahead.__next__, None)
 
 
 @contextlib.contextmanager

@@ -125,3 +125,9 @@ def test_find_images_follows_links_but_not_loops(tmp_path):
     (root / "a/loop").symlink_to(root)
     (root / "up").symlink_to(tmp_path)
     assert find_images(root) == [root / "a/z.jpg", root / "b.PNG", root / "link/d.jpg"]
+
+
+def test_strips_change_no_pixel_of_a_large_picture(monkeypatch):
+    pixels = np.random.default_rng(0).integers(0, 256, (50, 40, 3), np.uint8)
+    monkeypatch.setattr("ssd_jax.data.images._STRIP_PIXELS", 7 * 40)
+    np.testing.assert_array_equal(read_image(Image.fromarray(pixels)), pixels)

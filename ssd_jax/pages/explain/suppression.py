@@ -72,7 +72,7 @@ def _unsuppressed(study: Study, detector: Detector, picture: Picture) -> Found:
     apply = study.apply if as_trained else jax.jit(Network(blueprint).apply)
     detect = jax.jit(lambda batch: keep_all.detect({name: x[0] for name, x in batch.items()}))
     outputs = (apply(detector.weights, np.float32(tile[None])) for tile in picture.inputs)
-    return picture.layout.join(map(jax.device_get, map(detect, outputs)), keep_all.detection)
+    return picture.layout.join(map(jax.device_get, map(detect, outputs)), keep_all)
 
 
 def _candidates(found: Found, reached: np.ndarray) -> list[Mark]:
