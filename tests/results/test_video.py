@@ -91,3 +91,13 @@ def test_frames_are_not_kept(predict, finder, tmp_path):
     finally:
         tracemalloc.stop()
     assert min(held[-20:]) - max(held[:50]) < 10 * 120 * 160 * 3
+
+
+def test_each_of_several_videos_gets_its_own_file_whatever_its_name(predict, tmp_path):
+    (tmp_path / "in").mkdir()
+    names = ["a.avi", "a.mkv", "b%d:\udce9.mp4"]
+    for frames, name in enumerate(names, 1):
+        write_video(tmp_path / f"plain{name[-4:]}", greys(frames)).rename(tmp_path / "in" / name)
+    predict("in", "--out=in/out", "--format=pictures,counts,json,voc,coco,labels-voc")
+    written = sorted(Path("in/out").glob("*.mp4"))
+    assert [len(watch(path.rename("seen.mp4"))[1]) for path in written] == [1, 2, 3]
