@@ -74,7 +74,7 @@ class Predict(Loading):
         tones = detector.blueprint.preprocess.tones
         frames = read_frames(selection.sources, tones=tones, on_error=selection.skip)
         recording = Recording(self.out, selection.skip)
-        frames = thinned(recording.limit(frames) if selection.camera else frames, self.every)
+        frames = thinned(recording.take(frames) if selection.camera else frames, self.every)
         threshold = min(form.threshold_in(job) for form in formats)
         results = _detect(detector, frames, threshold, selection, job)
         with on_stop(recording.stop if selection.camera else signal.default_int_handler):
@@ -132,6 +132,7 @@ def _detect(
             selection.note_done(frame)
             progress.update()
             yield result
+            del frame, found, result  # before the next picture, which may be huge, is read
     if not selection.pictures_done:
         raise UserError("No picture could be read, so nothing was written.")
 

@@ -5,11 +5,11 @@ import shutil
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from time import monotonic
+from typing import Any
 
 from ssd_jax.core.errors import UserError
-
-T = TypeVar("T")
+from ssd_jax.inference.frame import Frame
 
 _SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _RESERVE = 64 * 2**20  # bytes, with which a recording can still be completed
@@ -36,8 +36,13 @@ class Recording:
     def stop(self, *_: Any) -> None:
         self._stopped = True
 
-    def limit(self, frames: Iterable[T]) -> Iterator[T]:
+    def take(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+        """Times go by the clock, as a stream of JPEGs has none and states a rate of 25."""
+        began = None
         for frame in frames:
+            now = monotonic()
+            began = began or now
+            frame.time = now - began
             if shutil.disk_usage(self._out).free < _RESERVE:
                 self._on_error(UserError(f"The recording ends, as {self._out} is nearly full."))
                 return

@@ -70,5 +70,6 @@ def _add_all(results: Iterable[Result], outputs: Sequence[Output]) -> None:
             waiting.append((added, math.prod(result.prediction.size)))
             while len(waiting) > _MOST_WAITING or sum(size for _, size in waiting) > _MOST_PIXELS:
                 waiting.popleft()[0].result()
+            del result  # before the next picture, which may be huge, is read
         for added, _ in waiting:
             added.result()

@@ -1,3 +1,4 @@
+import itertools
 import signal
 import tracemalloc
 import types
@@ -52,14 +53,15 @@ def test_a_phones_video_is_upright_with_its_boxes_drawn(predict, tmp_path):
 
 @pytest.fixture
 def camera(monkeypatch):
-    """One that drops every other frame, has odd sides, and ends after 1,000 frames."""
+    """One of odd sides that gives every other of its 10 frames a second, but states 25."""
 
     def frames(camera):
         for number in range(0, 2000, 2):
             pixels = blocks(RED, GREEN, size=(47, 63))
-            yield Frame(pixels.view, camera.name, None, number, number / 10, Fraction(10), True)
+            yield Frame(pixels.view, camera.name, None, number, number / 25, Fraction(25), True)
 
     monkeypatch.setattr(Camera, "frames", frames)
+    monkeypatch.setattr("ssd_jax.cli.stopping.monotonic", itertools.count(100, 0.2).__next__)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
