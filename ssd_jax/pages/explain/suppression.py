@@ -8,7 +8,7 @@ from ssd_jax.drawing.boxes import class_colour
 from ssd_jax.inference import Detector
 from ssd_jax.inference.pictures import Picture, prepare
 from ssd_jax.inference.tiles import Found, resized
-from ssd_jax.models import Network
+from ssd_jax.models import Blueprint, Network
 from ssd_jax.pages.drawing.panels import WHITE, Control, Figure, Key, Mark, Note, Panel, Style, at
 from ssd_jax.pages.explain.study import FEW, Chapter, Study
 
@@ -22,11 +22,9 @@ def suppression(study: Study) -> Chapter:
         return {"template": "suppression"}
     blueprint = detector.blueprint
     picture = prepare(study.example, blueprint, bgr=False, keep=True)
-    predicted = detector(study.example, threshold=0)
+    steps, start = _thresholds(blueprint)
+    predicted = detector(study.example, threshold=steps[0])
     after = Found(predicted.boxes, predicted.labels, predicted.scores)
-    start = max(blueprint.threshold, floor := blueprint.detection.score_threshold)
-    others = (floor, *(n / 20 for n in range(1, 20) if n / 20 > floor))
-    steps = sorted({start, *(step for step in others if f"{step:.2f}" != f"{start:.2f}")})
     size = np.tile(picture.layout.picture[::-1], 2)
     tiles = np.array([(x.start, y.start, x.stop, y.stop) for y, x in picture.layout.tiles]) / size
     outlines = [Mark(tiles, WHITE, "faint")] if len(tiles) > 1 else []
@@ -56,10 +54,21 @@ def suppression(study: Study) -> Chapter:
     return {
         "template": "suppression",
         "figure": Figure(panels, 2 if study.window is None and not outlines else 1, key),
-        "controls": [Control("score", "Lowest score", texts, steps.index(start))],
+        "controls": [Control("score", "Lowest score", texts, start)],
         "settings": resized(blueprint, picture.layout.size).detection,
         "picture": picture,
+        "one_class": predicted.same_object is not None,
     }
+
+
+def _thresholds(blueprint: Blueprint) -> tuple[list[float], int]:
+    """The slider's scores, and the place of the run's own among them."""
+    floor = blueprint.detection.score_threshold
+    own, others = max(blueprint.threshold, floor), [n / 20 for n in range(1, 20) if n / 20 > floor]
+    # At the lowest scores, a run that shows one class for an object would give them all.
+    others += [] if blueprint.detection.one_class_each else [floor]
+    steps = sorted({own, *(step for step in others if f"{step:.2f}" != f"{own:.2f}")})
+    return steps, steps.index(own)
 
 
 def _unsuppressed(study: Study, detector: Detector, picture: Picture) -> Found:

@@ -33,6 +33,7 @@ POINTS = {
     "image_size": (64, 96),
     "picture_size": (128, 192),
     "frozen_stages": 0,
+    "detection": models.DetectionSettings(one_class_each=True),
 }
 RECIPES = {"voc": ("voc", SMALL), "finetune": ("finetune", POINTS), "own": (str(EXAMPLE), SMALL)}
 
