@@ -1,7 +1,6 @@
 """A camera as frames, of which a slow reader gets the newest."""
 
 import dataclasses
-import os
 import re
 import sys
 import threading
@@ -61,9 +60,10 @@ class Camera:
             yield from decode(container, self.name, None)
 
 
-def as_camera(source: str | os.PathLike[str]) -> Camera | None:
-    """The camera that a word of the command line names. A file or folder of that name wins."""
-    text = os.fspath(source)
+def as_camera(text: object) -> Camera | None:
+    """The camera that a source is or names. A file or folder of that name wins."""
+    if not isinstance(text, str):
+        return text if isinstance(text, Camera) else None
     if _is_stream(text) or (text.startswith("/dev/v") and Path(text).is_char_device()):
         return Camera(text)
     if re.fullmatch(r"\d\d?|video=.+", text) and not Path(text).exists():

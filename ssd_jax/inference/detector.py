@@ -1,12 +1,10 @@
 """Pictures in, boxes out. One picture, a stream and a scored split all take the same path."""
 
-import collections
 import copy
 import dataclasses
 import functools
 import itertools
 import logging
-import math
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sized
@@ -18,28 +16,25 @@ from PIL import Image
 
 from ssd_jax.core.checks import check_fraction
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.priors import Size
 from ssd_jax.core.structs import Detections
 from ssd_jax.data import Example
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.devices import Devices, compiler_options, fast_dtype
+from ssd_jax.inference.batching import Batching
 from ssd_jax.inference.camera import Camera
 from ssd_jax.inference.frame import Frame
-from ssd_jax.inference.pictures import AnyImage, Picture, is_huge, prepare
+from ssd_jax.inference.pictures import AnyImage, Picture, is_array, is_huge, prepare
 from ssd_jax.inference.prediction import Prediction
 from ssd_jax.inference.programs import Program, kept_in, program_file
 from ssd_jax.inference.sources import OnError, expand, require_one_picture
-from ssd_jax.inference.tiles import Found, Layout, resized
+from ssd_jax.inference.tiles import Found, resized
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
 from ssd_jax.models.preprocess import Scale
 
 log = logging.getLogger(__name__)
 
-PIXELS_PER_DEVICE = 32 * 300 * 300  # a batch that keeps an accelerator busy
-
 Precision = Literal["auto", "float32", "bfloat16"]
-Results = Iterator[tuple[Picture, Found]]
 T = TypeVar("T")
 _ONE_SOURCE = (str, os.PathLike, np.ndarray, Image.Image, Example, Frame, Camera)
 
@@ -140,9 +135,10 @@ class Detector:
         A camera or a generator is never read ahead, so each of its results comes at once.
         An unreadable image raises its error, or is skipped after `on_error` has had it.
         """
-        sources = [sources] if isinstance(sources, _ONE_SOURCE) else sources
-        images = expand(sources, tones=self.blueprint.preprocess.tones, on_error=on_error)
-        return self._predict(images, not isinstance(sources, Sized), threshold, on_error, bgr)
+        is_one = isinstance(sources, _ONE_SOURCE) and getattr(sources, "ndim", 0) < 4
+        given: Any = [sources] if is_one else sources
+        images = expand(given, tones=self.blueprint.preprocess.tones, on_error=on_error)
+        return self._predict(images, not isinstance(given, Sized), threshold, on_error, bgr)
 
     def _predict(
         self,
@@ -154,7 +150,8 @@ class Detector:
     ) -> Iterator[tuple[Any, Prediction]]:
         threshold = self.blueprint.threshold if threshold is None else threshold
         check_fraction("threshold", threshold)
-        batch_size = self._batch_size(self.blueprint.preprocess.size)
+        batching = Batching(self._send, self.blueprint, self._devices.count)
+        batch_size = batching.batch_size()
         keep = batch_size <= 2  # or else the frames that wait would hold gigabytes
 
         def load(image: AnyImage) -> Picture | None:
@@ -170,69 +167,30 @@ class Detector:
 
         errors: list[UserError] = []
         for alone, group in itertools.groupby(_until_error(images, errors), one_by_one):
-            ahead = map if alone else functools.partial(prefetch, ahead=2 * batch_size + 2)
-            pictures = _until_error(filter(None, ahead(load, group)), errors)
-            work = self._start_all(pictures, 1 if alone else batch_size)
-            if not alone:  # the device has its next batch while the caller has this one's results
-                work = (this for this, _ in itertools.pairwise(itertools.chain(work, [iter(())])))
-            for picture, found in itertools.chain.from_iterable(work):
-                yield (
-                    picture.image,
-                    self._prediction(picture, found, bgr).filter(threshold=threshold),
-                )
+            read = map if alone else functools.partial(prefetch, ahead=2 * batch_size + 2)
+            pictures = _until_error(filter(None, read(load, group)), errors)
+            for picture, found in (batching.one_by_one if alone else batching.ahead)(pictures):
+                prediction = self._prediction(picture, found, bgr)
+                yield picture.image, prediction.filter(threshold=threshold)
                 del picture  # before the next is read
             if errors:
                 break
         if errors:
             raise errors[-1]
 
-    def _start_all(self, pictures: Iterator[Picture], count: int) -> Iterator[Results]:
-        largest = 0
-        for batch in _in_batches(pictures, count):
-            largest = max(largest, len(batch))
-            # For a picture or two, a full batch is not worth compiling.
-            yield self._start(batch, few=largest <= self._devices.count)
-            del batch
-
-    def _start(self, pictures: list[Picture], few: bool) -> Results:
-        """Inputs of one size share their batches, whichever pictures they come from."""
-        inputs = collections.defaultdict(list)
-        for picture in pictures:
-            inputs[picture.layout.size].append(picture.inputs)
-        results = {size: self._run(itertools.chain(*inputs[size]), size, few) for size in inputs}
-
-        def found_in(layout: Layout) -> Found:
-            own = itertools.islice(results[layout.size], len(layout.tiles))
-            return layout.join(own, self.blueprint)
-
-        return ((picture, found_in(picture.layout)) for picture in pictures)
-
-    def _run(self, inputs: Iterator[np.ndarray], size: Size, few: bool) -> Iterator[Detections]:
-        """Sends the first batch to the devices at once, and waits only when results are taken."""
-        if size not in self._programs:
+    def _send(self, inputs: np.ndarray) -> Detections:
+        if (size := inputs.shape[1:3]) not in self._programs:
             other = Detector(resized(self.blueprint, size), self.weights, self._dtype)
             self._programs[size] = other._detect
-        count, weights = self._devices.count if few else self._batch_size(size), self._on_devices()
-
-        def send(batch: list[np.ndarray]) -> tuple[Detections, int]:
-            # The last batch is filled up with its last input, and the extra results are dropped.
-            stacked = np.stack([batch[min(slot, len(batch) - 1)] for slot in range(count)])
-            placed = jax.device_put(stacked, self._devices.sharded)
-            return self._programs[size](weights, placed), len(batch)
-
-        sent = map(send, _in_batches(inputs, count))
-        return (
-            detections
-            for found, real in itertools.chain([next(sent)], sent)
-            for detections in itertools.islice(map(Detections, *jax.device_get(found)), real)
-        )
+        placed = jax.device_put(inputs, self._devices.sharded)
+        return self._programs[size](self._on_devices(), placed)
 
     def _prediction(self, picture: Picture, found: Found, bgr: bool) -> Prediction:
         image, layout = picture.image, picture.layout
         if picture.note and layout.is_whole not in self._noted:
             self._noted.add(layout.is_whole)
             log.warning("%s This is said only once.", picture.note)
-        in_memory = isinstance(image, np.ndarray | Image.Image)  # which a stream must let go of
+        in_memory = is_array(image) or isinstance(image, Image.Image)  # a stream lets go of those
         origin: dict[str, Any] = {"source": None if in_memory else image}
         if isinstance(image, Frame):
             origin = {"source": image.path or image.name, "frame": image.number, "time": image.time}
@@ -256,15 +214,6 @@ class Detector:
         return jax.jit(
             detect, compiler_options=compiler_options() | {"xla_gpu_shard_autotuning": False}
         )
-
-    def _batch_size(self, size: Size) -> int:
-        """A CPU gains nothing from a batch."""
-        each = 1 if jax.default_backend() == "cpu" else PIXELS_PER_DEVICE // math.prod(size)
-        return self._devices.count * min(max(each, 1), 32)
-
-
-def _in_batches(items: Iterator[T], count: int) -> Iterator[list[T]]:
-    return iter(lambda: list(itertools.islice(items, count)), [])
 
 
 def _until_error(items: Iterable[T], errors: list[UserError]) -> Iterator[T]:

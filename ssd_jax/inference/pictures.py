@@ -60,7 +60,12 @@ def pixels_of(image: AnyImage, tones: Tones | None, *, bgr: bool = False) -> np.
     if isinstance(image, Example):
         return load_pixels(image, tones=tones)
     pixels = read_image(Path(image) if isinstance(image, os.PathLike) else image, tones=tones)
-    return pixels[..., ::-1] if bgr and isinstance(image, np.ndarray) else pixels
+    return pixels[..., ::-1] if bgr and is_array(image) else pixels
+
+
+def is_array(image: AnyImage) -> bool:
+    """Of NumPy, JAX or any library that NumPy can read."""
+    return hasattr(image, "__array__")
 
 
 def is_huge(image: AnyImage) -> bool:

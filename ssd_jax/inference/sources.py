@@ -45,9 +45,9 @@ def find_sources(given: Iterable[str | os.PathLike[str] | Camera]) -> Sources:
     found: list[Source] = []
     left: list[Path] = []
     for source in given:
-        if camera := source if isinstance(source, Camera) else as_camera(source):
+        if camera := as_camera(source):
             found.append(camera)
-        elif (path := Path(str(source))).is_dir():
+        elif (path := Path(source)).is_dir():  # type: ignore[arg-type]
             for file in walk(path):
                 if file.suffix.lower() in IMAGE_SUFFIXES or is_video(file):
                     found.append(file)
@@ -84,8 +84,8 @@ def expand(
     """Folders as their files, and whatever has several pictures as frames. The rest as it is."""
     for source in sources:
         try:
-            if isinstance(source, Camera):
-                yield from source.frames()
+            if camera := as_camera(source):
+                yield from camera.frames()
             elif not isinstance(source, str | os.PathLike):
                 yield source
             elif (path := Path(source)).is_dir():
@@ -108,8 +108,10 @@ def expand(
 def require_one_picture(source: Any) -> None:
     """For a call that gives one result. A file of several pages stands for its first."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if isinstance(source, Camera) or (path and (path.is_dir() or is_video(path))):
-        raise UserError(printable(f"{source} is not one picture: use detector.stream for it."))
+    if (camera := as_camera(source)) or (path and (path.is_dir() or is_video(path))):
+        raise UserError(
+            printable(f"{camera or source} is not one picture: use detector.stream for it.")
+        )
     if path and (pages := count_pages(path)) > 1:
         log.warning(
             "%s has %d pages, and only detector.stream reads them all.", printable(str(path)), pages

@@ -6,13 +6,15 @@ import weakref
 from fractions import Fraction
 
 import av
+import jax
 import numpy as np
 import pytest
 import tifffile
 from PIL import Image
 
 from ssd_jax import UserError
-from ssd_jax.inference import Camera
+from ssd_jax.inference import Camera, Frame
+from ssd_jax.inference.batching import Batching
 from ssd_jax.inference.camera import newest
 from ssd_jax.inference.sources import find_sources, read_frames
 from tests.inference.finder import BLUE, RED, Finder, assert_same_boxes, scene
@@ -135,7 +137,7 @@ def test_a_long_video_and_its_results_hold_few_frames(tmp_path):
     finally:
         gc.enable()
     assert len(results) == 60
-    assert most <= 4 * finder._batch_size((64, 64)) + 6
+    assert most <= 4 * Batching(None, finder.blueprint, jax.local_device_count()).batch_size() + 6
 
 
 def test_the_pages_of_a_tiff_are_frames_and_its_previews_are_not(tmp_path):
@@ -202,9 +204,13 @@ def test_a_generator_is_not_read_ahead():
 def test_huge_pictures_are_read_one_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr("ssd_jax.inference.pictures.MOST_READ_AHEAD", 1000)
     Image.fromarray(PICTURE).save(tmp_path / "a.tif")
-    frames = list(read_frames([tmp_path / "a.tif"] * 3))
-    read = [sum(frame._pixels is not None for frame in frames) for _ in Finder().stream(frames)]
-    assert read == [1, 2, 3]
+    reads = []
+    frames = [Frame(lambda: reads.append(1) or PICTURE, "a", tmp_path / "a.tif") for _ in range(3)]
+    assert [len(reads) for _ in Finder().stream(frames)] == [1, 2, 3]
+
+
+def test_an_array_of_pictures_is_a_source():
+    assert [len(found) for _, found in Finder().stream(np.stack([PICTURE] * 2))] == [1, 1]
 
 
 @pytest.fixture
