@@ -1,8 +1,6 @@
 """The size, held-out AP and speed of a run's ONNX forms, in onnxruntime, OpenVINO and OpenCV.
 
 python benchmarks/exported.py RUN --out=DIR
-
-Files that DIR holds already are scored as they are, for instance under another OpenCV.
 """
 
 import dataclasses
@@ -105,8 +103,12 @@ def main(
     config: str | None = None,
     forms: tuple[str, ...] = tuple(FORMS),
     runtimes: tuple[Runtime, ...] = ("onnxruntime", "OpenVINO", "OpenCV"),
+    reuse: bool = False,
 ) -> None:
-    """Prints a table. OpenCV runs the fixed form, and the other two runtimes the rest."""
+    """Prints a table. OpenCV runs the fixed form, and the other two runtimes the rest.
+
+    `reuse` scores the files that `out` holds already, for instance under another OpenCV.
+    """
     detector, record = ssd_jax.load(run, config, precision="float32"), read_record(run)
     dataset = open_dataset(record["source"], ReadOptions(**record["reading"]))
     splits, blueprint = splits_of(run, dataset), detector.blueprint
@@ -114,7 +116,7 @@ def main(
     show("the run", "JAX", predict_and_score(detector, splits.test, dataset.classes)[1])
     for name in forms:
         form, path = FORMS[name], out / f"{name}.onnx"
-        if not path.exists():
+        if not reuse:
             export(detector, path, run=run, calibration=splits.train, **vars(form))
         trials: dict[str, tuple[Iterable[Prediction], Timed]] = {}
         for runtime, load in {"onnxruntime": in_onnxruntime, "OpenVINO": in_openvino}.items():

@@ -18,6 +18,7 @@ from ssd_jax.cli.export import Export
 from ssd_jax.cli.main import main
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data import load_pixels, open_dataset
+from ssd_jax.export import export
 from ssd_jax.export.form import Form
 from ssd_jax.metrics import score
 from ssd_jax.training import load_config
@@ -161,6 +162,14 @@ def test_only_a_model_file_keeps_a_scale(run, tmp_path):
         Export(run, tmp_path / "model.onnx", scale=0.5).run()
     Export(run, tmp_path / "model.safetensors", scale=0.5).run()
     assert ssd_jax.load(tmp_path / "model.safetensors").blueprint.preprocess.scale == 0.5
+
+
+def test_another_form_takes_away_what_stood_beside_the_last(onnx_file, model, tmp_path):
+    with mock.patch("ssd_jax.export.files.checked_model", return_value=onnx.load(onnx_file)):
+        assert len(export(model, tmp_path / "a.onnx", fixed=True)) == 2
+        (tmp_path / "a.priors.json").write_text("mine")
+        export(model, tmp_path / "a.onnx")
+    assert {path.name for path in tmp_path.iterdir()} == {"a.onnx", "a.priors.json"}
 
 
 def test_an_unknown_suffix_gets_one_message(tmp_path):
