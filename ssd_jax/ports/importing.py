@@ -55,7 +55,7 @@ def import_checkpoint(
 
 
 def read_checkpoint(
-    checkpoint: str | os.PathLike[str], given: Conventions = _ASSUMED
+    checkpoint: str | os.PathLike[str], given: Conventions = _ASSUMED, *, quiet: bool = False
 ) -> tuple[Blueprint, Weights]:
     """The detector that gives what the checkpoint gives in its own port, and its weights."""
     path = Path(checkpoint).expanduser()
@@ -73,10 +73,11 @@ def read_checkpoint(
     blueprint = dataclasses.replace(port.blueprint, classes=classes, priors=priors)
     weights = _convert(port, tensors, Network(blueprint), path)
 
-    log.info("Read SSD300 of %s, with %d classes besides background", port.name, count)
-    for name, value in {"classes": kind, **chosen}.items():
-        origin = "as given" if getattr(given, name) else f"assumed; --{name} changes it"
-        log.info("  %s: %s (%s)", name, value, origin)
+    if not quiet:
+        log.info("Read SSD300 of %s, with %d classes besides background", port.name, count)
+        for name, value in {"classes": kind, **chosen}.items():
+            origin = "as given" if getattr(given, name) else f"assumed; --{name} changes it"
+            log.info("  %s: %s (%s)", name, value, origin)
     return blueprint, bgr_to_rgb(weights) if chosen["channels"] == "bgr" else weights
 
 

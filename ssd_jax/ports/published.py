@@ -31,7 +31,7 @@ def fetched(run: str | os.PathLike[str]) -> str:
     if not path.exists():
         log.info("Getting %s into %s, once.", name, cache)
         with draft_for(cache) as draft, tempfile.TemporaryDirectory(dir=draft) as scratch:
-            blueprint, weights = read_checkpoint(_download(address, scratch))
+            blueprint, weights = read_checkpoint(_download(address, scratch), quiet=True)
             record = make_record(blueprint, imported={"file": Path(address).name})
             (draft / path.name).write_bytes(model_files.serialize(record, weights))
     return str(path)
