@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -138,3 +140,9 @@ def test_it_shows_the_tones_of_deep_pictures(check, tmp_path):
     values = np.repeat(np.uint16([29_000, 29_500]), 1024).reshape(32, 64)
     Image.fromarray(values).save(tmp_path / "a.png")
     assert "Values from 29000 to 29500 become black to white." in check()[1]
+
+
+@pytest.mark.slow
+def test_it_does_not_import_the_training_loop():
+    code = "import sys, ssd_jax.cli.check; sys.exit('ssd_jax.training.run' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
