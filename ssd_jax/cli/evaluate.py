@@ -114,7 +114,8 @@ class Evaluate(Loading):
         detector = self._with_room(detector, run, examples)
         _, scores = predict_and_score(detector, examples, dataset.classes)
         training_split = record["data"]["train"]["split"] if own else None
-        size = detector.blueprint.preprocess.size
+        # In tiles, an object's share of its picture says nothing of its size in the input.
+        size = detector.blueprint.preprocess.size if self.scale in (None, "auto", "whole") else None
         return Evaluation(split, examples, scores, seen, training_split, size)
 
     def _with_room(self, detector: "Detector", run: str, examples: Sequence[Example]) -> "Detector":

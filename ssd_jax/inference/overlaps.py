@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ssd_jax.core.structs import Prediction
+
 _ROWS = 256  # that are compared at a time
 
 
@@ -38,3 +40,11 @@ def rivals(boxes: np.ndarray, labels: np.ndarray, threshold: float) -> np.ndarra
         pairs.append(np.sort(np.column_stack([own[rows], near[columns]]), axis=1))
     found = np.concatenate(pairs)
     return found[np.lexsort(found.T[::-1])]
+
+
+def second_guesses(found: Prediction, threshold: float) -> np.ndarray:
+    """A mask of the detections that have a better rival, which is itself no second guess."""
+    order, beaten = np.argsort(-found.scores, kind="stable"), np.zeros(len(found.scores), bool)
+    for best, other in order[rivals(found.boxes[order], found.labels[order], threshold)].tolist():
+        beaten[other] |= not beaten[best]
+    return beaten

@@ -14,7 +14,7 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
 from ssd_jax.data import Tones, printable
 from ssd_jax.drawing.boxes import draw_prediction
-from ssd_jax.inference.overlaps import rivals
+from ssd_jax.inference.overlaps import second_guesses
 from ssd_jax.inference.pictures import AnyImage, pixels_of
 from ssd_jax.models.preprocess import resize
 
@@ -67,14 +67,9 @@ class Prediction(structs.Prediction):
         names = [classes] if isinstance(classes, str) else classes
         labels = [self._label(name) for name in (self.classes if names is None else names)]
         found = self[self.scores >= threshold]
-        kept = np.ones(len(found), bool)
         if self.same_object is not None and threshold > SCORING_THRESHOLD:
-            order = np.argsort(-found.scores, kind="stable")
-            for best, other in order[
-                rivals(found.boxes[order], found.labels[order], self.same_object)
-            ]:
-                kept[other] &= ~kept[best]
-        return found[kept & np.isin(found.labels, labels)]
+            found = found[~second_guesses(found, self.same_object)]
+        return found[np.isin(found.labels, labels)]
 
     def counts(self) -> dict[str, int]:
         """The number of detections of every class."""

@@ -19,7 +19,9 @@ from ssd_jax.data import (
 )
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference.detector import Detector
-from ssd_jax.metrics import Scores, pair_classes, score
+from ssd_jax.inference.overlaps import second_guesses
+from ssd_jax.inference.prediction import SCORING_THRESHOLD
+from ssd_jax.metrics import Scores, score
 from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS
 
 
@@ -43,11 +45,21 @@ def predict_and_score(
     found = detector.stream(share, threshold=0)
     progress = tqdm(found, "Scoring", len(share), leave=False, unit="image", disable=quiet)
     own: list[Prediction] = [prediction for _, prediction in progress]
-    predictions = pair_classes(_of_all_hosts(own, len(examples), detector), classes)
-    cap = COCO_MAX_DETECTIONS if detector.blueprint.detection.fixed_caps else None
-    shown = detector.blueprint.threshold
-    scores = score(examples, classes, predictions, max_detections=cap, coco=coco, threshold=shown)
-    return predictions, scores
+    predictions = _of_all_hosts(own, len(examples), detector)
+    settings, shown, hidden = detector.blueprint.detection, detector.blueprint.threshold, None
+    if settings.one_class_each is True and shown > SCORING_THRESHOLD:
+        hidden = [second_guesses(found, settings.nms_threshold) for found in predictions]
+    cap = COCO_MAX_DETECTIONS if settings.fixed_caps else None
+    scores = score(
+        examples,
+        classes,
+        predictions,
+        max_detections=cap,
+        coco=coco,
+        threshold=shown,
+        hidden=hidden,
+    )
+    return [image.prediction for image in scores.images], scores
 
 
 def _of_all_hosts(own: list[Prediction], count: int, detector: Detector) -> list[Prediction]:

@@ -135,11 +135,12 @@ def find_mistakes(
     """Right detections are VOC's. What a suspect accounts for is laid to the labels."""
     doubted = collections.defaultdict(list)
     for suspect in suspects:
-        doubted[id(suspect.image)].append(suspect)
+        doubted[id(suspect.image.prediction)].append(suspect)
     pairs = []
     for image in images:
-        objects = {row for suspect in doubted[id(image)] for row in suspect.objects[:1]}
-        detections = {suspect.detection for suspect in doubted[id(image)]} - {None}
+        own = doubted[id(image.prediction)]
+        objects = {row for suspect in own for row in suspect.objects[:1]}
+        detections = {suspect.detection for suspect in own} - {None}
         for pair in _pairs(image, threshold):
             excused = pair.cause and (pair.object in objects or pair.detection in detections)
             pairs.append(pair._replace(cause=Cause.LABELS) if excused else pair)

@@ -31,10 +31,21 @@ def pair_classes(predictions: Sequence[Prediction], classes: Sequence[str]) -> l
     return [_relabel(each, new_labels[each.classes], classes) for each in predictions]
 
 
+def paired_rows(found: Prediction, classes: Sequence[str]) -> np.ndarray:
+    """The rows that `pair_classes` keeps, in its order."""
+    names = set(classes)
+    known = np.array([False, *(name in names for name in found.classes)])
+    return _best_first(found, known[np.asarray(found.labels, int)])
+
+
+def _best_first(found: Prediction, kept: np.ndarray) -> np.ndarray:
+    order = np.argsort(-np.asarray(found.scores, float), kind="stable")
+    return order[kept[order]]
+
+
 def _relabel(found: Prediction, new_labels: np.ndarray, classes: tuple[str, ...]) -> Prediction:
     labels = new_labels[np.asarray(found.labels, int)]
     scores = np.asarray(found.scores, float)
     boxes = np.asarray(found.boxes, float).reshape(-1, 4)
-    order = np.argsort(-scores, kind="stable")
-    kept = order[labels[order] != BACKGROUND]
+    kept = _best_first(found, labels != BACKGROUND)
     return Prediction(boxes[kept], labels[kept], scores[kept], classes)

@@ -15,11 +15,11 @@ from ssd_jax.metrics.bootstrap import Interval, interval, mean_over_classes, res
 from ssd_jax.metrics.caps import coco_cap
 from ssd_jax.metrics.coco import coco_figures
 from ssd_jax.metrics.mistakes import Mistakes, find_mistakes
-from ssd_jax.metrics.pairing import pair_classes
+from ssd_jax.metrics.pairing import pair_classes, paired_rows
 from ssd_jax.metrics.suspects import Suspect, find_suspects
 from ssd_jax.metrics.table import table
 from ssd_jax.metrics.thresholds import best_threshold
-from ssd_jax.metrics.voc import Curve, Judged, Ranking, judge_all, rank
+from ssd_jax.metrics.voc import Curve, Judged, Ranking, judge, judge_all, rank
 
 
 class ClassScores(NamedTuple):
@@ -41,6 +41,8 @@ class Scores:
     threshold: float | None  # the detector's own, if it has one
     images: Sequence[Judged] = dataclasses.field(repr=False)
     ranking: Ranking = dataclasses.field(repr=False)
+    # By image, the detections that AP counts but the detector never shows. None if it shows all.
+    hidden: Sequence[np.ndarray] | None = dataclasses.field(default=None, repr=False)
 
     @property
     def map_11_point(self) -> float | None:
@@ -74,11 +76,25 @@ class Scores:
         return find_suspects(self.images, self.ranking)
 
     @functools.cached_property
+    def shown(self) -> Ranking:
+        """The ranking of what a user sees, from which all counts by threshold come."""
+        return self.ranking if self.hidden is None else rank(self._as_shown)
+
+    @functools.cached_property
+    def _as_shown(self) -> Sequence[Judged]:
+        if self.hidden is None:
+            return self.images
+        return [
+            Judged(example, found, judge(example, found, hidden=hidden))
+            for (example, found, _), hidden in zip(self.images, self.hidden, strict=True)
+        ]
+
+    @functools.cached_property
     def mistakes(self) -> Mistakes:
         """The counts at `threshold` or, without one, at the best F1."""
-        choices = (self.threshold, best_threshold(self.ranking.curve()), 0.5)
+        choices = (self.threshold, best_threshold(self.shown.curve()), 0.5)
         threshold = next(choice for choice in choices if choice is not None)
-        return find_mistakes(self.images, threshold, self.suspects)
+        return find_mistakes(self._as_shown, threshold, self.suspects)
 
     def to_json(self) -> dict[str, Any]:
         """What `ssd-jax evaluate --json` prints, but for the suspects, which name images."""
@@ -104,6 +120,7 @@ def score(
     max_detections: int | None = None,
     coco: bool = True,
     threshold: float | None = None,
+    hidden: Sequence[np.ndarray] | None = None,
 ) -> Scores:
     """Scores `predictions[i]` against `examples[i]`.
 
@@ -115,6 +132,7 @@ def score(
             By default 100, or for crowded images twice their objects.
         coco: Whether to compute COCO AP, which takes most of the time.
         threshold: The score from which mistakes are counted. By default, that of the best F1.
+        hidden: For each prediction, a mask of the detections that count for AP alone.
     """
     if len(examples) != len(predictions):
         raise ValueError(f"{len(examples)} examples, but {len(predictions)} predictions.")
@@ -126,6 +144,9 @@ def score(
         pair_classes(predictions, classes),
         max_detections or coco_cap(examples),
     )
+    if hidden is not None:
+        masks = zip(hidden, predictions, strict=True)
+        hidden = [mask[paired_rows(found, classes)] for mask, found in masks]
     images = judge_all(examples, paired)
     ranking = rank(images)
     curves = ranking.curves()
@@ -142,6 +163,7 @@ def score(
         threshold=threshold,
         images=images,
         ranking=ranking,
+        hidden=hidden,
     )
 
 

@@ -61,7 +61,7 @@ def _summary(scores: "Scores") -> list[str]:
     )
     if scores.suspects:
         places = count(len(scores.suspects), "place")
-        lines.append(f"The labels look wrong in {places}: see `ssd-jax evaluate --report=FILE`.")
+        lines.append(f"The labels may be wrong in {places}: see `ssd-jax evaluate --report=FILE`.")
     return lines
 
 

@@ -17,7 +17,7 @@ class Outcome(enum.IntEnum):
     RIGHT = 0
     WRONG = 1  # overlaps no object of its class enough
     DUPLICATE = 2  # wrong too: a better detection took its object
-    IGNORED = 3  # on a difficult object or in a crowd
+    IGNORED = 3  # on a difficult object, in a crowd, or hidden
 
 
 class Verdicts(NamedTuple):
@@ -98,10 +98,15 @@ class Ranking(NamedTuple):
         return {label: self.curve(label) for label in np.unique(self.object_labels).tolist()}
 
 
-def judge(example: Example, prediction: Prediction, threshold: float = 0.5) -> Verdicts:
+def judge(
+    example: Example,
+    prediction: Prediction,
+    threshold: float = 0.5,
+    hidden: np.ndarray | None = None,
+) -> Verdicts:
     """Judges one image's detections, which are best first and labelled as the example is.
 
-    `pair_classes` gives predictions in that form.
+    `pair_classes` gives predictions in that form. Those that `hidden` marks take no part.
     """
     shared = _intersections(prediction.boxes, example.boxes)
     shared *= prediction.labels[:, None] == example.labels
@@ -111,7 +116,8 @@ def judge(example: Example, prediction: Prediction, threshold: float = 0.5) -> V
     ious = np.concatenate([np.zeros((len(ious), 1)), ious], axis=1)
     objects, best = ious.argmax(axis=1) - 1, ious.max(axis=1)
 
-    hits = np.flatnonzero((best >= threshold) & (objects >= 0))
+    hidden = np.zeros(len(objects), bool) if hidden is None else hidden
+    hits = np.flatnonzero((best >= threshold) & (objects >= 0) & ~hidden)
     taken, first = np.unique(objects[hits], return_index=True)
     outcomes = np.full(len(objects), Outcome.WRONG, np.int8)
     outcomes[hits] = Outcome.DUPLICATE
@@ -119,6 +125,7 @@ def judge(example: Example, prediction: Prediction, threshold: float = 0.5) -> V
     outcomes[(shared[:, example.crowd] > threshold * areas).any(axis=1)] = Outcome.IGNORED
     outcomes[hits[first]] = Outcome.RIGHT
     outcomes[hits[example.difficult[objects[hits]]]] = Outcome.IGNORED
+    outcomes[hidden] = Outcome.IGNORED
 
     missed = example.counted
     missed[taken] = False

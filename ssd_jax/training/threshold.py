@@ -30,7 +30,7 @@ def fit_threshold(detector: Detector, trained_on: Sequence[Example]) -> float | 
     None if no detection is right.
     """
     sample = threshold_sample(trained_on, detector.blueprint)
-    curve = predict_and_score(detector, sample, detector.classes, coco=False)[1].ranking.curve()
+    curve = predict_and_score(detector, sample, detector.classes, coco=False)[1].shown.curve()
     thresholds = np.arange(5, 96) / 100
     f1 = tally(curve, thresholds).f1
     if not f1.any():

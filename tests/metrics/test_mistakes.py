@@ -6,7 +6,7 @@ from ssd_jax import Prediction
 from ssd_jax.data import Example
 from ssd_jax.metrics import judge, score
 from ssd_jax.metrics.thresholds import tally
-from tests.metrics.scenes import CLASSES, example, prediction
+from tests.metrics.scenes import CLASSES, example, prediction, with_label_errors
 
 
 def scene(seed):
@@ -89,3 +89,31 @@ def test_each_miss_gets_its_cause():
         "low score",
         "never found",
     ]
+
+
+@given(SCENES, st.integers(0, 13).map(lambda step: step / 13), st.integers(0, 99))
+def test_hidden_detections_count_for_ap_alone(images, threshold, seed):
+    rng, (examples, found) = np.random.default_rng(seed), zip(*images, strict=True)
+    hidden = [rng.random(len(each.scores)) < 0.4 for each in found]
+    fewer = [
+        Prediction(each.boxes[~mask], each.labels[~mask], each.scores[~mask], CLASSES)
+        for each, mask in zip(found, hidden, strict=True)
+    ]
+    scores = score(examples, CLASSES, found, coco=False, threshold=threshold, hidden=hidden)
+    expected = counted_afresh(zip(examples, fewer, strict=True), threshold)
+    assert scores.mistakes.total == tally(scores.shown.curve(), threshold) == expected
+    assert scores.classes == scored(images).classes
+
+
+def test_a_mask_follows_its_detections_when_classes_pair():
+    found = prediction([BOX] * 3, [1, 2, 3], [0.6, 0.9, 0.8], classes=("dog", "yak", "cat"))
+    hidden = [np.array([True, False, False])]
+    scores = score([example([BOX])], CLASSES, [found], coco=False, threshold=0.5, hidden=hidden)
+    assert scores.mistakes.total == (1, 0, 0)
+
+
+def test_suspects_excuse_mistakes_among_the_detections_shown():
+    examples, found = with_label_errors()
+    hidden = [np.zeros(1, bool)] * len(found)
+    mistakes = score(examples, CLASSES, found, coco=False, threshold=0.5, hidden=hidden).mistakes
+    assert [pair.cause for pair in mistakes.pairs if pair.cause] == ["suspect label"] * 3

@@ -5,17 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from ssd_jax.metrics import Curve
-from ssd_jax.metrics.thresholds import tally
+from ssd_jax.metrics.thresholds import Tally, tally
 from ssd_jax.pages.drawing.charts import Axis, Chart, Line, Point
 from ssd_jax.pages.drawing.panels import at
 
 
-def precision_chart(curve: Curve, threshold: float) -> Chart:
-    """The envelope in steps, so that the area under it is the AP, and a dot at the threshold."""
+def precision_chart(curve: Curve, kept: Tally) -> Chart:
+    """The envelope in steps, so that the area under it is the AP, and a dot for what is kept."""
     recall = np.append(0, curve.recall[curve.right])
     x = np.repeat(recall, 2)[1:]
     y = np.append(np.repeat(curve.envelope[curve.right], 2), 0)
-    kept = tally(curve, threshold)
     points = [] if np.isnan(kept.precision) else [Point(kept.recall, kept.precision)]
     ticks = (0, 0.5, 1)
     return Chart(Axis("recall", ticks), Axis("precision", ticks), [Line(x, y)], points)

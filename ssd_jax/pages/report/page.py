@@ -40,13 +40,13 @@ def write_report(
 ) -> None:
     """Writes one HTML page. `journal` is a run's log, from `runs.journal.read_journal`."""
     scores = evaluation.scores
-    mistakes, curve = scores.mistakes, scores.ranking.curve()
+    mistakes, curve = scores.mistakes, scores.shown.curve()
     threshold, best = mistakes.threshold, best_threshold(curve)
     ticks = curves.score_axis(curve).ticks
     even = np.linspace(ticks[0], ticks[-1], 21).round(9).tolist()
     stops = sorted({threshold, threshold if best is None else best, *even})
     slider = Control("score", "Lowest score", [str(stop) for stop in stops], stops.index(threshold))
-    confusion = mistakes.confusion()
+    confusion, by_class = mistakes.confusion(), mistakes.by_class()
     page = render_page(
         "ssd_jax.pages.report",
         [slider],
@@ -56,7 +56,7 @@ def write_report(
         names=("", *scores.classes),
         threshold=threshold,
         total=mistakes.total,
-        by_class=mistakes.by_class(),
+        by_class=by_class,
         by_cause=mistakes.by_cause(),
         by_size=mistakes.by_size(),
         labels_fault=Cause.LABELS,
@@ -71,7 +71,9 @@ def write_report(
         best=best,
         tallies={stop: tally(curve, stop) for stop in stops},
         trade_off=curves.threshold_chart(curve, stops),
-        precision={name: curves.precision_chart(c, threshold) for name, c in scores.curves.items()},
+        precision={
+            name: curves.precision_chart(c, by_class[name]) for name, c in scores.curves.items()
+        },
         confusion=confusion,
         **_matrix(confusion),
         suspects=gallery.suspect_gallery(scores.suspects),
