@@ -10,4 +10,4 @@ from ssd_jax.training import Config, load_config
 
 
 def get_config() -> Config:
-    return dataclasses.replace(load_config("finetune"), head=models.DepthwiseHead)
+    return dataclasses.replace(load_config("finetune"), head=models.DepthwiseHead, grow=())

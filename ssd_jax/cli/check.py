@@ -12,7 +12,7 @@ from ssd_jax.data import ReadOptions, open_dataset
 from ssd_jax.data.report import Planned, make_report
 from ssd_jax.pages.drawing.saving import require_ours
 from ssd_jax.training import load_config
-from ssd_jax.training.plan import follow, plan
+from ssd_jax.training.plan import follow, plan, shown
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +47,10 @@ class Check:
             priors = config.priors
             if not priors.in_pixels:  # these follow the network's maps, which take time to trace
                 priors = config.blueprint(dataset.classes).priors
-            planned = Planned(Path(self.config).stem, choices, config.preprocess, priors)
+            said = {name: (shown(value), reason) for name, (value, reason) in choices.items()}
+            planned = Planned(Path(self.config).stem, said, config.preprocess, priors)
             report = dataclasses.replace(report, planned=planned)
-        print(json.dumps(report.to_json(), default=str) if self.json else report.text())
+        print(json.dumps(report.to_json()) if self.json else report.text())
         if page:
             from ssd_jax.pages.labels import write_labels_page
 

@@ -6,6 +6,8 @@ tyro parses dataclasses, so the config is mirrored as one that also has a callab
 import dataclasses
 import functools
 import inspect
+import re
+from collections.abc import Sequence
 from typing import Annotated, Any, get_type_hints
 
 import docstring_parser
@@ -13,6 +15,7 @@ import tyro
 
 from ssd_jax.core import PriorSpec, UserError
 from ssd_jax.training import Config
+from ssd_jax.training.machine import LARGER
 from ssd_jax.training.settings import is_dataclass, settings_of, with_settings
 
 TYRO: dict[str, Any] = {
@@ -49,8 +52,16 @@ def changes(value: Any, parsed: Any) -> dict[str, Any]:
     return found
 
 
-def override(config: Config, typed: dict[str, Any]) -> Config:
-    """The config with what the user typed."""
+def typed_names(arguments: Sequence[str]) -> list[str]:
+    """The settings that a command line names, even if it gives them their old values."""
+    typed = (re.match(r"--config\.([^=]+)", argument) for argument in arguments)
+    return [one[1].replace("-", "_") for one in typed if one]
+
+
+def override(config: Config, typed: dict[str, Any], arguments: Sequence[str] = ()) -> Config:
+    """The config with what the user typed. The plan enlarges nothing that `arguments` name."""
+    named = {name.partition(".")[0] for name in typed_names(arguments)}
+    typed = {"grow": tuple(g for g in config.grow if named.isdisjoint(LARGER[g]))} | typed
     lengths = [name for name in ("minutes", "steps", "epochs") if typed.get(name)]
     if "minutes" in lengths and len(lengths) > 1:
         raise UserError(f"Give the length either as --minutes or as --config.{lengths[1]}.")

@@ -94,4 +94,4 @@ def _configure(config: Config, arguments: list[str]) -> Config:
     parsed = tyro.cli(
         holder, default=holder(settings), args=arguments, prog="ssd-jax sweep", **TYRO
     )
-    return override(config, changes(config, parsed.config))
+    return override(config, changes(config, parsed.config), arguments)

@@ -11,7 +11,7 @@ import jax
 import tyro
 from etils import epath
 
-from ssd_jax.cli.overrides import TYRO, changes, mirror, override
+from ssd_jax.cli.overrides import TYRO, changes, mirror, override, typed_names
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import load_pixels
@@ -42,8 +42,8 @@ class Train(Machine):
     """Train a detector, or go on with the same run, and score it on held-out images."""
 
     file: Annotated[str | None, tyro.conf.arg(name="config", metavar="FILE|NAME")]
-    """A file, or finetune, mobile, classic, shapes, voc, voc512 or coco. By default, the stored
-    settings of the run that is resumed or forked, and else finetune."""
+    """A file, or finetune, large, mobile, classic, shapes, voc, voc512 or coco. By default, the
+    stored settings of the run that is resumed or forked, and else finetune."""
     settings: Annotated[Any, tyro.conf.arg(name="config")]
     data: str | None = None
     """A folder of labelled images, or tfds:NAME."""
@@ -73,7 +73,7 @@ class Train(Machine):
         default = cls(named.config, mirror(config))
         parsed = tyro.cli(cls, default=default, args=arguments, prog="ssd-jax train", **TYRO)
         minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
-        config = override(config, changes(config, parsed.settings) | minutes)
+        config = override(config, changes(config, parsed.settings) | minutes, arguments)
         if parent := parsed.init or parsed.fork:
             _require_model_of(fetched(parent), config, arguments)
         return dataclasses.replace(parsed, settings=config)
@@ -131,8 +131,7 @@ def _require_model_of(run: str, config: Config, arguments: list[str]) -> None:
             return config.size
         return functools.reduce(lambda at, key: settings_of(at).get(key), name.split("."), config)
 
-    typed = (re.match(r"--config\.([^=]+)", argument) for argument in arguments)
-    for name in (one[1].replace("-", "_") for one in typed if one):
+    for name in typed_names(arguments):
         if name.partition(".")[0] in MODEL and name != "weights":
             kept = value(with_model_of(config, read_blueprint(run, config.parts)), name)
             if kept != value(config, name):

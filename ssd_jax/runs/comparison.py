@@ -91,7 +91,8 @@ def _settings(record: Record) -> dict[str, Any]:
     priors = from_json("priors", settings["priors"], PriorSpec)
     sizes = "/".join(f"{level.min_size:g}" for level in priors.levels)
     settings["priors"] = f"{sizes} px ({zlib.crc32(repr(priors).encode()):08x})"
-    flat = dict(_flatten("", settings)) | {name: at["value"] for name, at in record["plan"].items()}
+    chosen = {name: choice["value"] for name, choice in record["plan"].items()}
+    flat = dict(_flatten("", settings | chosen))
     for role in ("train", "test"):
         split = record["data"][role]
         flat[f"data.{role}"] = f"{split['split']} ({split['images']}, {split['fingerprint'][:6]})"

@@ -19,7 +19,7 @@ _NEW_IN_2 = {
     "objective": {"call": "ssd_jax.multibox_loss", "keywords": {}},
     "scored_weights": None,
 }
-_NEW_IN_3: dict[str, Any] = {"minutes": None}
+_NEW_IN_3: dict[str, Any] = {"minutes": None, "grow": []}
 
 
 def from_format_1(old: dict[str, Any]) -> dict[str, Any]:

@@ -98,6 +98,8 @@ class Config:
     """The shortest run, where steps is None."""
     batch_size: int = 32
     """Images in a step, over all devices."""
+    grow: tuple[Literal["model", "batch"], ...] = ()
+    """What the plan may enlarge on a GPU or TPU, while its settings are those of finetune."""
     accumulate: int = 1
     """Split each batch into this many passes, to fit a small memory."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

@@ -1,27 +1,58 @@
-"""What the plan makes of the machine."""
+"""What the plan makes of the machine. docs/recipes.md says how much of this is measured."""
 
-from typing import NamedTuple
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 
+from ssd_jax import models
 from ssd_jax.data.prefetch import usable_cores
-from ssd_jax.devices import from_every_host
+from ssd_jax.devices import fast_dtype, from_every_host
+from ssd_jax.runs.parts import describe
+from ssd_jax.training.config import Config
+from ssd_jax.training.config_files import load_config
 
 IMAGES_A_CORE, MOST_CORES = 5_600, 8  # about eight minutes; a small batch uses no more cores well
+LEAST_BYTES = 8 * 2**30  # of a device that gets the larger model
+
+# What each entry of `Config.grow` becomes.
+LARGER: Mapping[str, Mapping[str, Any]] = {
+    "model": {
+        "backbone": models.ConvNeXt,
+        "weights": "timm/convnext_tiny.fb_in22k_ft_in1k",
+        "frozen_stages": 2,
+        "neck": functools.partial(models.FeaturePyramid, width=128),
+        "head": functools.partial(models.SharedHead, depth=2),
+        "image_size": 512,
+    },
+    "batch": {"batch_size": 16},
+}
+# Settings that are made for the shipped model or batch, so that changing one keeps those too.
+FIXED_WITH = {"model": ("priors", "picture_size"), "batch": ()}
 
 
 class Machine(NamedTuple):
-    """How long a run is worth making here."""
+    """How large and how long a run is worth making here."""
 
     name: str
-    accelerator: bool
+    affords: tuple[str, ...]  # of `LARGER`
     epochs: int  # after which a small data set gains little more
     images: int  # that train in some minutes
 
 
 def this_machine() -> Machine:
     """By its kind and not by a timing, so that the same command gives the same run."""
-    if jax.default_backend() != "cpu":
-        return Machine(jax.devices()[0].device_kind, True, 100, 300_000)
-    cores = min(*from_every_host(usable_cores()), MOST_CORES)
-    return Machine(f"{cores} CPU core{'s' * (cores > 1)}", False, 30, IMAGES_A_CORE * cores)
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        cores = min(*from_every_host(usable_cores()), MOST_CORES)
+        return Machine(f"{cores} CPU core{'s' * (cores > 1)}", (), 30, IMAGES_A_CORE * cores)
+    memory = min(from_every_host((device.memory_stats() or {}).get("bytes_limit", 0)))
+    roomy = fast_dtype() == "bfloat16" and memory >= LEAST_BYTES
+    return Machine(device.device_kind, ("model", "batch") if roomy else ("batch",), 60, 100_000)
+
+
+def is_as_shipped(config: Config, *names: str) -> bool:
+    """Whether these settings are still those of `finetune`."""
+    shipped = load_config("finetune")
+    return all(describe(getattr(config, n)) == describe(getattr(shipped, n)) for n in names)

@@ -10,10 +10,10 @@ from ssd_jax.models import DetectionSettings
 from ssd_jax.runs.parts import tuples
 from ssd_jax.training.config import Config
 from ssd_jax.training.exclusion import MOST_HIDDEN, most_shared
-from ssd_jax.training.machine import Machine, this_machine
+from ssd_jax.training.machine import FIXED_WITH, LARGER, Machine, is_as_shipped, this_machine
 from ssd_jax.training.mirrors import find_mirrored
 from ssd_jax.training.scale import choose_scale
-from ssd_jax.training.settings import with_settings
+from ssd_jax.training.settings import MODEL, stored_part, with_settings
 
 LEAST_EPOCHS = 2
 
@@ -28,14 +28,33 @@ class Choice(NamedTuple):
 Plan = dict[str, Choice]  # by the setting's name, such as "detection.max_detections"
 
 
-def plan(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
-    """The settings that `config` leaves to the data. A run stores them, and resumes with them."""
-    choices = (
-        _length(config, splits, this_machine()) | _caps(config, splits) | _tones(config, splits)
-    )
+def plan(
+    config: Config, splits: Splits, classes: Sequence[str], forked: Plan | None = None
+) -> Plan:
+    """The settings that `config` leaves to the data. A run stores them, and resumes with them.
+
+    A fork keeps what its run's plan, `forked`, chose for the machine.
+    """
+    machine = this_machine()
+    choices = _larger(config, machine) if forked is None else _as_large_as(config, forked)
+    config = follow(config, choices)
+    choices |= _length(config, splits, machine) | _caps(config, splits) | _tones(config, splits)
     config = follow(config, choices)
     choices |= _scale(config, splits, classes) | _flips(config, splits, classes)
     return choices | _exclusion(config, splits, classes)
+
+
+def stored_plan(record: Mapping[str, Any]) -> Plan:
+    """The plan of a run, with the parts that it chose as callables again."""
+
+    def value(stored: Any) -> Any:
+        if isinstance(stored, dict) and not (stored := stored_part(stored)):
+            raise ValueError("its plan names a part that is not the package's")
+        return tuples(stored)
+
+    return {
+        name: Choice(value(c["value"]), c["reason"]) for name, c in record.get("plan", {}).items()
+    }
 
 
 def settled(config: Config, stored: Mapping[str, Any]) -> Config:
@@ -49,9 +68,36 @@ def settled(config: Config, stored: Mapping[str, Any]) -> Config:
     return with_settings(config, fixed)
 
 
+def shown(value: Any) -> Any:
+    """A chosen value as text and JSON can hold it.
+
+    >>> shown(LARGER["model"]["head"]), shown(16)
+    ('SharedHead(depth=2)', 16)
+    """
+    if not callable(value):
+        return value
+    keywords = ", ".join(f"{key}={to}" for key, to in getattr(value, "keywords", {}).items())
+    return getattr(value, "func", value).__name__ + f"({keywords})" * bool(keywords)
+
+
 def follow(config: Config, choices: Plan) -> Config:
     """The complete config."""
     return with_settings(config, {name: choice.value for name, choice in choices.items()})
+
+
+def _larger(config: Config, machine: Machine) -> Plan:
+    """The parts of a model must suit one another, so they grow together or not at all."""
+    return {
+        name: Choice(value, f"a larger {group}, for {machine.name}")
+        for group in machine.affords
+        if group in config.grow and is_as_shipped(config, *LARGER[group], *FIXED_WITH[group])
+        for name, value in LARGER[group].items()
+    }
+
+
+def _as_large_as(config: Config, forked: Plan) -> Plan:
+    names = (name for group in LARGER.values() for name in group if name not in MODEL)
+    return {name: forked[name] for name in names if name in forked and is_as_shipped(config, name)}
 
 
 def _length(config: Config, splits: Splits, machine: Machine) -> Plan:

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from ssd_jax.data import printable
 from ssd_jax.runs.parts import describe
 from ssd_jax.training.inputs import Inputs
-from ssd_jax.training.plan import Plan
+from ssd_jax.training.plan import Plan, shown
 from ssd_jax.training.step import TrainStep
 
 MOST_WAITING = 0.2  # the share of time that a device may wait for data without a word
@@ -45,7 +45,7 @@ def introduce(inputs: Inputs, train_step: TrainStep, plan: Plan) -> None:
 def announce(plan: Plan) -> None:
     """Gives each choice with its reason."""
     for name, (value, reason) in plan.items():
-        log.info("Chose %s=%s: %s", name, value, printable(reason))
+        log.info("Chose %s=%s: %s", name, shown(value), printable(reason))
 
 
 class Progress:

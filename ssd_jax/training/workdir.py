@@ -20,13 +20,13 @@ from ssd_jax.runs.differences import differences
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.journal import copy_journal, read_journal
 from ssd_jax.runs.model_files import HUB_PREFIX
-from ssd_jax.runs.parts import describe, tuples
+from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import Record
 from ssd_jax.runs.trained_on import TrainedOn, write_trained_on
 from ssd_jax.training import start
 from ssd_jax.training.config import Config
 from ssd_jax.training.inputs import Inputs
-from ssd_jax.training.plan import Choice, Plan, follow, plan, settled
+from ssd_jax.training.plan import Choice, Plan, follow, plan, settled, stored_plan
 from ssd_jax.training.settings import MODEL, OPERATION, learned_settings
 
 log = logging.getLogger(__name__)
@@ -139,7 +139,7 @@ def _resume(run: epath.Path, config: Config, inputs: Inputs, checkpoint: Checkpo
     log.info("Resuming from step %d", checkpoint.step)
     stored, blueprint = record.read_record(run), record.read_blueprint(run, config.parts)
     with record.blaming_the_record(run):
-        choices = {name: Choice(**tuples(choice)) for name, choice in stored["plan"].items()}
+        choices = stored_plan(stored)
         complete = follow(config, choices)
         if not 0 < stored["steps"] <= complete.steps:
             raise ValueError(f"it cannot end at step {stored['steps']}")
@@ -148,10 +148,11 @@ def _resume(run: epath.Path, config: Config, inputs: Inputs, checkpoint: Checkpo
 
 
 def _begin(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> Begun:
-    choices = plan(config, inputs.splits, inputs.classes)
     pictures: PictureSizes | None = PictureSizes.of(
         [(e.height, e.width) for e in inputs.splits.train]
     )
+    forked = stored_plan(record.read_record(origin.fork["run"])) if origin.fork else None
+    choices = plan(config, inputs.splits, inputs.classes, forked)
     if origin.fork:
         old = record.read_blueprint(origin.fork["run"], config.parts).preprocess
         pictures = old.pictures

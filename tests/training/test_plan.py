@@ -1,21 +1,26 @@
 import dataclasses
+import json
 import types
 
 import numpy as np
 import pytest
 
 from ssd_jax import Prediction
+from ssd_jax.cli.sweep import _configure
 from ssd_jax.data import Example, Splits
 from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.models import Blueprint, DetectionSettings
+from ssd_jax.runs.parts import describe
 from ssd_jax.training import Config, Interrupted, load_config
-from ssd_jax.training.plan import follow, plan, settled
+from ssd_jax.training.machine import Machine
+from ssd_jax.training.plan import _length, follow, plan, settled, stored_plan
 from ssd_jax.training.scale import choose_scale
 from ssd_jax.training.settings import with_settings
 from ssd_jax.training.threshold import fit_threshold
 from tests.training.arrows import arrows
 
 EXAMPLE = shapes_dataset(1, 0).examples[0]
+SPLITS = Splits([EXAMPLE], [], "all", "none")
 
 
 def planned(images=10, objects=1, **settings):
@@ -130,3 +135,46 @@ def test_the_threshold_lies_between_the_right_and_the_wrong_detections():
         stream=lambda examples, threshold: [(one, found) for one in examples],
     )
     assert fit_threshold(detector, [example]) == 0.25
+
+
+@pytest.fixture
+def on_a_gpu(monkeypatch):
+    gpu = Machine("a GPU", ("model", "batch"), epochs=60, images=100_000)
+    monkeypatch.setattr("ssd_jax.training.plan.this_machine", lambda: gpu)
+
+
+def typed_plan(*arguments):
+    config = _configure(load_config("finetune"), ["--config.augment.flip=True", *arguments])
+    return config, plan(config, SPLITS, "abc")
+
+
+@pytest.mark.parametrize(
+    ("typed", "backbone", "batch"),
+    [
+        ([], "ConvNeXt", 16),
+        (["--config.batch_size=4"], "ConvNeXt", 4),  # as shipped, but typed
+        (["--config.neck.width=64"], "MobileNet", 16),
+        (["--config.weights=mine.safetensors", "--config.batch_size=8"], "MobileNet", 8),
+        (["--config.grow=()"], "MobileNet", 4),
+    ],
+)
+def test_an_accelerator_enlarges_only_what_the_user_left_alone(on_a_gpu, typed, backbone, batch):
+    config = follow(*typed_plan(*typed))
+    assert describe(config.backbone)["call"].startswith(f"ssd_jax.models.{backbone}")
+    assert config.batch_size == batch
+
+
+def test_a_stored_plan_gives_the_same_model_and_a_fork_the_same_batch(on_a_gpu, monkeypatch):
+    config, choices = typed_plan()
+    stored = stored_plan(json.loads(json.dumps(describe({"plan": choices}))))
+    assert describe(follow(config, stored)) == describe(follow(config, choices))
+    monkeypatch.undo()
+    fork = follow(config, plan(config, SPLITS, "abc", stored))
+    assert (fork.batch_size, fork.frozen_stages) == (16, choices["frozen_stages"].value)
+
+
+@pytest.mark.parametrize(("images", "epochs"), [(400, 30), (3_000, 4), (100_000, 2)])
+def test_the_default_length_is_what_the_machine_affords_within_bounds(images, epochs):
+    splits = types.SimpleNamespace(train=range(images))
+    steps = _length(load_config("finetune"), splits, Machine("a CPU", (), 30, 12_000))["steps"]
+    assert steps.value * 4 == images * epochs
