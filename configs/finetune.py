@@ -1,21 +1,24 @@
-"""For your own photographs: two to three minutes on two cores for a few hundred.
+"""For your own photographs: some minutes on two cores, or as many as --minutes says.
 
 docs/recipes.md has the reason for each part, and its measured accuracy.
 """
 
+import functools
+
 import ssd_jax
 from ssd_jax import models
+from ssd_jax.data import Mosaic
 from ssd_jax.training import Config, optimizers
 
 
 def get_config() -> Config:
     return Config(
-        backbone=models.MobileNetV2,
-        weights="timm/mobilenetv2_100.ra_in1k",
+        backbone=models.MobileNetV3,
+        weights="timm/mobilenetv3_large_100.ra_in1k",
         frozen_stages=3,
         frozen_batch_norm=True,
-        neck=models.FeaturePyramid,
-        head=models.SharedHead,
+        neck=functools.partial(models.FeaturePyramid, shared=1),
+        head=functools.partial(models.SharedHead, depth=0),
         image_size=320,
         picture_size="auto",
         priors=ssd_jax.PriorSpec.points(320, steps=(8, 16, 32, 64)),
@@ -28,19 +31,21 @@ def get_config() -> Config:
             hue=0.0,
             saturation=0.2,
             contrast=0.3,
-            max_zoom=1.6,
-            min_scale=0.55,
-            max_aspect=1.4,
+            max_zoom=1.0,
+            min_scale=1.0,
             flip="auto",
         ),
-        canvas_scale=1.4,
+        mosaic=Mosaic(share="auto", zoom=1.25, stretch=1.2),
+        canvas_scale=1.0,
         matcher=ssd_jax.match_adaptive,
         box_loss=ssd_jax.giou_loss,
         box_weight=2.0,
-        class_loss=ssd_jax.ClassLoss(ssd_jax.quality_focal_loss, ssd_jax.sigmoid_scores),
+        class_loss=ssd_jax.ClassLoss(
+            functools.partial(ssd_jax.quality_focal_loss, contrast=0.5), ssd_jax.sigmoid_scores
+        ),
         optimizer=optimizers.muon,
         schedule=optimizers.linear_decay,
-        learning_rate=1.5e-2,
+        learning_rate=1.8e-2,
         batch_size=4,
         grow=("model", "batch"),
         steps=None,

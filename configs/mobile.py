@@ -10,4 +10,6 @@ from ssd_jax.training import Config, load_config
 
 
 def get_config() -> Config:
-    return dataclasses.replace(load_config("finetune"), head=models.DepthwiseHead, grow=())
+    return dataclasses.replace(
+        load_config("finetune"), neck=models.FeaturePyramid, head=models.DepthwiseHead, grow=()
+    )

@@ -5,6 +5,7 @@ from ssd_jax.data.discovery.splits import Splits, choose_splits, fingerprint, se
 from ssd_jax.data.example import Dataset, Example, ImageSource, Problem, Tones
 from ssd_jax.data.formats.arrays import from_arrays
 from ssd_jax.data.images import ImageFacts, load_pixels, read_image, scan_images
+from ssd_jax.data.mosaic import Mosaic
 from ssd_jax.data.options import ReadOptions
 from ssd_jax.data.problems import require_usable
 from ssd_jax.data.reading import open_dataset
@@ -17,6 +18,7 @@ __all__ = [
     "Example",
     "ImageFacts",
     "ImageSource",
+    "Mosaic",
     "Problem",
     "ReadOptions",
     "Splits",

@@ -14,11 +14,13 @@ from ssd_jax.core.priors import Size
 from ssd_jax.core.structs import Objects
 from ssd_jax.data import load_pixels
 from ssd_jax.data.example import Example, Tones
+from ssd_jax.data.mosaic import Mosaic, Source, compose
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.windows import cut_window
 from ssd_jax.models.preprocess import resize
 
 BATCHES_AHEAD = 3
+LARGE = 8  # windows in a picture
 
 
 class Batch(NamedTuple):
@@ -37,6 +39,7 @@ class Batches:
     halves the host's work and spares the picture one interpolation. Up to `cache_bytes` of them
     are kept for the later epochs. With `windows`, a part of each picture takes its place: the
     first gives a picture's whole size from its own, and the second is the part's size at that.
+    With `mosaic`, such parts are put together, for a run of this `length` in steps.
     """
 
     def __init__(
@@ -50,9 +53,12 @@ class Batches:
         cache_bytes: int = 0,
         tones: Tones | None = None,
         windows: tuple[Callable[[Size], Size], Size] | None = None,
+        mosaic: Mosaic | None = None,
+        length: float = math.inf,
     ) -> None:
         self.examples, self.batch_size, self.canvas = examples, batch_size, canvas
         self.stretch, self.tones, self.windows, self.seed = stretch, tones, windows, seed
+        self.mosaic, self.length = mosaic or Mosaic(), length
         self._kept: dict[int, np.ndarray] = {}
         self._room, self._lock = cache_bytes, threading.Lock()
         self._counts = np.array([np.sum(~example.crowd) for example in examples])
@@ -72,10 +78,17 @@ class Batches:
         Each size costs a compilation, so there are few: 64, 256, 1,024 and so on, but never more
         than the data needs. One crowded image then slows only its own batch.
         """
-        rows, needed = 64, self._counts[self.indices(step)].max()
+        rows, needed, most = 64, self._counts[self.indices(step)].max(), self._counts.max()
+        if self.mosaic.chance:  # four windows seldom hold many more objects than a whole picture
+            rows, needed, most = 128, 1.5 * needed, max(1.5 * most, min(4 * most, 32))
         while rows < needed:
             rows *= 4
-        return min(rows, 8 * (1 + int(max(self._counts.max() - 1, 0)) // 8))
+        return min(rows, 8 * max(math.ceil(most / 8), 1))
+
+    def steps_to_read_all(self) -> float:
+        """About the steps after which every picture has been read once."""
+        others = 0 if self._is_large(0) else 3 * self.mosaic.chance
+        return len(self.examples) / self.batch_size / (1 + others)
 
     def cached_share(self) -> float:
         """The share of the pictures that the cache will hold, going by those that it has."""
@@ -109,12 +122,15 @@ class Batches:
     def _fill(self, batch: Any, place: int, index: int | None, draw: tuple[int, int]) -> Batch:
         if index is None:
             return batch
-        pixels, (boxes, labels) = self._picture(index), self.examples[index].trained_objects()
-        if self.windows:
-            rng, share = (
-                np.random.default_rng([self.seed, *draw, 1]),
-                np.divide(self.windows[1], self._whole_size(index)),
-            )
+        pixels, boxes, labels, _ = source = self._source(index)
+        if self.mosaic:
+            rng = np.random.default_rng([self.seed, *draw, 2])
+            sources = [source, *self._partners(rng, source, index, step=draw[0])]
+            rows = batch.objects.valid.shape[1]
+            pixels, boxes, labels = compose(rng, sources, self.canvas, self.mosaic, rows)
+        elif self.windows:
+            rng = np.random.default_rng([self.seed, *draw, 1])
+            share = np.divide(self.windows[1], self._whole_size(index))
             pixels, boxes, labels = cut_window(rng, pixels, boxes, labels, tuple(share))
             pixels = self._fitted(pixels, self.canvas, self.stretch)
         height, width = batch.extents[place] = pixels.shape[:2]
@@ -122,6 +138,25 @@ class Batches:
         for column, values in zip(batch.objects, (boxes, labels, True), strict=True):
             column[place, : len(labels)] = values
         return batch
+
+    def _source(self, index: int) -> Source:
+        scale = np.divide(self.canvas, self.windows[1]) if self.windows else 1
+        size = tuple(np.multiply(self._whole_size(index), scale))
+        return Source(self._picture(index), *self.examples[index].trained_objects(), size)
+
+    def _partners(
+        self, rng: np.random.Generator, own: Source, index: int, step: int
+    ) -> list[Source]:
+        """The other three pictures of a mosaic. A large one, slow to read, fills all four."""
+        if rng.random() >= self.mosaic.chance or step >= self.mosaic.until * self.length:
+            return []
+        if self._is_large(index):
+            return [own] * 3
+        return [self._source(other) for other in rng.integers(len(self.examples), size=3).tolist()]
+
+    def _is_large(self, index: int) -> bool:
+        window = self.windows[1] if self.windows else self.canvas
+        return math.prod(self._whole_size(index)) > LARGE * math.prod(window)
 
     @staticmethod
     def _fitted(pixels: np.ndarray, size: Size, stretch: bool) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from ssd_jax.models.backbones.convnext import ConvNeXt
 from ssd_jax.models.backbones.mobilenet import MobileNetV2
+from ssd_jax.models.backbones.mobilenet_v3 import MobileNetV3
 from ssd_jax.models.backbones.resnet import ResNet
 from ssd_jax.models.backbones.tiny import TinyNet
 from ssd_jax.models.backbones.vgg import VGG16
@@ -29,6 +30,7 @@ __all__ = [
     "ExtraLayers",
     "FeaturePyramid",
     "MobileNetV2",
+    "MobileNetV3",
     "Network",
     "Normalization",
     "Preprocess",

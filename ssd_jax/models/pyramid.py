@@ -12,7 +12,10 @@ from ssd_jax.models.layers import NormedConv
 
 
 class FeaturePyramid(nnx.Module):
-    """Gives a map of `width` channels for each of the backbone's, and `extras` coarser ones."""
+    """Gives a map of `width` channels for each of the backbone's, and `extras` coarser ones.
+
+    `shared` further layers then run on every map, for the box and class heads together.
+    """
 
     def __init__(
         self,
@@ -20,6 +23,7 @@ class FeaturePyramid(nnx.Module):
         *,
         width: int = 64,
         extras: int = 1,
+        shared: int = 0,
         rngs: nnx.Rngs,
         dtype: DTypeLike = jnp.float32,
     ) -> None:
@@ -27,6 +31,7 @@ class FeaturePyramid(nnx.Module):
         self.laterals = nnx.List([layer(inputs, width, 1) for inputs in channels])
         self.blends = nnx.List([layer(width, width, 3) for _ in channels])
         self.extras = nnx.List([layer(width, width, 3, stride=2) for _ in range(extras)])
+        self.tower = nnx.List([layer(width, width, 3) for _ in range(shared)])
 
     def __call__(self, maps: Sequence[jax.Array]) -> list[jax.Array]:
         sums = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
@@ -35,6 +40,8 @@ class FeaturePyramid(nnx.Module):
         levels = [blend(x) for blend, x in zip(self.blends, sums, strict=True)]
         for extra in self.extras:
             levels.append(extra(levels[-1]))
+        for layer in self.tower:
+            levels = [layer(nnx.relu(x)) for x in levels]
         return [nnx.relu(x) for x in levels]
 
 

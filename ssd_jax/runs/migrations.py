@@ -19,7 +19,11 @@ _NEW_IN_2 = {
     "objective": {"call": "ssd_jax.multibox_loss", "keywords": {}},
     "scored_weights": None,
 }
-_NEW_IN_3: dict[str, Any] = {"minutes": None, "grow": []}
+_NEW_IN_3: dict[str, Any] = {
+    "minutes": None,
+    "grow": [],
+    "mosaic": {"share": 0.0, "until": 0.8, "zoom": 1.0, "stretch": 1.0},
+}
 
 
 def from_format_1(old: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from ssd_jax.core.boxes import VARIANCES
 from ssd_jax.core.losses.multibox import Sums
 from ssd_jax.core.priors import VOC300, PriorSpec, Size
 from ssd_jax.core.structs import Matches, Objects
-from ssd_jax.data import ReadOptions
+from ssd_jax.data import Mosaic, ReadOptions
 from ssd_jax.devices import fast_dtype
 from ssd_jax.models import VGG16, Blueprint, ConvHead, DetectionSettings, ExtraLayers, Preprocess
 from ssd_jax.models.blueprint import Decoder
@@ -75,6 +75,8 @@ class Config:
     augment: Callable[..., tuple[jax.Array, Objects]] = dataclasses.field(
         default_factory=Augmentation
     )
+    mosaic: Mosaic = dataclasses.field(default_factory=Mosaic)
+    """Puts each image together on the host, before `augment` sees it."""
     canvas_scale: float = 512 / 300
     """Images reach the device at this multiple of the input's size, to keep detail for crops."""
     objective: Callable[..., Sums] = multibox_loss

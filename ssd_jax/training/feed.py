@@ -34,6 +34,8 @@ def make_batches(config: Config, examples: Sequence[Example], keep_aspect: bool 
         cache_bytes=round(config.cache_gib * 2**30),
         tones=preprocess.tones,
         windows=preprocess.window and (whole, preprocess.window),
+        mosaic=config.mosaic,
+        length=config.steps or math.inf,
     )
 
 

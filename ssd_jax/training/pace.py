@@ -36,20 +36,23 @@ class Pace(NamedTuple):
 
     reading: float  # a step whose pictures must be read
     cached: float  # a step whose pictures are in the cache
-    cached_share: float  # of the pictures, after the first epoch
-    epoch: float  # in steps
+    cached_share: float  # of the pictures, after the first pass
+    first_pass: float  # the steps until every picture has been read
     added: float  # to each step, by scoring on the way
     once: float  # for the scoring at the end
 
     def steps_in(self, seconds: float) -> int:
         """The steps that take this long.
 
-        >>> Pace(reading=2, cached=1, cached_share=1, epoch=10, added=0, once=0).steps_in(50)
+        >>> Pace(reading=2, cached=1, cached_share=1, first_pass=10, added=0, once=0).steps_in(50)
         40
         """
         first = self.reading + self.added
         later = first + self.cached_share * (self.cached - self.reading)
-        return int(min(seconds / first, self.epoch) + max(seconds - self.epoch * first, 0) / later)
+        return int(
+            min(seconds / first, self.first_pass)
+            + max(seconds - self.first_pass * first, 0) / later
+        )
 
 
 def fit_length(pace: Pace, minutes: float, spent: float, first_step: int = 0) -> Choice:
@@ -62,7 +65,7 @@ def fit_length(pace: Pace, minutes: float, spent: float, first_step: int = 0) ->
             minutes + (least - left) / 60,
         )
     steps = max(pace.steps_in(max(left, least)), 1)
-    reason = f"{steps / pace.epoch:,.1f} epochs fit in {minutes:g} minutes at the measured rate"
+    reason = f"as many as fit in {minutes:g} minutes at the measured rate"
     return Choice(*from_every_host((first_step + steps, reason))[0])
 
 
@@ -87,25 +90,26 @@ def rehearse(compiled: Compiled, state: State, batches: Batches, review: Review)
         jax.block_until_ready(state)
         return max(from_every_host(time.perf_counter() - began)) / len(steps)
 
-    epoch = len(batches.examples) / config.batch_size
+    epoch, first_pass = len(batches.examples) / config.batch_size, batches.steps_to_read_all()
     # Each padding of the objects has a program of its own.
     paddings = {batches.padding(step): step for step in range(first, first + math.ceil(epoch))}
     for step in paddings.values():
         seconds_a_step(range(step, step + 1))
     budget = min(REHEARSAL * 60 * config.minutes, MOST_REHEARSAL)
     count = max(int(budget / 2 / seconds_a_step(range(first, first + 2))), 2)
-    unread = range(first + 2, first + 2 + min(count, math.ceil(epoch)))
+    unread = range(first + 2, first + 2 + min(count, math.ceil(first_pass)))
     reading = seconds_a_step(unread)
     share = batches.cached_share()
-    # Within the first epoch, only the pictures just read are cached.
-    cached = seconds_a_step(unread if count < epoch else range(unread.stop, unread.stop + count))
+    # Within the first pass, only the pictures just read are cached.
+    later = range(unread.stop, unread.stop + count)
+    cached = seconds_a_step(unread if count < first_pass else later)
 
     held_out = len(review.held_out)
     fitted = len(threshold_sample(batches.examples, review.blueprint)) * (
         config.threshold == "auto"
     )
     added = curve.SHARE * cached + held_out * per_image / config.evaluate_every
-    return Pace(reading, cached, share, epoch, added, (held_out + fitted) * per_image)
+    return Pace(reading, cached, share, first_pass, added, (held_out + fitted) * per_image)
 
 
 def _time_scoring(review: Review, state: State) -> float:

@@ -4,7 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ssd_jax.data import Splits, choose_tones
+from ssd_jax.data.mosaic import USUAL_SHARE
 from ssd_jax.metrics.caps import most_objects
 from ssd_jax.models import DetectionSettings
 from ssd_jax.runs.parts import tuples
@@ -38,9 +41,11 @@ def plan(
     machine = this_machine()
     choices = _larger(config, machine) if forked is None else _as_large_as(config, forked)
     config = follow(config, choices)
-    choices |= _length(config, splits, machine) | _caps(config, splits) | _tones(config, splits)
+    choices |= _caps(config, splits) | _tones(config, splits)
     config = follow(config, choices)
     choices |= _scale(config, splits, classes) | _flips(config, splits, classes)
+    config = follow(config, choices)
+    choices |= _mosaic(config, splits) | _length(config, splits, machine)
     return choices | _exclusion(config, splits, classes)
 
 
@@ -65,6 +70,8 @@ def settled(config: Config, stored: Mapping[str, Any]) -> Config:
         fixed["augment.flip"] = stored["augment"]["keywords"].get("flip", "auto")
     if config.detection.one_class_each == "auto":
         fixed["detection.one_class_each"] = stored["detection"].get("one_class_each", False)
+    if config.mosaic.share == "auto":
+        fixed["mosaic.share"] = stored["mosaic"]["share"]
     return with_settings(config, fixed)
 
 
@@ -72,7 +79,7 @@ def shown(value: Any) -> Any:
     """A chosen value as text and JSON can hold it.
 
     >>> shown(LARGER["model"]["head"]), shown(16)
-    ('SharedHead(depth=2)', 16)
+    ('SharedHead(depth=1)', 16)
     """
     if not callable(value):
         return value
@@ -105,7 +112,8 @@ def _length(config: Config, splits: Splits, machine: Machine) -> Plan:
         return {}
     images, epochs, limit = len(splits.train), config.epochs, ""
     if epochs == "auto":
-        epochs = min(max(machine.images / images, LEAST_EPOCHS), machine.epochs)
+        windows = math.prod(config.preprocess.size) / math.prod(config.size)  # in a picture
+        epochs = min(max(machine.images / images, LEAST_EPOCHS), machine.epochs * windows)
         limit = f", for {machine.name}; --minutes sets another length"
     steps = math.ceil(epochs * images / config.batch_size)
     if steps < config.min_steps:
@@ -125,6 +133,17 @@ def _scale(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
     if config.picture_size != "auto" or not config.priors.in_pixels:
         return {}
     return {"picture_size": Choice(*choose_scale(splits.train, classes, config.size))}
+
+
+def _mosaic(config: Config, splits: Splits) -> Plan:
+    if config.mosaic.share != "auto":
+        return {}
+    boxes = np.concatenate([example.trained_objects()[0] for example in splits.train])
+    sides = (boxes[:, 2:] - boxes[:, :2]) * np.divide(config.preprocess.size, config.size)[::-1]
+    if (span := np.median(np.sqrt(sides.prod(axis=1)))) > 0.5:
+        reason = f"the usual object spans {span:.0%} of the input, and would not fit a quarter"
+        return {"mosaic.share": Choice(0.0, reason)}
+    return {"mosaic.share": Choice(USUAL_SHARE, "the usual object fits a quarter of the input")}
 
 
 def _flips(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:

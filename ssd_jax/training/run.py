@@ -121,6 +121,7 @@ def train(
             store_length(run, length)
             announce({"steps": length})
             last, config = length.value, dataclasses.replace(config, steps=length.value)
+            batches.length = last
             train_step = review.train_step = TrainStep(config, network, last, devices)
         log.info("Length: %s steps of %d images", f"{train_step.steps:,}", config.batch_size)
         state = devices.replicate(start)

@@ -31,3 +31,10 @@ def test_it_does_not_move_boxes_and_extreme_logits_stay_finite():
 
 def test_with_one_class_the_scores_are_the_softmaxs():
     np.testing.assert_allclose(sigmoid_scores(LOGITS[:, :2]), softmax_scores(LOGITS[:, :2]), 1e-6)
+
+
+def test_contrast_adds_a_positives_cross_entropy_among_the_classes_times_its_aim():
+    logits, labels = jnp.log(jnp.array([[9.0, 1, 3], [9, 1, 3]])), jnp.array([2, 0])
+    boxes, halves = jnp.array([[0.0, 0, 1, 1]] * 2), jnp.array([[0.0, 0, 1, 0.5]] * 2)
+    plain, more = (quality_focal_loss(logits, labels, boxes, halves, contrast=c) for c in (0, 2))
+    assert more - plain == pytest.approx(2 * 0.5 * -math.log(3 / 4), rel=1e-5)

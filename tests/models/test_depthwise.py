@@ -9,10 +9,11 @@ from ssd_jax.models.layers import DepthwiseConv
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("rows", "columns", "stride"), [(5, 4, 1), (7, 6, 2), (1, 2, 2), (1, 1, 1)]
+    ("rows", "columns", "stride", "size"),
+    [(5, 4, 1, 3), (7, 6, 2, 3), (1, 2, 2, 3), (1, 1, 1, 3), (7, 6, 2, 5), (4, 3, 1, 5)],
 )
-def test_values_and_gradients_are_the_grouped_convolutions(rows, columns, stride):
-    layer = DepthwiseConv(5, stride=stride, rngs=nnx.Rngs(0), dtype=jnp.float32)
+def test_values_and_gradients_are_the_grouped_convolutions(rows, columns, stride, size):
+    layer = DepthwiseConv(5, size=size, stride=stride, rngs=nnx.Rngs(0), dtype=jnp.float32)
     graph, state = nnx.split(layer)
     x = np.random.default_rng(0).normal(size=(3, rows, columns, 5)).astype(np.float32)
 
@@ -24,7 +25,7 @@ def test_values_and_gradients_are_the_grouped_convolutions(rows, columns, stride
         return jax.tree.leaves(jax.jit(run)(x, state))
 
     def grouped(layer, x):
-        steps, layout = ((stride, stride), ((1, 1), (1, 1))), ("NHWC", "HWIO", "NHWC")
+        steps, layout = ((stride, stride), [(size // 2, size // 2)] * 2), ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, layer.kernel[...], *steps, None, None, layout, 5)
 
     expected = results(grouped)

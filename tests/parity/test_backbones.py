@@ -9,7 +9,7 @@ import pytest
 from flax import nnx
 
 from ssd_jax.data import load_pixels
-from ssd_jax.models import RESNET_EXTRAS, VGG16, ConvNeXt, ExtraLayers, Network, ResNet
+from ssd_jax.models import RESNET_EXTRAS, VGG16, ConvNeXt, ExtraLayers, MobileNetV3, Network, ResNet
 from ssd_jax.models.preprocess import resize
 from ssd_jax.training import Config, load_config
 from ssd_jax.weights.pretrained import load_backbone
@@ -63,6 +63,21 @@ def test_convnext(photographs, agree):
     for ours, theirs in zip(our_maps(config, pixels), expected, strict=True):
         scale = theirs.abs().max().item()  # its maps are not normalised, and reach thousands
         agree("maps", ours / scale, theirs / scale, 1e-5)
+
+
+@torch.no_grad()
+def test_mobilenet_v3(photographs, agree):
+    pixels = resize(load_pixels(photographs[0]), (100, 128))
+    name = "mobilenetv3_large_100.ra_in1k"
+    model, expected = timm.create_model(name, pretrained=True).eval(), []
+    for layer in (model.blocks[3][0].bn1, model.blocks[5][0].bn1, model.blocks[6]):
+        layer.register_forward_hook(lambda _, __, output: expected.append(output))
+    model(their_input(model, pixels))
+    config = dataclasses.replace(
+        load_config("finetune"), backbone=MobileNetV3, weights=f"timm/{name}"
+    )
+    for ours, theirs in zip(our_maps(config, pixels), expected, strict=True):
+        agree("maps", ours, theirs, 1e-4)
 
 
 @torch.no_grad()

@@ -1,8 +1,11 @@
 """MobileNetV2's maps against timm's, on a photograph."""
 
+import dataclasses
+
 import pytest
 
 from ssd_jax.data import load_pixels
+from ssd_jax.models import MobileNetV2
 from ssd_jax.models.preprocess import resize
 from ssd_jax.training import load_config
 from tests.parity.peers import timm, torch
@@ -13,7 +16,8 @@ pytestmark = pytest.mark.slow
 
 @torch.no_grad()
 def test_maps(photographs, agree):
-    config, pixels = load_config("mobile"), resize(load_pixels(photographs[0]), (300, 300))
+    pixels, name = resize(load_pixels(photographs[0]), (300, 300)), "timm/mobilenetv2_100.ra_in1k"
+    config = dataclasses.replace(load_config("mobile"), backbone=MobileNetV2, weights=name)
     model = timm.create_model(config.weights.removeprefix("timm/"), pretrained=True).eval()
     expected = []
     for layer in model.blocks[3][0].bn1, model.blocks[5][0].bn1, model.bn2:  # each with its ReLU6

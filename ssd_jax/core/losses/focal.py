@@ -16,6 +16,7 @@ def quality_focal_loss(
     target_boxes: jax.Array,
     *,
     soft_targets: jax.Array | None = None,
+    contrast: float = 0.0,
 ) -> jax.Array:
     """Binary cross-entropy over all priors and classes, without mining. See `sigmoid_scores`.
 
@@ -28,6 +29,8 @@ def quality_focal_loss(
         boxes: `[P, 4]` corners, as predicted.
         target_boxes: `[P, 4]` corners.
         soft_targets: `[P]` scores to aim at, in place of the IoUs.
+        contrast: The weight of a softmax cross-entropy among the classes, for each positive, times
+            its aim. Low scores hardly learn which class is which without it.
 
     >>> box = jnp.array([[0.0, 0, 1, 1]])
     >>> float(quality_focal_loss(jnp.zeros((1, 2)), jnp.array([1]), box, box) / jnp.log(2))
@@ -40,5 +43,7 @@ def quality_focal_loss(
     quality = jax.lax.stop_gradient(quality)
     wanted = jnp.where(labels[:, None] == jnp.arange(1, logits.shape[1]), quality[:, None], 0)
     losses = (jax.nn.sigmoid(odds) - wanted) ** 2 * (jax.nn.softplus(odds) - wanted * odds)
+    if contrast:
+        losses -= contrast * wanted * jax.nn.log_softmax(odds)
     total = jnp.where(labels[:, None] == IGNORED, 0, losses).sum()
     return jnp.where((labels < logits.shape[1]).all(), total, jnp.nan)

@@ -40,5 +40,6 @@ def augmentation(study: Study) -> Chapter:
     return {
         "template": "augmentation",
         "figure": Figure(panels, 4, key[:_MOST_IN_KEY]),
+        "mosaic": config.mosaic,
         "settings": vars(config.augment) if type(config.augment) is Augmentation else None,
     }

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from ssd_jax.core import ClassLoss, UserError
 from ssd_jax.core.parts import name_of
+from ssd_jax.data import Mosaic
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.loading import open_detector
 from ssd_jax.models.preprocess import Scale
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.parts import describe, resolve, tuples
-from ssd_jax.runs.record import Record, blaming_the_record, read_record
+from ssd_jax.runs.record import Record, blaming_the_record, from_json, read_record
 from ssd_jax.training import Config
 from ssd_jax.training.settings import stored_part, with_settings
 from ssd_jax.training.start import with_model_of
@@ -97,6 +98,9 @@ def _of_run(record: Record, config: Config | None) -> tuple[Config, dict[str, So
     numbers = {name: value for name, value in settings.items() if isinstance(value, int | float)}
     chosen = dataclasses.replace(replacing or Config(**numbers), **parts)  # type: ignore[arg-type]
     origin = RUNS if chosen.box_weight == settings["box_weight"] else CONFIGS
+    if not replacing:
+        mosaic = _planned(from_json("mosaic", settings["mosaic"], Mosaic), "mosaic", record)
+        chosen = dataclasses.replace(chosen, mosaic=mosaic)
     return chosen, sources | {"box_weight": Source(f"{chosen.box_weight:g}", origin)}
 
 

@@ -50,6 +50,7 @@ def _focal(study: Study) -> Chapter:
     """All negatives count, but a few of them make most of their loss."""
     call = study.watched.calls["class_loss"]
     chapter = {"template": "focal", "soft": "soft_targets" in call.arrays, "chart": _curves(call)}
+    chapter["contrast"] = call.settings["contrast"]
     if not study.method.detector:
         return chapter
     return chapter | _hardest(study, call.arrays["labels"], call.by_prior(), "loss")

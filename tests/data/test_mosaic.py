@@ -1,0 +1,81 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ssd_jax.data import Mosaic, from_arrays
+from ssd_jax.data.batches import Batches
+from ssd_jax.data.mosaic import FILL, Source, compose
+from tests.strategies import rngs
+
+CORNERS = np.array([[10, 10, 50, 60], [70, 30, 130, 90], [150, 50, 190, 95]])
+MOSAIC = Mosaic(share=1, zoom=1.5, stretch=1.3)
+
+
+def picture(number):
+    """Three objects whose red is 20 times their label. Green tells the picture."""
+    pixels, labels = np.zeros((100, 200, 3), np.uint8), 3 * number + np.arange(1, 4)
+    pixels[..., 1] = 50 * number
+    for (left, top, right, bottom), label in zip(CORNERS, labels, strict=True):
+        pixels[top:bottom, left:right, 0] = 20 * label
+    return pixels, labels
+
+
+def sources(count, scale=1.0):
+    boxes, size = CORNERS / [200, 100, 200, 100], (100 * scale, 200 * scale)
+    return [Source(pixels, boxes, labels, size) for pixels, labels in map(picture, range(count))]
+
+
+@given(rngs, st.sampled_from([1, 4]), st.floats(0.5, 2))
+def test_each_box_is_tight_around_what_shows_of_its_object(rng, count, scale):
+    pixels, boxes, labels = compose(rng, sources(count, scale), (120, 160), MOSAIC, 12)
+    assert pixels.shape == (120, 160, 3)
+    for box, label in zip(boxes * [160, 120, 160, 120], labels, strict=True):
+        own = (pixels[..., 0] == 20 * label) & (pixels[..., 1] == 50 * ((label - 1) // 3))
+        own &= pixels[..., 2] == 0
+        rows, columns = np.nonzero(own[1:, 1:] & own[:-1, :-1])  # not the blur of another's edge
+        shown = columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+        np.testing.assert_allclose(box, shown, atol=3.5)
+
+
+@given(rngs)
+def test_a_window_whose_objects_find_no_rows_stays_empty(rng):
+    pixels, _, labels = compose(rng, sources(4, 0.2), (200, 200), Mosaic(1), 7)
+    assert labels.tolist() == [1, 2, 3, 4, 5, 6]
+    assert set(pixels[(pixels != FILL).any(axis=2), 1]) == {0, 50}
+
+
+def test_an_object_that_fills_its_window_keeps_its_label():
+    huge = Source(
+        np.zeros((8, 8, 3), np.uint8), np.array([[0, 0, 1, 1]]), np.ones(1, int), (90, 90)
+    )
+    _, boxes, _ = compose(np.random.default_rng(0), [huge], (30, 30), Mosaic(1), 8)
+    assert boxes.tolist() == [[0, 0, 1, 1]]
+
+
+def batches(**options):
+    rows = [(pixels, CORNERS, [*map(str, labels)]) for pixels, labels in map(picture, range(4))]
+    return Batches(from_arrays(rows).examples, 4, (64, 64), 0, mosaic=MOSAIC, length=10, **options)
+
+
+def most_pictures_in_an_image(batch):
+    return max(len(set(image[..., 1].ravel()) & {0, 50, 100, 150}) for image in batch.images)
+
+
+def test_mosaics_depend_on_the_step_and_the_slot_alone_and_end_before_the_run():
+    loaded = list(batches().load(range(10), range(4)))
+    late = next(batches().load(range(7, 8), range(2, 4)))
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[2:], b), loaded[7], late)
+    assert [most_pictures_in_an_image(batch) > 1 for batch in loaded] == [True] * 8 + [False] * 2
+
+
+def test_a_large_picture_fills_a_mosaic_alone():
+    large = batches(windows=(lambda _: (200, 400), (64, 64)))
+    assert most_pictures_in_an_image(next(large.load(range(1), range(4)))) == 1
+
+
+@pytest.mark.parametrize("settings", [{"share": 2}, {"until": -1}, {"zoom": 0.5}])
+def test_wrong_settings_are_refused(settings):
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        Mosaic(**settings)
