@@ -37,7 +37,7 @@ class Options:
     data: Path | None = None
     """A data set of photographs. By default, generated JPEGs."""
     weights: str | None = None
-    """A local file of MobileNetV2's weights. With it and --data, the precisions are compared on
+    """A local file of MobileNetV3's weights. With it and --data, the precisions are compared on
     `finetune`, and without on `shapes`."""
     peer_python: Path = Path(sys.executable)
     """The Python that has PyTorch for the GPU, if that has an environment of its own."""

@@ -36,7 +36,8 @@ def write_backbone(file: Path, config: Config) -> None:
     for name, shape in Network(config.blueprint(["object"])).shapes.items():
         if name.startswith("backbone."):
             if name.endswith(".kernel"):
-                tensor = rng.normal(0, math.prod(shape[:3]) ** -0.5, shape).transpose(3, 2, 0, 1)
+                tensor = rng.normal(0, math.prod(shape[:-1]) ** -0.5, shape)
+                tensor = np.moveaxis(tensor, (-1, -2), (0, 1))
             else:
                 tensor = np.full(shape, name.endswith((".scale", ".var")))
             tensors[torch_name(name)] = np.ascontiguousarray(tensor, np.float32)

@@ -49,7 +49,7 @@ class Setting:
             model: Arguments = TINY
         elif (config := load_config(name)).frozen_stages:
             write_backbone(file := job.scratch / "random.safetensors", config)
-            model = f"--config={name}", f"--config.weights={file}"
+            model = f"--config={name}", f"--config.weights={file}", "--config.grow=()"
         else:
             model = f"--config={name}", "--config.weights=None"
         return (
@@ -141,6 +141,8 @@ def precision(setting: Setting, job: Job) -> None:
             "--config=finetune",
             f"--data={setting.data}",
             f"--config.weights={setting.weights}",
+            "--config.grow=()",
+            "--config.steps=600",
         )
     else:
         recipe = ("--config=shapes",)
@@ -187,6 +189,7 @@ PARTS: dict[str, Callable[[Setting, Job], None]] = {
     "profile": profile,
     "vgg": functools.partial(against_torchvision, ["vgg"]),
     "finetune": functools.partial(throughput, "finetune"),
+    "large": functools.partial(throughput, "large"),
     "resume": resume,
     "precision": precision,
     "tests": tests,

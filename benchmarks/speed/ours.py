@@ -35,6 +35,7 @@ from ssd_jax.runs.folders import run_folder
 from ssd_jax.training import Config, load_config, optimizers
 from ssd_jax.training.feed import Feed, make_batches
 from ssd_jax.training.loop import compile_step
+from ssd_jax.training.settings import with_settings
 from ssd_jax.training.state import to_checkpoint
 from ssd_jax.training.step import TrainStep
 
@@ -180,6 +181,7 @@ def make_config(case: Case) -> Config:
     config = dataclasses.replace(
         config, batch_size=case.batch, learning_rate=LEARNING_RATE, steps=STEPS
     )
+    config = with_settings(config, {"mosaic.share": 0.0})  # which the peer lacks
     if case.model != "resnet18":
         return config
     return dataclasses.replace(

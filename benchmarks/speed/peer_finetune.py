@@ -15,10 +15,10 @@ from benchmarks.speed.peer_finetune_loss import decode, match, mean_loss
 from benchmarks.speed.peer_finetune_model import SIDE, Network, NormedConv, freeze, make_priors
 from benchmarks.speed.peer_training import Batch, Photos
 
-# As on our side, colours change after resizing, where there are fewer pixels.
+# Neither side makes mosaics here. As on ours, colours change after resizing, on fewer pixels.
 PRESET = (
-    v2.RandomZoomOut((123, 117, 104), side_range=(1.0, 1.6)),
-    v2.RandomIoUCrop(min_scale=0.55, min_aspect_ratio=1 / 1.4, max_aspect_ratio=1.4),
+    v2.RandomZoomOut((123, 117, 104), side_range=(1.0, 1.25)),
+    v2.RandomIoUCrop(min_scale=0.8, min_aspect_ratio=1 / 1.2, max_aspect_ratio=1.2),
     v2.Resize((SIDE, SIDE)),
     v2.RandomHorizontalFlip(),
     v2.RandomApply([v2.ColorJitter(brightness=0.125)]),
@@ -87,7 +87,7 @@ def prediction(case: Case, model: Network, device: torch.device) -> Measurement:
 
     with torch.no_grad():
         logits = model(read()[0])[1][0].cpu().numpy()
-        model.late.class_head[-1].bias[0] += background_shift(logits, sigmoid=True)
+        model.late.class_head.bias[0] += background_shift(logits, sigmoid=True)
     if case.compiled:
         model.compile()
     with torch.no_grad() if case.compiled else torch.inference_mode():

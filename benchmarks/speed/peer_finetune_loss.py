@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.speed.peer_finetune_model import SIDE, STEPS
 from benchmarks.speed.peer_training import Target
 
-NEAREST, VARIANCE, BOX_WEIGHT = 9, 0.5, 2.0
+NEAREST, VARIANCE, BOX_WEIGHT, CONTRAST = 9, 0.5, 2.0, 0.5
 MAX_LOG_SCALE = math.log(1e6)
 
 
@@ -73,6 +73,7 @@ def mean_loss(
     quality = own * overlap.detach()[..., None]
     entropy = functional.binary_cross_entropy_with_logits(odds, quality, reduction="none")
     focal = ((odds.sigmoid() - quality).square() * entropy).sum()
+    focal = focal - CONTRAST * (quality * odds.log_softmax(-1)).sum()
     return (BOX_WEIGHT * giou + focal) / positive.sum().clamp(min=1)
 
 

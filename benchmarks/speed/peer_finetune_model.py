@@ -1,4 +1,4 @@
-"""`finetune`'s network in PyTorch: timm's MobileNetV2, a feature pyramid and shared heads."""
+"""`finetune`'s network in PyTorch: timm's MobileNetV3, a feature pyramid and shared heads."""
 
 import timm
 import torch
@@ -7,6 +7,7 @@ from torch.nn import functional
 
 SIDE, WIDTH = 320, 64
 STEPS = (8, 16, 32, 64)
+ACTIVATIONS = {nn.ReLU: functional.relu, nn.Hardswish: functional.hardswish}
 
 
 class Folded(nn.Module):
@@ -14,7 +15,7 @@ class Folded(nn.Module):
 
     def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d) -> None:
         super().__init__()
-        self.weight, self.clipped = conv.weight, isinstance(norm.act, nn.ReLU6)
+        self.weight, self.activation = conv.weight, ACTIVATIONS.get(type(norm.act))
         self.geometry = conv.stride, conv.padding, conv.dilation, conv.groups
         scale = norm.weight.detach() * (norm.running_var + norm.eps).rsqrt()
         self.register_buffer("scale", scale[:, None, None, None])
@@ -30,7 +31,7 @@ class Folded(nn.Module):
         weight = self.weight if frozen else self.weight * self.scale
         x = functional.conv2d(x, weight, self.bias, *self.geometry)
         # In place, autograd would first copy the input.
-        return functional.relu6(x, inplace=frozen) if self.clipped else x
+        return self.activation(x, inplace=frozen) if self.activation else x
 
 
 class Block(nn.Module):
@@ -40,12 +41,13 @@ class Block(nn.Module):
         super().__init__()
         self.expand = Folded(block.conv_pw, block.bn1)
         self.filter = Folded(block.conv_dw, block.bn2)
+        self.weigh = block.se
         self.project = Folded(block.conv_pwl, block.bn3)
         self.skips, self.halves = block.has_skip, block.conv_dw.stride == (2, 2)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         expanded = self.expand(x)
-        y = self.project(self.filter(expanded))
+        y = self.project(self.weigh(self.filter(expanded)))
         return (x + y if self.skips else y), expanded
 
 
@@ -55,8 +57,10 @@ class Early(nn.Module):
     def __init__(self, net: nn.Module) -> None:
         super().__init__()
         first = net.blocks[0][0]
-        pairs = (net.conv_stem, net.bn1), (first.conv_dw, first.bn1), (first.conv_pw, first.bn2)
-        self.stem = nn.Sequential(*(Folded(*pair) for pair in pairs))
+        self.stem = Folded(net.conv_stem, net.bn1)
+        self.first = nn.Sequential(
+            Folded(first.conv_dw, first.bn1), Folded(first.conv_pw, first.bn2)
+        )
         self.blocks = nn.ModuleList(Block(block) for group in net.blocks[1:3] for block in group)
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(net.pretrained_cfg[name])[:, None, None])
@@ -64,6 +68,7 @@ class Early(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         x = self.stem((images - self.mean) / self.std)
+        x = x + self.first(x)
         for block in self.blocks:
             x, _ = block(x)
         return x
@@ -80,11 +85,12 @@ class Late(nn.Module):
 
     def __init__(self, net: nn.Module, classes: int) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(Block(block) for group in net.blocks[3:] for block in group)
-        self.last = Folded(net.conv_head, net.bn2)
-        self.laterals = nn.ModuleList(NormedConv(inputs, 1) for inputs in (192, 576, 1280))
+        self.blocks = nn.ModuleList(Block(block) for group in net.blocks[3:6] for block in group)
+        self.last = Folded(net.blocks[6][0].conv, net.blocks[6][0].bn1)
+        self.laterals = nn.ModuleList(NormedConv(inputs, 1) for inputs in (240, 672, 960))
         self.blends = nn.ModuleList(NormedConv(WIDTH, 3) for _ in self.laterals)
         self.extra = NormedConv(WIDTH, 3, stride=2)
+        self.tower = NormedConv(WIDTH, 3)
         self.box_head, self.class_head = _head(4), _head(classes + 1)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,7 +104,7 @@ class Late(nn.Module):
         for level in (1, 0):
             sums[level] = sums[level] + functional.interpolate(sums[level + 1], scale_factor=2.0)
         levels = [blend(x) for blend, x in zip(self.blends, sums, strict=True)]
-        levels = [x.relu() for x in (*levels, self.extra(levels[-1]))]
+        levels = [self.tower(x.relu()).relu() for x in (*levels, self.extra(levels[-1]))]
         return _by_prior(self.box_head, levels), _by_prior(self.class_head, levels)
 
 
@@ -107,7 +113,7 @@ class Network(nn.Module):
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        net = timm.create_model("mobilenetv2_100", num_classes=0)
+        net = timm.create_model("mobilenetv3_large_100", num_classes=0)
         self.early, self.late = Early(net), Late(net, classes)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -120,6 +126,7 @@ def freeze(part: nn.Module) -> None:
     for module in part.modules():
         if isinstance(module, Folded):
             module.freeze()
+    part.requires_grad_(False)
 
 
 def make_priors(device: torch.device) -> Tensor:
@@ -132,11 +139,11 @@ def make_priors(device: torch.device) -> Tensor:
     return torch.cat(levels)
 
 
-def _head(outputs: int) -> nn.Sequential:
+def _head(outputs: int) -> nn.Conv2d:
     last = nn.Conv2d(WIDTH, outputs, 1)
     last.weight.detach().mul_(0.05)
     nn.init.zeros_(last.bias)
-    return nn.Sequential(NormedConv(WIDTH, 3), nn.ReLU(inplace=True), last)
+    return last
 
 
 def _by_prior(head: nn.Module, levels: list[Tensor]) -> Tensor:

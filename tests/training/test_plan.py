@@ -13,7 +13,7 @@ from ssd_jax.models import Blueprint, DetectionSettings
 from ssd_jax.runs.parts import describe
 from ssd_jax.training import Config, Interrupted, load_config
 from ssd_jax.training.machine import Machine
-from ssd_jax.training.plan import _length, follow, plan, settled, stored_plan
+from ssd_jax.training.plan import _length, _mosaic, follow, plan, settled, stored_plan
 from ssd_jax.training.scale import choose_scale
 from ssd_jax.training.settings import with_settings
 from ssd_jax.training.threshold import fit_threshold
@@ -178,3 +178,12 @@ def test_the_default_length_is_what_the_machine_affords_within_bounds(images, ep
     splits = types.SimpleNamespace(train=range(images))
     steps = _length(load_config("finetune"), splits, Machine("a CPU", (), 30, 12_000))["steps"]
     assert steps.value * 4 == images * epochs
+
+
+@pytest.mark.parametrize(("side", "share"), [(0.3, 0.6), (0.7, 0.0)])
+def test_mosaics_are_made_only_of_objects_that_fit_them(side, share):
+    box = side * np.array([[0, 0, EXAMPLE.width, EXAMPLE.height]])
+    one = dataclasses.replace(EXAMPLE, boxes=box, labels=np.ones(1, int), crowd=np.zeros(1, bool))
+    assert (
+        _mosaic(load_config("finetune"), Splits([one], [], "", ""))["mosaic.share"].value == share
+    )
