@@ -119,7 +119,7 @@ def test_one_class_is_shown_for_each_object_unless_labels_share_boxes(ridden, as
 
 def test_stored_settings_settle_what_a_later_config_leaves_open():
     stored = {"picture_size": None, "threshold": 0.5, "augment": {"keywords": {"flip": True}}}
-    config = settled(load_config("finetune"), stored | {"detection": {}})
+    config = settled(load_config("finetune"), stored | {"detection": {}, "mosaic": {"share": 0.0}})
     assert config.detection.one_class_each is False
     assert (config.picture_size, config.threshold, config.augment.flip) == (None, 0.5, True)
 
