@@ -1,21 +1,37 @@
+import importlib
 import re
+import shlex
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
+import optax
 import pytest
+import tyro
+from PIL import Image
 
-from ssd_jax.data import from_arrays
+from ssd_jax import training
+from ssd_jax.cli.main import COMMANDS
+from ssd_jax.data import from_arrays, open_dataset
 from ssd_jax.models import Network
 from ssd_jax.training.feed import make_batches
+from ssd_jax.training.settings import settings_of
 from ssd_jax.training.step import TrainStep
 
 ROOT = Path(__file__).parents[1]
+PUBLIC = "augment data devices export inference metrics models ports training"
+
+each_page = pytest.mark.parametrize(
+    "page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name
+)
 
 
 def run_example(page, number):
     names = {"__name__": "example"}
-    exec(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[number], names)
+    exec(
+        re.findall(r"```py(?:thon)?\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[number], names
+    )
     return names
 
 
@@ -38,9 +54,78 @@ def test_an_idea_from_the_recipes_makes_a_training_step(number):
     assert scalars["loss"].shape == ()
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
-)
+def test_the_config_of_your_own_loads():
+    assert run_example("docs/research.md", 0)["get_config"]().optimizer is optax.lion
+
+
+def test_arrays_reach_training(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("photos").mkdir()
+    for number in 1, 2:
+        Image.new("RGB", (400, 500), number).save(f"photos/{number}.jpg")
+    monkeypatch.setattr(training, "train", called := mock.create_autospec(training.train))
+    run_example("docs/your-data.md", 0)
+    assert open_dataset(called.call_args.kwargs["data"]).classes == ("dog", "person")
+
+
+def test_result_files_are_scored_in_python(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    box = "<bndbox><xmin>5</xmin><ymin>5</ymin><xmax>30</xmax><ymax>30</ymax></bndbox>"
+    size = "<size><width>40</width><height>40</height></size>"
+    xml = f"<annotation>{size}<object><name>dog</name>{box}</object></annotation>"
+    for name, text in {
+        "VOCdevkit/VOC2007/Annotations/a.xml": xml,
+        "VOCdevkit/VOC2007/ImageSets/Main/test.txt": "a",
+        "results/comp4_det_test_dog.txt": "a 0.9 5 5 30 30",
+    }.items():
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text(text)
+    assert run_example("docs/evaluation.md", 0)["scores"].map_area == 1
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (link or page.name)
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{link}#{anchor}"
+
+
+@each_page
+def test_settings_exist(page):
+    def exists(value, name):
+        key, _, rest = name.partition(".")
+        settings = settings_of(value)
+        return key in settings and (not rest or exists(settings[key], rest))
+
+    configs = [training.load_config(name) for name in ("finetune", "classic")]
+    names = re.findall(r"--config\.([a-z_]+(?:\.[a-z_]+)*)", page.read_text())
+    assert [name for name in names if not any(exists(config, name) for config in configs)] == []
+
+
+@pytest.mark.slow
+@each_page
+def test_commands_parse(page, monkeypatch, tmp_path):
+    """Synopses, which have brackets, are no commands. No run is there to fork or start from."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ssd_jax.cli.train.start_jax", lambda *_: None)
+    for line in re.findall(r"^ssd-jax ([^[\n]*)$", page.read_text(), re.MULTILINE):
+        name, *arguments = shlex.split(re.sub(r"--(fork|init)=\S+", "", line), comments=True)
+        module, _, class_name = COMMANDS[name].partition(".")
+        command = getattr(importlib.import_module(f"ssd_jax.cli.{module}"), class_name)
+        parse = getattr(command, "parse", None)
+        assert isinstance(parse(arguments) if parse else tyro.cli(command, args=arguments), command)
+
+
+@pytest.mark.parametrize("package", ["", *(f".{name}" for name in PUBLIC.split())])
+def test_every_public_name_is_in_the_api(package):
+    prose = re.sub(r"```.*?```", "", (ROOT / "docs/api.md").read_text(), flags=re.DOTALL)
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", prose))))
+    assert set(importlib.import_module(f"ssd_jax{package}").__all__) - words == set()
