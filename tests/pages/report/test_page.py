@@ -155,6 +155,13 @@ def test_a_run_brings_its_threshold_and_its_curves(visit, tmp_path, capsys):
     assert_one_count(page, printed)
 
 
+def test_tiles_leave_the_size_of_objects_in_the_input_unknown(tmp_path, monkeypatch):
+    sizes, run, data = [], make_run(tmp_path / "run"), write_scene(tmp_path)[0]
+    monkeypatch.setattr(command, "write_report", lambda *given: sizes.append(given[2].input_size))
+    report(tmp_path, run, data, "--scale=0.5")
+    assert sizes == [None]
+
+
 def numbers(page, selector):
     return [number(each) for each in re.findall(r"\b\d(?:[\d,.]*\d)?", page.inner_text(selector))]
 
