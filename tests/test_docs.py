@@ -115,7 +115,7 @@ def test_settings_exist(page):
 def test_commands_parse(page, monkeypatch, tmp_path):
     """Synopses, which have brackets, are no commands. No run is there to fork or start from."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ssd_jax.cli.train.start_jax", lambda *_: None)
+    monkeypatch.setattr("ssd_jax.cli.train.start_jax", mock.Mock())
     for line in re.findall(r"^ssd-jax ([^[\n]*)$", page.read_text(), re.MULTILINE):
         name, *arguments = shlex.split(re.sub(r"--(fork|init)=\S+", "", line), comments=True)
         module, _, class_name = COMMANDS[name].partition(".")
