@@ -11,6 +11,7 @@ import pytest
 import tyro
 from PIL import Image
 
+import ssd_jax
 from ssd_jax import training
 from ssd_jax.cli.main import COMMANDS
 from ssd_jax.data import from_arrays, open_dataset
@@ -27,11 +28,13 @@ each_page = pytest.mark.parametrize(
 )
 
 
+def snippets(page):
+    return re.findall(r"```py(?:thon)?\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
 def run_example(page, number):
     names = {"__name__": "example"}
-    exec(
-        re.findall(r"```py(?:thon)?\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[number], names
-    )
+    exec(snippets(page)[number], names)
     return names
 
 
@@ -52,6 +55,19 @@ def test_an_idea_from_the_recipes_makes_a_training_step(number):
     batch = next(make_batches(config, data.examples).load(range(1), range(config.batch_size)))
     _, scalars = jax.eval_shape(lambda weights: step(step.init(weights), batch), weights)
     assert scalars["loss"].shape == ()
+
+
+@pytest.mark.slow
+def test_the_steps_of_the_method_follow_from_each_other():
+    def steps(**names):
+        names |= {"ssd_jax": ssd_jax, "boxes": [[0.2, 0.2, 0.7, 0.9]], "labels": [12]}
+        exec("".join(snippets("docs/how-ssd-works.md")), names)
+        return names["total"], names["image"]
+
+    shapes = {"offsets": (8732, 4), "logits": (8732, 21), "image": (300, 300, 3)}
+    arrays = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+    total, image = jax.eval_shape(steps, key=jax.random.key(0), **arrays)
+    assert (total.shape, image.shape) == ((), (300, 300, 3))
 
 
 def test_the_config_of_your_own_loads():
