@@ -47,7 +47,6 @@ def get_config() -> Config:
         schedule=optimizers.linear_decay,
         learning_rate=1.8e-2,
         batch_size=4,
-        grow=("model", "batch"),
         steps=None,
         epochs="auto",
         min_steps=600,

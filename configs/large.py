@@ -10,6 +10,4 @@ from ssd_jax.training.machine import LARGER
 
 
 def get_config() -> Config:
-    return dataclasses.replace(
-        load_config("finetune"), **LARGER["model"], **LARGER["batch"], grow=()
-    )
+    return dataclasses.replace(load_config("finetune"), **LARGER["model"], **LARGER["batch"])

@@ -11,5 +11,5 @@ from ssd_jax.training import Config, load_config
 
 def get_config() -> Config:
     return dataclasses.replace(
-        load_config("finetune"), neck=models.FeaturePyramid, head=models.DepthwiseHead, grow=()
+        load_config("finetune"), neck=models.FeaturePyramid, head=models.DepthwiseHead
     )

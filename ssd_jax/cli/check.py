@@ -11,7 +11,7 @@ import tyro
 from ssd_jax.data import ReadOptions, open_dataset
 from ssd_jax.data.report import Planned, make_report
 from ssd_jax.pages.drawing.saving import require_ours
-from ssd_jax.training import load_config
+from ssd_jax.training.machine import command_config
 from ssd_jax.training.plan import follow, plan, shown
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Check:
         page = self.report and self.report.expanduser()
         if page:
             require_ours(page)
-        config = load_config(self.config)
+        config = command_config(self.config)
         dataset = open_dataset(self.data, self.reading.over(config.reading))
         report = make_report(dataset, config.train_split, config.test_split)
         if report.chosen:

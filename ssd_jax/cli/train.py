@@ -22,7 +22,8 @@ from ssd_jax.ports import fetched
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import is_run, read_blueprint
-from ssd_jax.training import Config, Result, load_config, stored_config, train
+from ssd_jax.training import Config, Result, stored_config, train
+from ssd_jax.training.machine import command_config
 from ssd_jax.training.settings import MODEL, settings_of
 from ssd_jax.training.start import with_model_of
 from ssd_jax.training.workdir import has_begun
@@ -116,11 +117,11 @@ def run_name(file: str, data: str | None, seed: int, *more: str) -> str:
 
 def _config(config: str | None, data: str | None, workdir: str | None, fork: str | None) -> Config:
     if config:
-        return load_config(config)
+        return command_config(config)
     # A command that failed before its first step is being corrected, so its settings are dropped.
     if workdir and (has_begun(run_folder(workdir)) or (is_run(workdir) and not (data or fork))):
         return stored_config(workdir)
-    return stored_config(fork) if fork else load_config("finetune")
+    return stored_config(fork) if fork else command_config("finetune")
 
 
 def _require_model_of(run: str, config: Config, arguments: list[str]) -> None:

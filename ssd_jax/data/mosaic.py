@@ -75,11 +75,11 @@ def compose(
         scaled = source.boxes * np.tile(whole, 2)
         origin = place_window(rng, whole, cell[2:] - cell[:2], scaled, source.labels)
         shift = np.tile(cell[:2] - origin, 2)  # from the picture to the canvas
-        seen, kept = _within(scaled + shift, cell)
+        seen, kept = within(scaled + shift, cell)
         if len(labels) + kept.sum() > rows:
             continue
         boxes, labels = np.vstack([boxes, seen[kept]]), np.append(labels, source.labels[kept])
-        covered = _within(np.array([[0, 0, *whole]]) + shift, cell)[0][0].astype(int)
+        covered = within(np.array([[0, 0, *whole]]) + shift, cell)[0][0].astype(int)
         part = _part(
             source.pixels, (covered - shift) / np.tile(whole, 2), covered[2:] - covered[:2]
         )
@@ -87,7 +87,7 @@ def compose(
     return np.asarray(image), boxes / np.tile(sides, 2), labels
 
 
-def _within(boxes: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def within(boxes: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The boxes cut to a cell, and which are still seen. One that fills much of the cell is."""
     cut = boxes.clip(np.tile(cell[:2], 2), np.tile(cell[2:], 2))
     seen, whole, room = ((x[..., 2:] - x[..., :2]).prod(axis=-1) for x in (cut, boxes, cell))

@@ -12,6 +12,7 @@ from ssd_jax.devices import fast_dtype, from_every_host
 from ssd_jax.runs.parts import describe
 from ssd_jax.training.config import Config
 from ssd_jax.training.config_files import load_config
+from ssd_jax.training.settings import with_settings
 
 IMAGES_A_CORE, MOST_CORES = 5_600, 8  # about eight minutes; a small batch uses no more cores well
 LEAST_BYTES = 8 * 2**30  # of a device that gets the larger model
@@ -50,6 +51,15 @@ def this_machine() -> Machine:
     memory = min(from_every_host((device.memory_stats() or {}).get("bytes_limit", 0)))
     roomy = fast_dtype() == "bfloat16" and memory >= LEAST_BYTES
     return Machine(device.device_kind, ("model", "batch") if roomy else ("batch",), 60, 100_000)
+
+
+def command_config(name: str) -> Config:
+    """The config that `train` takes for a name. Only `finetune` itself follows the machine.
+
+    In a config that is built on it, nothing tells a value that its user set from a shipped one.
+    """
+    config = load_config(name)
+    return with_settings(config, {"grow": tuple(LARGER)}) if name == "finetune" else config
 
 
 def is_as_shipped(config: Config, *names: str) -> bool:

@@ -12,7 +12,7 @@ from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.models import Blueprint, DetectionSettings
 from ssd_jax.runs.parts import describe
 from ssd_jax.training import Config, Interrupted, load_config
-from ssd_jax.training.machine import Machine
+from ssd_jax.training.machine import Machine, command_config
 from ssd_jax.training.plan import _length, _mosaic, follow, plan, settled, stored_plan
 from ssd_jax.training.scale import choose_scale
 from ssd_jax.training.settings import with_settings
@@ -144,7 +144,7 @@ def on_a_gpu(monkeypatch):
 
 
 def typed_plan(*arguments):
-    config = _configure(load_config("finetune"), ["--config.augment.flip=True", *arguments])
+    config = _configure(command_config("finetune"), ["--config.augment.flip=True", *arguments])
     return config, plan(config, SPLITS, "abc")
 
 
@@ -162,6 +162,11 @@ def test_an_accelerator_enlarges_only_what_the_user_left_alone(on_a_gpu, typed, 
     config = follow(*typed_plan(*typed))
     assert describe(config.backbone)["call"].startswith(f"ssd_jax.models.{backbone}")
     assert config.batch_size == batch
+
+
+def test_a_config_that_is_built_on_finetune_keeps_its_values_on_an_accelerator(on_a_gpu):
+    config = with_settings(load_config("finetune"), {"batch_size": 4, "augment.flip": True})
+    assert plan(config, SPLITS, "abc").keys().isdisjoint({"batch_size", "backbone"})
 
 
 def test_a_stored_plan_gives_the_same_model_and_a_fork_the_same_batch(on_a_gpu, monkeypatch):

@@ -57,7 +57,10 @@ class Study:
         self.subject = whole
         self.window: np.ndarray | None = None
         if preprocess.window:
-            self.subject, self.window = training_window(whole, self.scale, preprocess.window)
+            by_area = bool(method.config.mosaic)
+            self.subject, self.window = training_window(
+                whole, self.scale, preprocess.window, by_area
+            )
         self.choices = range(min(len(self.subject.boxes), MOST_CHOICES))
         self.priors = np.asarray(make_priors(self.blueprint.priors))
         self.levels = prior_levels(self.blueprint.priors)

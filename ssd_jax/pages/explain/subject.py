@@ -26,6 +26,7 @@ from ssd_jax.data import (
     scan_images,
 )
 from ssd_jax.data.discovery.splits import HELD_OUT
+from ssd_jax.data.mosaic import within
 from ssd_jax.models.preprocess import resize
 
 
@@ -46,16 +47,22 @@ class Subject:
         return picture
 
 
-def training_window(whole: Subject, scale: Size, window: Size) -> tuple[Subject, np.ndarray]:
+def training_window(
+    whole: Subject, scale: Size, window: Size, by_area: bool = False
+) -> tuple[Subject, np.ndarray]:
     """A window of a picture that is resized to `scale`, and its corners in fractions.
 
-    Of the windows that are centred on an object, it is the one that holds the most.
+    Of the windows that are centred on an object, it is the one that holds the most. It holds an
+    object's centre, or with `by_area` enough of it, as a mosaic's window does.
     """
     scaled, size = np.array(scale[::-1]), np.array(window[::-1])
     boxes = whole.boxes.reshape(-1, 2, 2) * scaled
     centres = boxes.mean(axis=1)
     origins = (centres - size / 2).round().clip(0, scaled - size).astype(int)
     held = (np.abs(centres - (origins + size / 2)[:, None]) <= size / 2).all(axis=2)
+    if by_area:
+        cells = np.hstack([origins, origins + size])
+        held = np.array([within(boxes.reshape(-1, 4), cell)[1] for cell in cells])
     best = held.sum(axis=1).argmax()
     (left, top), (right, bottom) = corners = origins[best], origins[best] + size
     seen = Subject(

@@ -1,6 +1,5 @@
 """Labels on their pictures: a batch of the loader, a whole picture, and one object close up."""
 
-import dataclasses
 import itertools
 import math
 import re
@@ -9,7 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from PIL import Image
 
-from ssd_jax.data import Example, Mosaic, Tones, load_pixels
+from ssd_jax.data import Example, Tones, load_pixels
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.sizes import Labelled, grouped
 from ssd_jax.drawing.boxes import class_colour
@@ -34,9 +33,10 @@ def short(text: str, most: int = 48) -> str:
 def training_views(config: Config, examples: Sequence[Example], classes: Sequence[str]) -> Figure:
     """The first pictures that the loader gives a run of a complete config, at the input's size.
 
-    They are no mosaics, so that each has one name.
+    Each is one window, so that it has one name.
     """
-    batches = make_batches(dataclasses.replace(config, mosaic=Mosaic()), examples)
+    batches = make_batches(config, examples)
+    batches.length = 0  # past the end of the mosaics
     total = VIEWS if config.preprocess.window else min(VIEWS, len(examples))
     slots = range(min(total, config.batch_size))
     steps = range(math.ceil(total / len(slots)))
