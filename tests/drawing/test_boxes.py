@@ -76,6 +76,18 @@ def test_text_grows_with_the_picture_and_a_long_name_is_cut_to_fit(height, width
     assert not text[:, [0, -1]].any()
 
 
+def test_tags_leave_most_of_a_crowded_mosaic_in_view():
+    corners = np.mgrid[40:2400:160, 40:1800:130].reshape(2, -1).T
+    picture = drawn(prediction(np.hstack([corners, corners + 105])), 1920, 2560)
+    assert (picture != 128).any(axis=-1).mean() < 0.15
+
+
+def test_a_videos_tags_are_set_once(monkeypatch):
+    first = drawn(prediction([[50, 60, 250, 160]]))
+    monkeypatch.delattr("PIL.ImageDraw.ImageDraw.text")
+    assert ink(drawn(prediction([[40, 70, 240, 170]]))).sum() == ink(first).sum() > 0
+
+
 def test_a_picture_smaller_than_a_tag_keeps_its_size():
     assert drawn(prediction([[0, 0, 2, 2]]), 3, 2).shape == (3, 2, 3)
 
