@@ -5,7 +5,6 @@ import shutil
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 from ssd_jax.core.errors import UserError
@@ -37,12 +36,7 @@ class Recording:
         self._stopped = True
 
     def take(self, frames: Iterable[Frame]) -> Iterator[Frame]:
-        """Times go by the clock, as a stream of JPEGs has none and states a rate of 25."""
-        began = None
         for frame in frames:
-            now = monotonic()
-            began = began or now
-            frame.time = now - began
             if shutil.disk_usage(self._out).free < _RESERVE:
                 self._on_error(UserError(f"The recording ends, as {self._out} is nearly full."))
                 return

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Generator, Iterator
 from pathlib import Path
+from time import monotonic
 from typing import TypeVar
 
 from ssd_jax.core.errors import UserError
@@ -24,18 +25,19 @@ class Camera:
     """A camera by its number, its device, or the address of its stream.
 
     >>> Camera("rtsp://admin:secret@door.invalid:554/main?token=1")
-    Camera('rtsp://door.invalid:554/main')
+    Camera('rtsp://door.invalid')
     """
 
     address: int | str = 0
 
     @property
     def name(self) -> str:
-        """What results call it, without a password."""
+        """What results call it, with only a stream's host: any other part may be a password."""
         if not _is_stream(address := str(self.address)):
             return f"camera{address}" if address.isdecimal() else address
         scheme, _, rest = address.partition("://")
-        return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+        host = re.split("[/?#]", rest)[0].rpartition("@")[2]
+        return f"{scheme}://{re.sub(r':[^]]*$', '', host)}"
 
     def __repr__(self) -> str:
         return f"Camera({self.name if _is_stream(str(self.address)) else self.address!r})"
@@ -57,7 +59,10 @@ class Camera:
             blaming(self.name),
             av.open(address, format=driver, options=options, timeout=_PATIENCE) as container,
         ):
-            yield from decode(container, self.name, None)
+            if address.lower().startswith("http") and container.duration:
+                # It would come as fast as it can, and most of its frames would be dropped.
+                raise UserError(f"{self.name} gives a file, not a live stream. Download it first.")
+            yield from _by_the_clock(decode(container, self.name, None))
 
 
 def as_camera(text: object) -> Camera | None:
@@ -108,6 +113,16 @@ def newest(items: Generator[T, None, None]) -> Iterator[T]:
         thread.join(timeout=1)  # so that the camera is free to be opened again
     if end[0]:
         raise end[0]
+
+
+def _by_the_clock(frames: Iterator[Frame]) -> Iterator[Frame]:
+    """A stream of JPEGs has no times, and states 25 frames a second whatever its rate."""
+    began = None
+    for frame in frames:
+        now = monotonic()
+        began = now if began is None else began
+        frame.time = now - began
+        yield frame
 
 
 def _is_stream(address: str) -> bool:

@@ -19,7 +19,7 @@ class Frame:
     path: Path | None = None
     number: int | None = None  # from 0, and None for a still picture
     time: float | None = None  # in seconds from the first frame; a page has none
-    rate: Fraction | None = None  # the source's frames a second; a page has none
+    rate: Fraction | None = None  # frames a second, as the source states it; a page has none
     live: bool = False  # the next frame may not exist yet, so nothing waits for it
     # A video's decoder knows the (height, width), and resizes in a fraction of the time.
     size: Size | None = dataclasses.field(default=None, repr=False)

@@ -48,8 +48,8 @@ def name_files(paths: Sequence[Path], root: Path, numbered: Collection[Path]) ->
 def name_camera(name: str) -> Names:
     """The names of a camera, which is the only source.
 
-    >>> name_camera("rtsp://door.invalid/main").stem
-    'rtsp_door.invalid_main'
+    >>> name_camera("rtsp://door.invalid").stem
+    'rtsp_door.invalid'
     """
     stem = re.sub("_+", "_", _safe(name)).strip("_")
     return Names(name, stem, stem)

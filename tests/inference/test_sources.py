@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import itertools
 import sys
 import threading
 import weakref
@@ -256,6 +257,22 @@ def test_a_camera_gives_each_result_before_its_next_frame_and_is_closed_afterwar
     assert camera.closed
 
 
+def test_a_cameras_times_go_by_the_clock(camera, monkeypatch):
+    monkeypatch.setattr("ssd_jax.inference.camera.monotonic", itertools.count(100, 3).__next__)
+    frames = Camera(0).frames()
+    for seconds in 0, 3, 6:
+        camera.shutter.release()
+        assert next(frames).time == seconds
+    camera.shutter.release(9)
+    frames.close()
+
+
+def test_a_file_on_the_web_is_no_camera_whose_frames_may_be_dropped(camera):
+    camera.shutter.release(9)
+    with pytest.raises(UserError, match="Download it"):
+        next(Camera("https://films.invalid/a.avi").frames())
+
+
 def test_a_slow_reader_gets_the_newest_frame_and_then_the_error():
     go_on, done = threading.Event(), threading.Event()
 
@@ -275,14 +292,22 @@ def test_a_slow_reader_gets_the_newest_frame_and_then_the_error():
         next(latest)
 
 
-def test_a_cameras_password_stays_out_of_its_error(monkeypatch):
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "me:se@cret@door.invalid/a?key=1",
+        "door.invalid:554/user=admin&password=secret&channel=1.sdp",
+        "door.invalid?user=me@mail.invalid&pwd=secret",
+    ],
+)
+def test_a_cameras_password_stays_out_of_its_error(rest, monkeypatch):
     def refuse(address, **_):
         raise av.error.ConnectionRefusedError(111, "Connection refused", address)
 
     monkeypatch.setattr(av, "open", refuse)
     with pytest.raises(UserError) as error:
-        next(read_frames(find_sources(["rtsp://me:se@cret@door.invalid/a?key=1"]).found))
-    assert str(error.value) == "rtsp://door.invalid/a cannot be read as video: Connection refused"
+        next(read_frames(find_sources([f"rtsp://{rest}"]).found))
+    assert str(error.value) == "rtsp://door.invalid cannot be read as video: Connection refused"
 
 
 def test_a_folder_with_a_number_for_its_name_is_no_camera(tmp_path, monkeypatch):

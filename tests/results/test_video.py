@@ -1,4 +1,3 @@
-import itertools
 import signal
 import tracemalloc
 import types
@@ -58,10 +57,9 @@ def camera(monkeypatch):
     def frames(camera):
         for number in range(0, 2000, 2):
             pixels = blocks(RED, GREEN, size=(47, 63))
-            yield Frame(pixels.view, camera.name, None, number, number / 25, Fraction(25), True)
+            yield Frame(pixels.view, camera.name, None, number, number / 10, Fraction(25), True)
 
     monkeypatch.setattr(Camera, "frames", frames)
-    monkeypatch.setattr("ssd_jax.cli.stopping.monotonic", itertools.count(100, 0.2).__next__)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
