@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import logging
 import os
 import signal
@@ -42,8 +43,8 @@ class Predict(Loading):
     """A run's folder, or its one file."""
     sources: Annotated[tyro.conf.Positional[list[str]], tyro.conf.arg(metavar="SOURCE ...")]
     """Pictures, videos and folders to search for them, or one camera's number or address."""
-    out: Path
-    """The folder to write to."""
+    out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
+    """The folder to write to. By default a new one: predictions, predictions-2 and so on."""
     format: Words = dataclasses.field(default_factory=list)
     """One or more of pictures (the default), json, csv, counts and crops; voc and coco, which are
     result files for scoring; and labels-yolo, labels-voc or labels-coco, which are data sets."""
@@ -66,20 +67,21 @@ class Predict(Loading):
         if self.every < 1:
             raise UserError(f"--every is a number of frames from 1, not {self.every}.")
         formats = self._formats()
-        selection = Selection(self.sources, self.out)
+        out = self.out.expanduser() if self.out else _new_folder()
+        selection = Selection(self.sources, out)
         start_jax()
         scoring = any(form.for_scoring for form in formats)
         detector = self.load(self.folder, self.precision or ("float32" if scoring else "auto"))
-        job = self._job(detector, selection, with_ids=FORMATS["coco"] in formats)
+        job = self._job(detector, selection, out, with_ids=FORMATS["coco"] in formats)
         tones = detector.blueprint.preprocess.tones
         frames = read_frames(selection.sources, tones=tones, on_error=selection.skip)
-        recording = Recording(self.out, selection.skip)
+        recording = Recording(out, selection.skip)
         frames = thinned(recording.take(frames) if selection.camera else frames, self.every)
         threshold = min(form.threshold_in(job) for form in formats)
         results = _detect(detector, frames, threshold, selection, job)
         with on_stop(recording.stop if selection.camera else signal.default_int_handler):
             write_results(results, formats, job, self._identity(selection), self.overwrite)
-        print(selection.summary(self.out))
+        print(selection.summary(out))
         return 1 if selection.errors else 0
 
     def _formats(self) -> list[type[Output]]:
@@ -88,10 +90,10 @@ class Predict(Loading):
             raise UserError("A folder holds pre-labels in one form. Give each its own --out.")
         return [FORMATS[name] for name in names]
 
-    def _job(self, detector: Detector, selection: Selection, with_ids: bool) -> Job:
+    def _job(self, detector: Detector, selection: Selection, out: Path, with_ids: bool) -> Job:
         given = self.threshold
         job = Job(
-            self.out,
+            out,
             selection.names,
             detector.classes,
             chosen=_choose(self.classes, detector.classes, "run's classes") or detector.classes,
@@ -116,6 +118,11 @@ class Predict(Loading):
         return hashlib.sha256(ascii(same).encode()).hexdigest()
 
 
+def _new_folder() -> Path:
+    names = itertools.chain(["predictions"], (f"predictions-{n}" for n in itertools.count(2)))
+    return Path(next(name for name in names if not os.path.lexists(name)))
+
+
 def _detect(
     detector: Detector, frames: Iterable[Frame], threshold: float, selection: Selection, job: Job
 ) -> Iterator[Result]:
@@ -124,9 +131,9 @@ def _detect(
     total = None if selection.videos else len(selection.sources)
     with tqdm(desc="Detecting", total=total, unit="image" if total else "frame") as progress:
         for frame, found in detector.stream(frames, threshold, on_error=selection.skip):
-            result = Result(frame, selection.names[frame.path], found.filter(job.chosen))
+            result = Result(frame, selection.names[frame.path], found)
             if selection.camera:
-                counts = result.prediction.filter(threshold=job.threshold).counts().items()
+                counts = found.filter(job.chosen, threshold=job.threshold).counts().items()
                 seen = ", ".join(f"{number} {name}" for name, number in counts if number)
                 progress.set_postfix_str(printable(seen), refresh=False)
             selection.note_done(frame)

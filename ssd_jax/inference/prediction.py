@@ -64,12 +64,13 @@ class Prediction(structs.Prediction):
         A threshold gives what the detector would have given for it.
         """
         check_fraction("threshold", threshold)
-        names = [classes] if isinstance(classes, str) else classes
-        labels = [self._label(name) for name in (self.classes if names is None else names)]
         found = self[self.scores >= threshold]
         if self.same_object is not None and threshold > SCORING_THRESHOLD:
             found = found[~second_guesses(found, self.same_object)]
-        return found[np.isin(found.labels, labels)]
+        if classes is None:
+            return found
+        names = [classes] if isinstance(classes, str) else classes
+        return found[np.isin(found.labels, [self._label(name) for name in names])]
 
     def counts(self) -> dict[str, int]:
         """The number of detections of every class."""

@@ -65,6 +65,10 @@ class Output:
     def threshold_in(cls, job: Job) -> float:
         return job.scoring_threshold if cls.for_scoring else job.threshold
 
+    def kept(self, found: Prediction) -> Prediction:
+        """In one step, since a box of a class that is not chosen may still hide a worse one."""
+        return found.filter(self.job.chosen, threshold=self.threshold)
+
     def claims(self) -> Iterable[str]:
         """Names that must be free, as far as they are known before any work is done."""
         return ()

@@ -55,8 +55,7 @@ def write_results(
 
 def _add_all(results: Iterable[Result], outputs: Sequence[Output]) -> None:
     def prepare(result: Result) -> list[tuple[Result, Any]]:
-        found = result.prediction
-        own = (result._replace(prediction=found.filter(threshold=o.threshold)) for o in outputs)
+        own = (result._replace(prediction=output.kept(result.prediction)) for output in outputs)
         return [(each, output.prepare(each)) for each, output in zip(own, outputs, strict=True)]
 
     def add(prepared: Future[list[tuple[Result, Any]]]) -> None:

@@ -53,7 +53,8 @@ class BlockFinder:
                 continue
             labels, boxes = np.array(list(found), int), np.float32([*found.values()]).reshape(-1, 4)
             scores, size = np.float32(SCORES)[labels - 1], frame.pixels.shape[:2]
-            yield frame, Prediction(boxes, labels, scores, self.classes, size)[scores >= threshold]
+            found = Prediction(boxes, labels, scores, self.classes, size, same_object=0.9)
+            yield frame, found.filter(threshold=threshold)
             self.after_each(frame)
 
 

@@ -63,6 +63,14 @@ def test_a_label_that_is_corrected_while_the_command_runs_stays(predict, finder,
     assert label.read_text() == "corrected"
 
 
+def test_without_an_out_each_call_gets_a_new_folder(predict, tmp_path):
+    predict("photos/first.jpg")
+    assert "to predictions-2" in predict("photos/second.jpg")
+    assert "2 of 2 images to predictions-3" in predict(".")
+    assert visible(tmp_path / "predictions") == ["first.jpg"]
+    assert visible(tmp_path / "predictions-2") == ["second.jpg"]
+
+
 def test_formats_share_a_folder_but_no_source_is_replaced(predict, tmp_path):
     predict("photos", "--out=out")
     predict("photos", "--out=out", "--format=counts")

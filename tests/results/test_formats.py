@@ -119,3 +119,10 @@ def test_no_two_pictures_or_frames_share_a_file_name(texts):
     stems = [n.stem + "_000001" * (path in videos) for path, n in zip(paths, names, strict=True)]
     assert len({unicodedata.normalize("NFC", stem).lower() for stem in stems}) == len(stems)
     assert not any(stem[0] in ".# " or "/" in stem or "\n" in stem for stem in stems)
+
+
+@pytest.mark.parametrize("formats", ["counts", "counts,voc"])
+def test_a_second_class_stays_hidden_whatever_else_is_written(formats, predict, tmp_path):
+    photo(tmp_path / "a.png", RED, RED)  # one block, found as red and less surely as green
+    predict("a.png", "--out=out", f"--format={formats}", "--classes=green")
+    assert (tmp_path / "out/counts.csv").read_text().split() == ["image,frame,green", "a.png,,0"]
