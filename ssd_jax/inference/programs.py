@@ -7,13 +7,13 @@ than all the rest of a prediction.
 import contextlib
 import hashlib
 import json
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import flax
 import jax
+from etils import epath
 
 import ssd_jax.core
 from ssd_jax.core.structs import Detections
@@ -21,6 +21,7 @@ from ssd_jax.devices import compiler_options
 from ssd_jax.models import Blueprint
 from ssd_jax.models.network import Weights
 from ssd_jax.runs.parts import describe
+from ssd_jax.runs.record import write_whole
 
 Program = Callable[[Weights, Any], Detections]
 
@@ -45,7 +46,8 @@ def program_file(blueprint: Blueprint, weights: Weights, dtype: str) -> Path | N
         return None
     shapes = {name: [*value.shape, str(value.dtype)] for name, value in sorted(weights.items())}
     libraries = jax.__version__, flax.__version__, jax.config.values["jax_enable_x64"]
-    key = json.dumps([model, shapes, dtype, libraries, _SOURCE_DIGEST])
+    takes_bytes = blueprint.preprocess.antialias  # and otherwise floats
+    key = json.dumps([model, shapes, dtype, takes_bytes, libraries, _SOURCE_DIGEST])
     return (
         Path(folder).expanduser() / f"detect-{hashlib.sha256(key.encode()).hexdigest()}.stablehlo"
     )
@@ -75,9 +77,8 @@ def _read(file: Path) -> jax.export.Exported | None:
 def _write(file: Path, program: Program, *inputs: Any) -> jax.export.Exported:
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs)
     exported = jax.export.export(jax.jit(lambda *inputs: tuple(program(*inputs))))(*shapes)
-    content, partial = bytes(exported.serialize()), file.with_suffix(f".{uuid.uuid4().hex}")
+    content = bytes(exported.serialize())
     with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
         file.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(hashlib.sha256(content).digest() + content)
-        partial.replace(file)
+        write_whole(epath.Path(file), hashlib.sha256(content).digest() + content)
     return exported

@@ -99,14 +99,20 @@ def write_record(run: epath.Path, record: Record) -> None:
 
 
 def write_whole(path: epath.Path, content: str | bytes) -> None:
-    """Writes the whole file or none of it."""
+    """Writes a file of our own whole or not at all. Those of a user go through `draft_for`.
+
+    That can undo several files, but a kill may find one moved aside, and it knows no bucket.
+    """
     data = content.encode() if isinstance(content, str) else content
     if is_remote(path):  # where an object appears only once it is whole
         path.write_bytes(data)
         return
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(data)
-    partial.replace(path)
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: epath.Path, value: Any) -> None:

@@ -70,6 +70,9 @@ def test_a_kept_program_needs_no_network_and_serves_only_its_own_model(detector)
     np.testing.assert_allclose(fewer(pixels, threshold=0).scores, expected.scores[:3], rtol=1e-5)
 
     file = program_file(detector.blueprint, weights, "float32")
+    floats = dataclasses.replace(detector.blueprint.preprocess, antialias=False)
+    plain = dataclasses.replace(detector.blueprint, preprocess=floats)
+    assert program_file(plain, weights, "float32") != file
     file.write_bytes(file.read_bytes()[:-50])
     mended = Detector(detector.blueprint, weights)(pixels, threshold=0)
     np.testing.assert_array_equal(mended.scores, expected.scores)
