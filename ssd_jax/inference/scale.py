@@ -33,6 +33,12 @@ def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
     zoom = whole = np.divide(size, picture)
     if not isinstance(scale, str):
         zoom = scale * np.divide(preprocess.size, _sizes(preprocess).usual)
+        if not (note or preprocess.pictures):
+            note = (
+                f"is resized by {scale:g}, as this run does not know how large its training"
+                " pictures were. For their scale, pass the factor that brought them to"
+                f" {preprocess.size[1]}×{preprocess.size[0]}."
+            )
     fits = not preprocess.window or math.prod(size) <= MOST_AT_ONCE
     if fits and abs(zoom / whole - 1).max() <= 0.05:
         return Layout.whole(picture, size), note

@@ -102,6 +102,12 @@ def test_a_scale_that_is_given_needs_no_note(caplog):
     assert not caplog.text
 
 
+@pytest.mark.parametrize("trained_on", [None, [(128, 128)]])
+def test_a_run_without_its_pictures_sizes_says_what_a_scale_means(trained_on, caplog):
+    Finder(trained_on=trained_on).with_scale(1)(scene((128, 128), []))
+    assert ("is resized by 1, as" in caplog.text) == (trained_on is None)
+
+
 def test_a_run_on_windows_keeps_each_pictures_aspect_in_few_shapes():
     preprocess = models.Preprocess((960, 1728), window=(320, 320))
     aspects = np.geomspace(9 / 16, 16 / 9, 50)
