@@ -6,6 +6,7 @@ python examples/onnx_inference.py detector.onnx photo.jpg
 
 import json
 import sys
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -31,15 +32,31 @@ def read(photo: str, tones: list[float] | None) -> np.ndarray:
     return 256 * values + np.asarray(ImageOps.exif_transpose(file).convert("RGB"))
 
 
+def shown(
+    boxes: np.ndarray, labels: np.ndarray, scores: np.ndarray, settings: dict[str, Any]
+) -> np.ndarray:
+    """The rows that `ssd-jax predict` shows: from the threshold on, and one class for an object."""
+    kept = scores >= settings.get("threshold", 0.5)
+    if settings.get("same_object") is not None:
+        areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+        for row in np.flatnonzero(kept):  # best first, so the better ones are settled
+            low = np.maximum(boxes[row, :2], boxes[:row, :2])
+            shared = (np.minimum(boxes[row, 2:], boxes[:row, 2:]) - low).clip(0).prod(axis=1)
+            same = shared > settings["same_object"] * (areas[row] + areas[:row] - shared)
+            kept[row] = not (same & kept[:row] & (labels[:row] != labels[row])).any()
+    return np.flatnonzero(kept)
+
+
 def main(model: str, photo: str) -> None:
     session = onnxruntime.InferenceSession(model)
     metadata = session.get_modelmeta().custom_metadata_map
-    classes = json.loads(metadata["classes"])
-    image = read(photo, json.loads(metadata.get("tones", "null")))
+    ours = metadata.keys() & {"classes", "threshold", "same_object", "tones"}
+    settings = {name: json.loads(metadata[name]) for name in ours}
+    image = read(photo, settings.get("tones"))
     boxes, scores, labels = session.run(["boxes", "scores", "labels"], {"image": image})
-    for box, score, label in zip(boxes, scores, labels, strict=True):
-        if score >= float(metadata.get("threshold", 0.5)):
-            print(classes[label - 1], f"{score:.3f}", *(f"{side:.1f}" for side in box), sep="\t")
+    for row in shown(boxes, labels, scores, settings):
+        name, sides = settings["classes"][labels[row] - 1], (f"{x:.1f}" for x in boxes[row])
+        print(name, f"{scores[row]:.3f}", *sides, sep="\t")
 
 
 if __name__ == "__main__":

@@ -44,6 +44,21 @@ def detect(
     return boxes[kept].clip(0, 1) * (bgr.shape[1::-1] * 2), classes[kept] + 1, scores[kept]
 
 
+def shown(
+    boxes: np.ndarray, labels: np.ndarray, scores: np.ndarray, settings: dict[str, Any]
+) -> np.ndarray:
+    """The rows that `ssd-jax predict` shows: from the threshold on, and one class for an object."""
+    kept = scores >= settings.get("threshold", 0.5)
+    if settings.get("same_object") is not None:
+        areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+        for row in np.flatnonzero(kept):  # best first, so the better ones are settled
+            low = np.maximum(boxes[row, :2], boxes[:row, :2])
+            shared = (np.minimum(boxes[row, 2:], boxes[:row, 2:]) - low).clip(0).prod(axis=1)
+            same = shared > settings["same_object"] * (areas[row] + areas[:row] - shared)
+            kept[row] = not (same & kept[:row] & (labels[:row] != labels[row])).any()
+    return np.flatnonzero(kept)
+
+
 def main(model: str, photo: str) -> None:
     settings = json.loads(Path(model).with_suffix(".settings.json").read_bytes())
     tones = settings["tones"]
@@ -53,10 +68,10 @@ def main(model: str, photo: str) -> None:
     if bgr.dtype != np.uint8:
         low, high = tones or (0, 65535)
         bgr = np.round((np.float32(bgr).clip(low, high) - low) * (255 / (high - low)))
-    for box, label, score in zip(*detect(cv2.dnn.readNet(model), settings, bgr), strict=True):
-        if score >= settings["threshold"]:
-            name = settings["classes"][label - 1]
-            print(name, f"{score:.3f}", *(f"{side:.1f}" for side in box), sep="\t")
+    boxes, labels, scores = detect(cv2.dnn.readNet(model), settings, bgr)
+    for row in shown(boxes, labels, scores, settings):
+        name, sides = settings["classes"][labels[row] - 1], (f"{x:.1f}" for x in boxes[row])
+        print(name, f"{scores[row]:.3f}", *sides, sep="\t")
 
 
 if __name__ == "__main__":

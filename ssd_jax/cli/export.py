@@ -22,6 +22,7 @@ from ssd_jax.data.text import align
 from ssd_jax.export.files import export, paths_for
 from ssd_jax.export.form import Form
 from ssd_jax.export.inputs import splits_of, spread
+from ssd_jax.export.replacing import stamp_of
 from ssd_jax.export.scoring import score_file
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
@@ -53,7 +54,7 @@ class Export(Loading):
         if self.scored < 0:
             raise UserError(f"--scored is a number of images, not {self.scored}.")
         run = fetched(self.folder)
-        paths_for(self.out.expanduser(), self.form, run, self.overwrite)
+        paths_for(self.out.expanduser(), self.form, stamp_of(run), self.overwrite)
         start_jax()
         detector = self.load(run, "float32")
         splits, classes = self._data_if_any(run)

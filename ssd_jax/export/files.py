@@ -18,8 +18,9 @@ from ssd_jax.drafts import draft_for
 from ssd_jax.export import safetensors
 from ssd_jax.export.assembly import checked_model
 from ssd_jax.export.form import Form
-from ssd_jax.export.replacing import has_stamp, require_free, stamp_of
+from ssd_jax.export.replacing import has_stamp, require_free, stamp_of, stamp_of_weights
 from ssd_jax.inference.detector import AnyImage, Detector
+from ssd_jax.inference.overlaps import same_object
 from ssd_jax.models import Blueprint
 from ssd_jax.runs.model_files import Run
 from ssd_jax.runs.parts import describe
@@ -45,14 +46,16 @@ def export(
         out: A file whose name ends in `.safetensors`, `.onnx` or `.stablehlo`.
         run: Where the detector came from. A model file then keeps how it was trained.
         calibration: For int8, pictures like those that the model will see.
-        overwrite: Replace a file that is no earlier export of `run`.
+        overwrite: Replace a file that is no earlier export of `run` or, without one, of these
+            weights.
         **form: `fixed`, `raw`, `batch` and `precision`, as in `Form`.
 
     Returns:
         The files written, the model first.
     """
-    out, chosen, stamp = Path(out).expanduser(), Form(**form), stamp_of(run)
-    paths = paths_for(out, chosen, run, overwrite)
+    out, chosen = Path(out).expanduser(), Form(**form)
+    stamp = stamp_of(run) if run else stamp_of_weights(detector.weights)
+    paths = paths_for(out, chosen, stamp, overwrite)
     if chosen.precision == "int8" and not len(calibration):
         raise UserError("int8 needs pictures to calibrate on: give calibration=[...].")
     if (writer := format_of(out)) is safetensors:
@@ -77,7 +80,7 @@ def export(
     return paths
 
 
-def paths_for(out: Path, form: Form, run: Run | None, overwrite: bool) -> list[Path]:
+def paths_for(out: Path, form: Form, stamp: str, overwrite: bool) -> list[Path]:
     """The files that an export would write. It refuses what it can before any work is done."""
     format_of(out)
     form.require_fits(out.suffix.lower())
@@ -85,7 +88,7 @@ def paths_for(out: Path, form: Form, run: Run | None, overwrite: bool) -> list[P
     if form.raw or form.fixed:
         paths.append(out.with_suffix(_BESIDE_RAW if form.raw else _BESIDE_FIXED))
     for path in paths:
-        require_free(path, stamp_of(run), overwrite)
+        require_free(path, stamp, overwrite)
     return paths
 
 
@@ -122,6 +125,7 @@ def _facts(blueprint: Blueprint, form: Form, stamp: str) -> bytes:
         "antialias": blueprint.preprocess.antialias,
         "tones": blueprint.preprocess.tones,
         "threshold": blueprint.threshold,
+        "same_object": same_object(blueprint.detection),
         **settings,
     }
     if form.raw:

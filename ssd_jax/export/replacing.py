@@ -3,17 +3,25 @@
 import hashlib
 import mmap
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from ssd_jax.core.errors import UserError
+from ssd_jax.models.network import Weights
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.model_files import HUB_PREFIX, Run
 
 
-def stamp_of(run: Run | None) -> str:
+def stamp_of(run: Run) -> str:
     """What each format stores to tell its run. It is a hash, since a path names a user."""
-    place = run_folder(run) if run and not os.fspath(run).startswith(HUB_PREFIX) else run or ""
-    return f"ssd-jax export {hashlib.sha256(os.fsencode(place)).hexdigest()[:16]}"
+    return _stamp([os.fsencode(run if os.fspath(run).startswith(HUB_PREFIX) else run_folder(run))])
+
+
+def stamp_of_weights(weights: Weights) -> str:
+    """For a detector whose run is not known."""
+    return _stamp(np.asarray(weights[name]).tobytes() for name in sorted(weights))
 
 
 def has_stamp(path: Path, stamp: str) -> bool:
@@ -33,3 +41,10 @@ def require_free(path: Path, stamp: str, overwrite: bool) -> None:
             f"{path} exists, and is no export of this run. Choose another name, or replace it with"
             " --overwrite."
         )
+
+
+def _stamp(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return f"ssd-jax export {digest.hexdigest()[:16]}"

@@ -13,6 +13,7 @@ from jax.export import Exported
 
 from ssd_jax.export.check import Run, first_image
 from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.overlaps import same_object
 from ssd_jax.models import Blueprint
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -50,9 +51,9 @@ def network(detector: Detector) -> Exported:
 
 def detection(blueprint: Blueprint) -> Exported:
     """From the network's outputs and `size` to padded detections in pixels."""
-    # The format has no metadata, so the names and the threshold are further outputs.
+    # The format has no metadata, so the names and the thresholds are further outputs.
     classes = np.frombuffer(json.dumps(blueprint.classes).encode(), np.uint8)
-
+    limits = {"threshold": blueprint.threshold, "same_object": same_object(blueprint.detection)}
     shapes = blueprint.output_shapes
 
     def stage(*inputs: jax.Array) -> Arrays:
@@ -61,7 +62,7 @@ def detection(blueprint: Blueprint) -> Exported:
         return found._asdict() | {
             "boxes": found.boxes * size,
             "classes": jnp.asarray(classes),
-            "threshold": jnp.float32(blueprint.threshold),
+            **{name: jnp.float32(limit) for name, limit in limits.items() if limit is not None},
         }
 
     return _export(stage, *(_floats(1, *shape) for shape in shapes.values()), _floats(4))

@@ -23,6 +23,7 @@ from ssd_jax.devices import Devices, compiler_options, fast_dtype
 from ssd_jax.inference.batching import Batching
 from ssd_jax.inference.camera import Camera
 from ssd_jax.inference.frame import Frame
+from ssd_jax.inference.overlaps import same_object
 from ssd_jax.inference.pictures import AnyImage, Picture, is_array, is_huge, prepare
 from ssd_jax.inference.prediction import Prediction
 from ssd_jax.inference.programs import Program, kept_in, program_file
@@ -195,8 +196,7 @@ class Detector:
         if isinstance(image, Frame):
             origin = {"source": image.path or image.name, "frame": image.number, "time": image.time}
         origin |= {"tones": self.blueprint.preprocess.tones, "bgr": bgr}
-        settings = self.blueprint.detection
-        same = settings.nms_threshold if settings.one_class_each is True else None
+        same = same_object(self.blueprint.detection)
         return Prediction(*found, self.classes, layout.picture, **origin, same_object=same)
 
     def _on_devices(self) -> Weights:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ssd_jax.core.structs import Prediction
+from ssd_jax.models import DetectionSettings
 
 _ROWS = 256  # that are compared at a time
 
@@ -17,6 +18,11 @@ def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     low, high = np.maximum(a[:, None, :2], b[:, :2]), np.minimum(a[:, None, 2:], b[:, 2:])
     shared = (high - low).clip(0).prod(axis=-1)
     return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-12)
+
+
+def same_object(settings: DetectionSettings) -> float | None:
+    """The IoU above which boxes of two classes are one object, if only one of them is shown."""
+    return settings.nms_threshold if settings.one_class_each is True else None
 
 
 def rivals(boxes: np.ndarray, labels: np.ndarray, threshold: float) -> np.ndarray:

@@ -19,7 +19,7 @@ from ssd_jax.data import (
 )
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.overlaps import second_guesses
+from ssd_jax.inference.overlaps import same_object, second_guesses
 from ssd_jax.inference.prediction import SCORING_THRESHOLD
 from ssd_jax.metrics import Scores, score
 from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS
@@ -47,8 +47,8 @@ def predict_and_score(
     own: list[Prediction] = [prediction for _, prediction in progress]
     predictions = _of_all_hosts(own, len(examples), detector)
     settings, shown, hidden = detector.blueprint.detection, detector.blueprint.threshold, None
-    if settings.one_class_each is True and shown > SCORING_THRESHOLD:
-        hidden = [second_guesses(found, settings.nms_threshold) for found in predictions]
+    if (same := same_object(settings)) is not None and shown > SCORING_THRESHOLD:
+        hidden = [second_guesses(found, same) for found in predictions]
     cap = COCO_MAX_DETECTIONS if settings.fixed_caps else None
     scores = score(
         examples,

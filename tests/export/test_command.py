@@ -15,6 +15,7 @@ from PIL import Image
 
 import ssd_jax
 from ssd_jax.cli.export import Export
+from ssd_jax.cli.loading import Detection
 from ssd_jax.cli.main import main
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data import load_pixels, open_dataset
@@ -87,11 +88,12 @@ def test_the_example_needs_no_jax(onnx_file, model, tmp_path):
 
 
 def test_stablehlo_takes_any_size_on_any_platform(run, model, tmp_path):
-    Export(run, tmp_path / "model.stablehlo").run()
+    Export(run, tmp_path / "model.stablehlo", detection=Detection(one_class_each=True)).run()
     loaded = jax.export.deserialize(bytearray((tmp_path / "model.stablehlo").read_bytes()))
     assert loaded.platforms == ("cpu", "cuda", "tpu")
     found = jax.device_get(loaded.call(noise(61, 190)))
     assert json.loads(found["classes"].tobytes()) == list(CLASSES)
+    assert found["same_object"] == np.float32(model.blueprint.detection.nms_threshold)
     kept = (found[name][found["valid"]] for name in ("boxes", "scores", "labels"))
     assert_same(*kept, model(noise(61, 190), threshold=0))
 
@@ -170,6 +172,14 @@ def test_another_form_takes_away_what_stood_beside_the_last(onnx_file, model, tm
         (tmp_path / "a.priors.json").write_text("mine")
         export(model, tmp_path / "a.onnx")
     assert {path.name for path in tmp_path.iterdir()} == {"a.onnx", "a.priors.json"}
+
+
+def test_without_a_run_only_the_same_weights_replace_their_export(model, tmp_path):
+    (path,) = export(model, tmp_path / "a.safetensors")
+    export(model.with_threshold(0.3), path)
+    other = model.with_weights({name: 2 * np.asarray(x) for name, x in model.weights.items()})
+    with pytest.raises(ssd_jax.UserError, match="overwrite"):
+        export(other, path)
 
 
 def test_an_unknown_suffix_gets_one_message(tmp_path):

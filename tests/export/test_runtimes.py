@@ -41,7 +41,9 @@ def model(tmp_path_factory):
         head=models.SharedHead,
         scores=ssd_jax.sigmoid_scores,
         priors=ssd_jax.PriorSpec.points(64, (8, 16, 32)).fit((64, 96), [(8, 12), (4, 6), (2, 3)]),
-        detection=models.DetectionSettings(score_threshold=0.5, max_per_class=40),
+        detection=models.DetectionSettings(
+            score_threshold=0.5, max_per_class=40, one_class_each=True
+        ),
         threshold=0.505,
     )
     return ssd_jax.load(save_run(made, tmp_path_factory.mktemp("run")))
@@ -113,15 +115,21 @@ def test_a_batch_gives_each_picture_its_own(runtime, batched, model):
         assert count < len(found[0]) and not any(x[count:].any() for x in found)
 
 
-def test_opencv_gives_the_runs_detections_from_the_fixed_form(fixed, model, tmp_path, capsys):
+def test_opencv_gives_the_runs_detections_from_the_fixed_form(fixed, model):
     example = runpy.run_path(str(EXAMPLE))
     settings = json.loads(fixed.with_suffix(".settings.json").read_text())
     boxes, labels, scores = example["detect"](cv2.dnn.readNet(fixed), settings, PICTURE[..., ::-1])
     assert_same(boxes, scores, labels, model(PICTURE, threshold=0))
-    Image.fromarray(PICTURE).save(tmp_path / "photo.png")
-    example["main"](str(fixed), str(tmp_path / "photo.png"))
-    names = [line.partition("\t")[0] for line in capsys.readouterr().out.splitlines()]
-    assert names and sorted(names) == sorted(model(PICTURE).names)
+
+
+def test_the_examples_show_one_class_for_an_object(default, fixed, model, tmp_path, capsys):
+    Image.fromarray(PICTURE).save(photo := tmp_path / "photo.png")
+    expected = model(PICTURE)
+    assert 0 < len(expected) < (model(PICTURE, threshold=0).scores >= 0.505).sum()
+    for path, script in (fixed, EXAMPLE), (default, EXAMPLE.with_name("onnx_inference.py")):
+        runpy.run_path(str(script))["main"](str(path), str(photo))
+        names = [line.partition("\t")[0] for line in capsys.readouterr().out.splitlines()]
+        assert sorted(names) == sorted(expected.names)
 
 
 def test_the_fixed_form_avoids_what_opencv_4_gets_wrong(fixed):

@@ -14,6 +14,7 @@ from ssd_jax.export.onnx.graphs import chain, convert, parse, session_for
 from ssd_jax.export.onnx.int8 import quantized
 from ssd_jax.export.onnx.resizing import resize
 from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.overlaps import same_object
 from ssd_jax.models import Blueprint
 
 __all__ = [
@@ -64,12 +65,13 @@ def join_fixed(network: ModelProto, decoding: ModelProto) -> ModelProto:
 
 
 def serialize(model: ModelProto, blueprint: Blueprint, stamp: str = "") -> bytes:
-    """A file's content, whose metadata has the class names, threshold and any tones as JSON."""
+    """A file's content, whose metadata has as JSON what a program needs to show detections."""
     model.producer_name, model.graph.name, model.doc_string = "ssd-jax", "ssd", stamp
     facts = {
         "classes": blueprint.classes,
         "tones": blueprint.preprocess.tones,
         "threshold": blueprint.threshold,
+        "same_object": same_object(blueprint.detection),
     }
     onnx.helper.set_model_props(
         model, {k: json.dumps(v) for k, v in facts.items() if v is not None}
