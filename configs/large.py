@@ -1,6 +1,6 @@
 """The model and batch that `finetune` takes on a GPU or TPU, on any machine.
 
-docs/recipes.md has its measured accuracy.
+Its accuracy and speed are not measured.
 """
 
 import dataclasses

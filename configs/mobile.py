@@ -1,6 +1,6 @@
 """`finetune` with depthwise heads, for small devices.
 
-docs/recipes.md has its measured accuracy.
+Its accuracy is not measured.
 """
 
 import dataclasses

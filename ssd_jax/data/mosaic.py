@@ -88,10 +88,11 @@ def compose(
 
 
 def within(boxes: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes cut to a cell, and which are still seen. One that fills much of the cell is."""
+    """The boxes cut to a cell, and which are still seen. One that fills or crosses the cell is."""
     cut = boxes.clip(np.tile(cell[:2], 2), np.tile(cell[2:], 2))
-    seen, whole, room = ((x[..., 2:] - x[..., :2]).prod(axis=-1) for x in (cut, boxes, cell))
-    return cut, seen > LEAST_SEEN * np.minimum(whole, 2 * room)
+    seen, whole, room = (x[..., 2:] - x[..., :2] for x in (cut, boxes, cell))
+    area = np.minimum(np.minimum(whole, 2 * room).prod(axis=1), 2 * room.prod())
+    return cut, seen.prod(axis=1) > LEAST_SEEN * area
 
 
 def _part(pixels: np.ndarray, window: np.ndarray, size: np.ndarray) -> Image.Image:

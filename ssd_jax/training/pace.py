@@ -74,7 +74,7 @@ def rehearse(compiled: Compiled, state: State, batches: Batches, review: Review)
     train_step, first = review.train_step, int(state.step)
     config, devices = train_step.config, train_step.devices
     assert config.minutes
-    per_image = _time_scoring(review, state)
+    per_image = _time_scoring(review, state, review.held_out or batches.examples)
     slots, rates = devices.slots(config.batch_size, config.accumulate), train_step.rate_table()
     go_on = devices.shard(np.zeros(len(slots), bool))
 
@@ -112,7 +112,7 @@ def rehearse(compiled: Compiled, state: State, batches: Batches, review: Review)
     return Pace(reading, cached, share, first_pass, added, (held_out + fitted) * per_image)
 
 
-def _time_scoring(review: Review, state: State) -> float:
+def _time_scoring(review: Review, state: State, examples: Sequence[Example]) -> float:
     detector = review.detector_of(state)
 
     def seconds_an_image(sample: Sequence[Example]) -> float:
@@ -120,8 +120,6 @@ def _time_scoring(review: Review, state: State) -> float:
         predict_and_score(detector, sample, detector.classes)
         return (time.perf_counter() - began) / len(sample)
 
-    if not review.held_out:
-        return 0.0
-    seconds_an_image(review.held_out[:1])  # which compiles
+    seconds_an_image(examples[:1])  # which compiles
     pixels = math.prod(review.blueprint.preprocess.size)
-    return seconds_an_image(review.held_out[: max(SCORED * 320**2 // pixels, 3)])
+    return seconds_an_image(examples[: max(SCORED * 320**2 // pixels, 3)])

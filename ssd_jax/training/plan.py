@@ -103,7 +103,7 @@ def _larger(config: Config, machine: Machine) -> Plan:
 
 
 def _as_large_as(config: Config, forked: Plan) -> Plan:
-    names = (name for group in LARGER.values() for name in group if name not in MODEL)
+    names = (name for group in config.grow for name in LARGER[group] if name not in MODEL)
     return {name: forked[name] for name in names if name in forked and is_as_shipped(config, name)}
 
 

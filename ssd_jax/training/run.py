@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ from ssd_jax.training.pace import fit_length, rehearse
 from ssd_jax.training.progress import announce, introduce
 from ssd_jax.training.review import Review
 from ssd_jax.training.state import to_state
-from ssd_jax.training.step import TrainStep
+from ssd_jax.training.step import TABLE_STEPS, TrainStep
 from ssd_jax.training.threshold import fit_threshold
 from ssd_jax.training.workdir import (
     Origin,
@@ -114,6 +115,7 @@ def train(
         start, compiled = to_state(checkpoint, train_step.init), compile_step(train_step)
         if timed:
             log.info("Measuring how many steps fit in %g minutes", timed)
+            batches.length = math.inf  # so that mosaics are timed too
             pace = rehearse(
                 compiled, devices.replicate(jax.tree.map(np.array, start)), batches, review
             )
@@ -123,6 +125,8 @@ def train(
             last, config = length.value, dataclasses.replace(config, steps=length.value)
             batches.length = last
             train_step = review.train_step = TrainStep(config, network, last, devices)
+            if last >= TABLE_STEPS:  # so long a run has its schedule compiled in
+                compiled = compile_step(train_step)
         log.info("Length: %s steps of %d images", f"{train_step.steps:,}", config.batch_size)
         state = devices.replicate(start)
         del checkpoint, start

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ssd_jax.data import Mosaic, from_arrays
 from ssd_jax.data.batches import Batches
-from ssd_jax.data.mosaic import FILL, Source, compose
+from ssd_jax.data.mosaic import FILL, Source, compose, within
 from tests.strategies import rngs
 
 CORNERS = np.array([[10, 10, 50, 60], [70, 30, 130, 90], [150, 50, 190, 95]])
@@ -52,6 +52,11 @@ def test_an_object_that_fills_its_window_keeps_its_label():
     )
     _, boxes, _ = compose(np.random.default_rng(0), [huge], (30, 30), Mosaic(1), 8)
     assert boxes.tolist() == [[0, 0, 1, 1]]
+
+
+def test_a_long_thin_object_that_crosses_its_window_keeps_its_label():
+    cables = np.array([[0, 10, 400, 12], [125, 10, 525, 12]])
+    assert within(cables, np.array([100, 0, 130, 30]))[1].tolist() == [True, False]
 
 
 def batches(**options):

@@ -1,16 +1,17 @@
+import dataclasses
 import math
 
 import pytest
 
-from ssd_jax.models import Network
+from ssd_jax.models import MobileNetV2, Network
 from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.training import load_config
 
 pytestmark = pytest.mark.slow
 
 
-def test_the_mobile_model():
-    config = load_config("mobile")
+def test_mobilenet_v2_has_the_published_size():
+    config = dataclasses.replace(load_config("mobile"), backbone=MobileNetV2)
     network = Network(config.blueprint(("thing",)), frozen_stages=5)
     counts = [
         math.prod(shape)

@@ -176,6 +176,8 @@ def test_a_stored_plan_gives_the_same_model_and_a_fork_the_same_batch(on_a_gpu, 
     monkeypatch.undo()
     fork = follow(config, plan(config, SPLITS, "abc", stored))
     assert (fork.batch_size, fork.frozen_stages) == (16, choices["frozen_stages"].value)
+    typed, _ = typed_plan("--config.batch_size=4")
+    assert follow(typed, plan(typed, SPLITS, "abc", stored)).batch_size == 4
 
 
 @pytest.mark.parametrize(("images", "epochs"), [(400, 30), (3_000, 4), (100_000, 2)])
