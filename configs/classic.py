@@ -1,6 +1,6 @@
 """The paper's priors, matching and loss on ResNet-18, sized for your own photographs.
 
-It is the baseline of docs/recipes.md, where `finetune` does better in the same time.
+docs/recipes.md sets its parts beside those of `finetune`.
 """
 
 import functools
