@@ -24,7 +24,7 @@ def get_config() -> Config:
         priors=ssd_jax.PriorSpec.points(320, steps=(8, 16, 32, 64)),
         variances=(0.5, 0.5),
         object_prior=0.01,
-        detection=models.DetectionSettings(nms_threshold=0.55, one_class_each="auto"),
+        detection=models.DetectionSettings(nms_threshold=0.5, vote=True, one_class_each="auto"),
         threshold="auto",
         # Hue stays, because colour may be what tells two classes apart.
         augment=ssd_jax.Augmentation(

@@ -25,6 +25,14 @@ def resize(image: np.ndarray, size: list[int], antialias: bool) -> np.ndarray:
     return image
 
 
+def iou(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Of one box with each of several."""
+    low, high = np.maximum(box[:2], boxes[:, :2]), np.minimum(box[2:], boxes[:, 2:])
+    shared = (high - low).clip(0).prod(axis=1)
+    both = (box[2:] - box[:2]).prod() + (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    return shared / np.maximum(both - shared, 1e-12)
+
+
 def detect(
     net: cv2.dnn.Net, settings: dict[str, Any], bgr: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -41,7 +49,14 @@ def detect(
     limits = settings["score_threshold"], settings["nms_threshold"]
     kept = cv2.dnn.NMSBoxesBatched(rectangles, scores, groups, *limits)
     kept = np.array(kept, int)[: settings["max_detections"]]
-    return boxes[kept].clip(0, 1) * (bgr.shape[1::-1] * 2), classes[kept] + 1, scores[kept]
+    found = boxes[kept]
+    if settings.get("vote"):  # each becomes a mean of the boxes that it would drop
+        for row, best in enumerate(kept):
+            rivals = np.flatnonzero((groups == groups[best]) & (scores > limits[0]))
+            voters = rivals[iou(boxes[best], boxes[rivals]) > limits[1]]
+            if len(voters):
+                found[row] = np.average(boxes[voters], axis=0, weights=scores[voters] ** 4)
+    return found.clip(0, 1) * (bgr.shape[1::-1] * 2), classes[kept] + 1, scores[kept]
 
 
 def shown(
@@ -50,11 +65,8 @@ def shown(
     """The rows that `ssd-jax predict` shows: from the threshold on, and one class for an object."""
     kept = scores >= settings.get("threshold", 0.5)
     if settings.get("same_object") is not None:
-        areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
         for row in np.flatnonzero(kept):  # best first, so the better ones are settled
-            low = np.maximum(boxes[row, :2], boxes[:row, :2])
-            shared = (np.minimum(boxes[row, 2:], boxes[:row, 2:]) - low).clip(0).prod(axis=1)
-            same = shared > settings["same_object"] * (areas[row] + areas[:row] - shared)
+            same = iou(boxes[row], boxes[:row]) > settings["same_object"]
             kept[row] = not (same & kept[:row] & (labels[:row] != labels[row])).any()
     return np.flatnonzero(kept)
 

@@ -23,6 +23,8 @@ class Detection:
     """The most detections of an image."""
     across_classes: bool | None = None
     """Whether a box also suppresses those of other classes."""
+    vote: bool | None = None
+    """Whether each kept box becomes a weighted mean of those that it would drop."""
     one_class_each: bool | None = None
     """Whether only the best of the classes that are found in one place is shown."""
 

@@ -21,6 +21,7 @@ from ssd_jax.core.structs import (
     Targets,
     pad_objects,
 )
+from ssd_jax.core.voting import voted_box
 
 __all__ = [
     "COCO300",
@@ -58,4 +59,5 @@ __all__ = [
     "targets",
     "to_centers",
     "to_corners",
+    "voted_box",
 ]

@@ -11,6 +11,9 @@ from ssd_jax.core.boxes import MAX_LOG_SCALE, VARIANCES, decode, iou, widen
 from ssd_jax.core.checks import check_fraction, check_priors
 from ssd_jax.core.selection import Best, first_max
 from ssd_jax.core.structs import Detections
+from ssd_jax.core.voting import voted_box
+
+_VOTED_AT_ONCE = 256  # so that memory does not grow with the square of a crowd
 
 
 def softmax_scores(logits: jax.Array) -> jax.Array:
@@ -104,6 +107,7 @@ def detect(
     max_detections: int = 200,
     across_classes: bool = False,
     clip_first: bool = False,
+    vote: bool = False,
     scores: Callable[[jax.Array], jax.Array] = softmax_scores,
     variances: tuple[float, float] = VARIANCES,
     max_log_scale: float = MAX_LOG_SCALE,
@@ -120,6 +124,7 @@ def detect(
         max_detections: The rows of the result.
         across_classes: Whether a box also suppresses those of other classes.
         clip_first: Clip to the image before suppression, as torchvision does, not only after.
+        vote: Whether each kept box becomes the `voted_box` of those that it would drop.
         scores: From logits to `[P, C]` scores.
         variances: As in `decode`.
         max_log_scale: As in `decode`.
@@ -137,7 +142,7 @@ def detect(
     check_priors(priors)
     boxes = decode(offsets, priors, variances=variances, max_log_scale=max_log_scale)
     thresholds, caps = (score_threshold, nms_threshold), (max_per_class, max_detections)
-    return keep_best(boxes, logits, *thresholds, *caps, across_classes, clip_first, scores)
+    return keep_best(boxes, logits, *thresholds, *caps, across_classes, clip_first, vote, scores)
 
 
 def keep_best(
@@ -149,6 +154,7 @@ def keep_best(
     max_detections: int,
     across_classes: bool,
     clip_first: bool,
+    vote: bool,
     scores: Callable[[jax.Array], jax.Array] = widen,
 ) -> Detections:
     """`detect`, from decoded `[P, 4]` corners. By default `logits` are `[P, C]` scores already."""
@@ -171,9 +177,18 @@ def keep_best(
     best, prior = candidates(logits, least)  # each [C, per_class]
     if across_classes:
         best, prior = best.reshape(1, -1), prior.reshape(1, -1)
-    group, index, valid = _suppress(boxes[prior], best, nms_threshold, max_detections)
+    rivals = boxes[prior]
+    group, index, valid = _suppress(rivals, best, nms_threshold, max_detections)
+
+    def refined(pick: tuple[jax.Array, jax.Array]) -> jax.Array:
+        box, group = pick
+        return voted_box(box, rivals[group], best[group], nms_threshold)
+
+    kept = rivals[group, index]
+    if vote:
+        kept = jax.lax.map(refined, (kept, group), batch_size=_VOTED_AT_ONCE)
     return Detections(
-        boxes=jnp.where(valid[:, None], boxes[prior[group, index]].clip(0, 1), 0),
+        boxes=jnp.where(valid[:, None], kept.clip(0, 1), 0),
         labels=jnp.where(valid, 1 + group + index // per_class, 0),
         scores=jnp.where(valid, best[group, index], 0),
         valid=valid,

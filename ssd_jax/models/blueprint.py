@@ -44,6 +44,8 @@ class DetectionSettings:
     one_class_each: bool | Literal["auto"] = False
     """Show only the best of the classes that are found in one place. AP still counts them all.
     With auto, training does so unless the labels of different classes share boxes."""
+    vote: bool = False
+    """Whether each kept box becomes a weighted mean of those that it would drop."""
 
     def __post_init__(self) -> None:
         if min(self.max_per_class, self.max_detections) < 1:

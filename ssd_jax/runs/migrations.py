@@ -57,6 +57,17 @@ def from_format_2(old: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
+def from_format_3(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 had no box voting."""
+    record: dict[str, Any] = old | {"format": 4}
+    for section in record.keys() & {"model", "settings"}:
+        record[section]["detection"].setdefault("vote", False)
+    return record
+
+
+MIGRATIONS = {1: from_format_1, 2: from_format_2, 3: from_format_3}
+
+
 def _renamed(value: Any) -> Any:
     if isinstance(value, list):
         return [_renamed(item) for item in value]

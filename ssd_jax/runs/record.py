@@ -18,12 +18,12 @@ from ssd_jax.data import ReadOptions
 from ssd_jax.models import Blueprint, DetectionSettings, Normalization, Preprocess
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.folders import is_remote, run_folder
-from ssd_jax.runs.migrations import from_format_1, from_format_2
+from ssd_jax.runs.migrations import MIGRATIONS
 from ssd_jax.runs.model_files import is_model_file, read_header
 from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.runs.privacy import HIDDEN, with_paths, without_paths
 
-FORMAT = 3
+FORMAT = 4
 RECORD = "run.json"
 PATHS = ".paths.json"
 SCORES = "scores.json"
@@ -133,8 +133,8 @@ def read_record(run: str | os.PathLike[str]) -> Record:
             raise UserError(
                 f"{run} has format {record['format']}, from a newer ssd-jax. Upgrade to open it."
             )
-        record = from_format_1(record) if record["format"] == 1 else record
-        record = from_format_2(record) if record["format"] == 2 else record
+        while record["format"] < FORMAT:
+            record = MIGRATIONS[record["format"]](record)
         if record.keys() & _Training.__required_keys__:
             msgspec.convert(record, _Training)
             ReadOptions(**record["reading"])

@@ -55,6 +55,18 @@ class Pace(NamedTuple):
         )
 
 
+def measure_length(
+    compiled: Compiled, start: State, batches: Batches, review: Review, began: float
+) -> Choice:
+    """The last step of a run with `minutes`, which `began` at this `time.monotonic`."""
+    minutes, devices = review.train_step.config.minutes, review.train_step.devices
+    assert minutes
+    log.info("Measuring how many steps fit in %g minutes", minutes)
+    batches.length = math.inf  # so that mosaics are timed too
+    pace = _rehearse(compiled, devices.replicate(jax.tree.map(np.array, start)), batches, review)
+    return fit_length(pace, minutes, time.monotonic() - began, int(start.step))
+
+
 def fit_length(pace: Pace, minutes: float, spent: float, first_step: int = 0) -> Choice:
     """The last step of a run that has already `spent` these seconds."""
     left, least = 60 * minutes - spent - pace.once - ENDS, LEAST_TRAINING * 60 * minutes
@@ -69,7 +81,7 @@ def fit_length(pace: Pace, minutes: float, spent: float, first_step: int = 0) ->
     return Choice(*from_every_host((first_step + steps, reason))[0])
 
 
-def rehearse(compiled: Compiled, state: State, batches: Batches, review: Review) -> Pace:
+def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review) -> Pace:
     """Times steps and scoring. It uses up `state`, and leaves what it has compiled for the run."""
     train_step, first = review.train_step, int(state.step)
     config, devices = train_step.config, train_step.devices

@@ -4,14 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import math
 import os
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
-import numpy as np
 from etils import epath
 
 from ssd_jax.core.errors import UserError
@@ -33,7 +30,7 @@ from ssd_jax.training.feed import make_batches
 from ssd_jax.training.inputs import Source, read_inputs, with_repeats_of
 from ssd_jax.training.interruption import Interrupted
 from ssd_jax.training.loop import Diverged, compile_step, run_steps
-from ssd_jax.training.pace import fit_length, rehearse
+from ssd_jax.training.pace import measure_length
 from ssd_jax.training.progress import announce, introduce
 from ssd_jax.training.review import Review
 from ssd_jax.training.state import to_state
@@ -114,16 +111,11 @@ def train(
         review = Review(train_step, blueprint, test, writer.log, functools.partial(end_early, run))
         start, compiled = to_state(checkpoint, train_step.init), compile_step(train_step)
         if timed:
-            log.info("Measuring how many steps fit in %g minutes", timed)
-            batches.length = math.inf  # so that mosaics are timed too
-            pace = rehearse(
-                compiled, devices.replicate(jax.tree.map(np.array, start)), batches, review
-            )
-            length = fit_length(pace, timed, time.monotonic() - began, first)
+            length = measure_length(compiled, start, batches, review, began)
             store_length(run, length)
             announce({"steps": length})
-            last, config = length.value, dataclasses.replace(config, steps=length.value)
-            batches.length = last
+            last = batches.length = length.value
+            config = dataclasses.replace(config, steps=last)
             train_step = review.train_step = TrainStep(config, network, last, devices)
             if last >= TABLE_STEPS:  # so long a run has its schedule compiled in
                 compiled = compile_step(train_step)

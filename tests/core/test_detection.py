@@ -7,7 +7,8 @@ from hypothesis import given
 from ssd_jax import decode, detect, make_priors, nms, to_centers
 from tests.strategies import plain_iou, random_boxes, rngs
 
-jit_detect = jax.jit(detect, static_argnames=["max_per_class", "max_detections", "across_classes"])
+STATIC = "max_per_class", "max_detections", "across_classes", "vote"
+jit_detect = jax.jit(detect, static_argnames=STATIC)
 
 
 def plain_nms(candidates):
@@ -16,6 +17,11 @@ def plain_nms(candidates):
         if all(plain_iou(candidate[2], other[2]) <= 0.45 for other in kept):
             kept.append(candidate)
     return kept
+
+
+def plain_vote(kept, candidates):
+    voters = [(score, box) for score, _, box in candidates if plain_iou(kept[2], box) > 0.45]
+    return *kept[:2], sum(s**4 * box for s, box in voters) / sum(s**4 for s, _ in voters)
 
 
 def test_a_dropped_box_drops_nothing():
@@ -40,9 +46,10 @@ def test_no_boxes():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("vote", [False, True])
 @pytest.mark.parametrize("across_classes", [False, True])
 @given(rngs)
-def test_detect_equals_a_loop_over_classes(across_classes, rng):
+def test_detect_equals_a_loop_over_classes(across_classes, vote, rng):
     priors = to_centers(random_boxes(rng, 60, 0.3, 0.9))
     offsets, logits = rng.normal(size=(2, 60, 4)).astype(np.float32) * [[[1]], [[4]]]
     boxes, scores = np.asarray(decode(offsets, priors)), np.asarray(jax.nn.softmax(logits), float)
@@ -55,12 +62,10 @@ def test_detect_equals_a_loop_over_classes(across_classes, rng):
     ]
     if across_classes:
         groups = [[one for group in groups for one in group]]
-    expected = sorted(
-        (one for group in groups for one in plain_nms(group)), key=lambda one: -one[0]
-    )[:18]
-    found = jit_detect(
-        offsets, logits, priors, max_per_class=20, max_detections=18, across_classes=across_classes
-    )
+    kept = [plain_vote(one, group) if vote else one for group in groups for one in plain_nms(group)]
+    expected = sorted(kept, key=lambda one: -one[0])[:18]
+    caps = {"max_per_class": 20, "max_detections": 18}
+    found = jit_detect(offsets, logits, priors, **caps, across_classes=across_classes, vote=vote)
     assert found.labels[found.valid].tolist() == [label for _, label, _ in expected]
     np.testing.assert_allclose(found.scores[found.valid], [s for s, _, _ in expected], rtol=1e-5)
     np.testing.assert_allclose(

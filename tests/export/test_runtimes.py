@@ -25,9 +25,9 @@ pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[2] / "examples/opencv_inference.py"
 # Each is marked as supported in onnx-tensorrt's docs/operators.md for TensorRT 10.0.
-TENSORRT = """Abs Add Cast Clip Concat Constant ConstantOfShape Conv Div Erf Exp Expand Flatten
-Floor Gather Greater Identity Less MatMul Max Min Mul NonMaxSuppression Pad Range ReduceMean
-ReduceSum Relu Reshape ScatterElements Shape Sigmoid Slice Sqrt Squeeze Sub TopK
+TENSORRT = """Abs Add And Cast Clip Concat Constant ConstantOfShape Conv Div Erf Exp Expand Flatten
+Floor Gather Greater Identity Less MatMul Max Min Mul NonMaxSuppression Pad Pow Range ReduceMean
+ReduceSum Relu Reshape ScatterElements Shape Sigmoid Slice Split Sqrt Squeeze Sub TopK
 Transpose Unsqueeze Where"""
 # Shrinking without antialiasing changes noise most. By a power of two, few pixels round otherwise.
 PICTURE = noise(128, 384)
@@ -42,7 +42,7 @@ def model(tmp_path_factory):
         scores=ssd_jax.sigmoid_scores,
         priors=ssd_jax.PriorSpec.points(64, (8, 16, 32)).fit((64, 96), [(8, 12), (4, 6), (2, 3)]),
         detection=models.DetectionSettings(
-            score_threshold=0.5, max_per_class=40, one_class_each=True
+            score_threshold=0.5, max_per_class=40, one_class_each=True, vote=True
         ),
         threshold=0.505,
     )

@@ -43,6 +43,8 @@ def test_any_size_is_resized_as_the_run_does(form, antialias):
         ({"score_threshold": 0.6, "nms_threshold": 0.1}, {"scores": sigmoid_scores}),
         ({"across_classes": True, "max_per_class": 30}, {}),
         ({"clip_first": True, "max_log_scale": 0.3}, {}),
+        ({"vote": True, "score_threshold": 0.2, "nms_threshold": 0.3}, {}),
+        ({"vote": True, "across_classes": True, "clip_first": True, "max_per_class": 30}, {}),
     ],
 )
 def test_onnx_suppression_follows_the_settings(settings, changes):

@@ -63,6 +63,6 @@ def test_a_timed_run_stores_its_length_and_equals_the_run_of_that_length(
     ours, plain = (checkpoints.restore(folder).weights for folder in (tmp_path, tiny_run))
     assert all(np.array_equal(ours[name], plain[name]) for name in plain)
 
-    monkeypatch.setattr(run, "rehearse", None)  # the length is picked once
+    monkeypatch.setattr(run, "measure_length", None)  # the length is picked once
     train(config, workdir=tmp_path)
     assert checkpoints.saved_steps(tmp_path)[-1] == 6

@@ -55,7 +55,7 @@ def at_step(monkeypatch, when, action):
 
 def test_a_run_records_what_happened(tiny_run):
     record = json.loads((tiny_run / "run.json").read_text())
-    assert record["format"] == 3
+    assert record["format"] == 4
     assert record["versions"]["jax"] == jax.__version__
     assert record["settings"]["matcher"]["keywords"]["threshold"] == 0.5
     assert (record["data"]["train"]["images"], record["data"]["test"]["images"]) == (13, 7)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from onnx import ModelProto, TensorProto
 
+from ssd_jax.core.voting import LEAST_WEIGHT, SHARPNESS
 from ssd_jax.export.onnx.graphs import chain, convert, parse
 from ssd_jax.models import Blueprint
 
@@ -51,7 +52,8 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
          int64[3] box_groups = {{-1, {rivals}, 4}}, int64[3] score_groups = {{-1, 1, {rivals}}},
          int64[3] strides = {{{rivals}, 0, 1}}, int64[2] by_image = {{{images}, {each}}},
          int64[1] flat = {{{images * each}}}, int64[2] box_rows = {{-1, 4}},
-         {"int64[1] two = {2}" if batch else "int64[1] zero = {0}"},
+         {"" if batch else "int64[1] zero = {0},"}
+         {"int64[1] two = {2}," if batch or settings.vote else ""}
          int64[1] one = {{1}}, float low = {{0}}, float high = {{1}}>
         {{
             by_class = Transpose<perm = [0, 2, 1]>(all_scores)
@@ -76,8 +78,9 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
             best_labels = Add(class_indices, one)
             places = Add(own_places, first_places)
             flat_boxes = Reshape(candidate_boxes, box_rows)
-            unclipped = Gather(flat_boxes, places)
-            fractions = Clip(unclipped, low, high)
+            kept_boxes = Gather(flat_boxes, places)
+            {_voting(rivals) if settings.vote else ""}
+            fractions = Clip({"voted_boxes" if settings.vote else "kept_boxes"}, low, high)
             best_boxes = Mul(fractions, size)
             valid = Greater(best_scores, low)
             ones = Cast<to = {TensorProto.INT64}>(valid)
@@ -85,6 +88,51 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
             {_PADDED if batch else _UNPADDED}
         }}
     """)
+
+
+def _voting(rivals: int) -> str:
+    """`voted_box` for all kept boxes. Its arrays are `[images, kept, rivals, ...]`."""
+
+    def areas(name: str) -> str:
+        return f"""
+            {name}_spans = Sub({name}_high, {name}_low)
+            {name}_sides = Relu({name}_spans)
+            {name}_widths, {name}_heights = Split<axis = 3, num_outputs = 2>({name}_sides)
+            {name}_areas = Mul({name}_widths, {name}_heights)
+        """
+
+    return f"""
+        group_size = Constant<value = int64[1] {{{rivals}}}>()
+        sharpness = Constant<value = float {{{SHARPNESS}}}>()
+        least_weight = Constant<value = float {{{LEAST_WEIGHT}}}>()
+        groups = Div(places, group_size)
+        voters = Gather(rival_boxes, groups)
+        score_columns = Transpose<perm = [0, 2, 1]>(rival_scores)
+        voter_scores = Gather(score_columns, groups)
+        own_boxes = Unsqueeze(kept_boxes, two)
+
+        own_low, own_high = Split<axis = 3, num_outputs = 2>(own_boxes)
+        voter_low, voter_high = Split<axis = 3, num_outputs = 2>(voters)
+        shared_low = Max(own_low, voter_low)
+        shared_high = Min(own_high, voter_high)
+        {"".join(map(areas, ("own", "voter", "shared")))}
+        both_areas = Add(own_areas, voter_areas)
+        unions = Sub(both_areas, shared_areas)
+        least_shared = Mul(unions, overlap)
+        near = Greater(shared_areas, least_shared)
+        counted = Greater(voter_scores, least_score)
+        votes = And(near, counted)
+
+        sharpened = Pow(voter_scores, sharpness)
+        weights = Where(votes, sharpened, low)
+        shifts = Sub(voters, own_boxes)
+        pulls = Mul(weights, shifts)
+        pull = ReduceSum<keepdims = 0>(pulls, two)
+        weight = ReduceSum<keepdims = 0>(weights, two)
+        divisor = Max(weight, least_weight)
+        shift = Div(pull, divisor)
+        voted_boxes = Add(kept_boxes, shift)
+    """
 
 
 _PADDED = """
