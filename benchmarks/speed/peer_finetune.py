@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, box_iou
 from torchvision.transforms import v2
 
 from benchmarks.speed import peer, peer_training
@@ -81,8 +81,11 @@ def prediction(case: Case, model: Network, device: torch.device) -> Measurement:
         labels, ranks = (scores > 0.01).nonzero(as_tuple=True)
         scores, places = scores[labels, ranks], places[labels, ranks]
         boxes = decode(offsets[places], priors[places])
-        kept = batched_nms(boxes, scores, labels, 0.55)[:200]
-        found = (boxes[kept] / SIDE).clamp(0, 1) * size, labels[kept] + 1, scores[kept]
+        kept = batched_nms(boxes, scores, labels, 0.5)[:200]
+        votes = (box_iou(boxes[kept], boxes) > 0.5) & (labels[kept, None] == labels)
+        weights = votes * scores**4
+        voted = weights @ boxes / weights.sum(dim=1, keepdim=True)
+        found = (voted / SIDE).clamp(0, 1) * size, labels[kept] + 1, scores[kept]
         return [part.cpu() for part in found]
 
     with torch.no_grad():

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.speed.peer_finetune_model import SIDE, STEPS
 from benchmarks.speed.peer_training import Target
 
-NEAREST, VARIANCE, BOX_WEIGHT, CONTRAST = 9, 0.5, 2.0, 0.5
+NEAREST, DEVIATIONS, VARIANCE, BOX_WEIGHT, CONTRAST = 9, 0.5, 0.5, 3.0, 0.5
 MAX_LOG_SCALE = math.log(1e6)
 
 
@@ -35,7 +35,8 @@ def match(targets: list[Target], priors: Tensor) -> tuple[Tensor, Tensor]:
     inside = ((priors[candidates, :2] - centers).abs() < (high - low) / 2).all(-1)
     inside[..., 0] = True
     eligible = overlaps.where(inside & valid[..., None], -1)
-    threshold = (overlaps.mean(-1) + overlaps.std(-1, correction=0)).minimum(eligible.amax(-1))
+    threshold = overlaps.mean(-1) + DEVIATIONS * overlaps.std(-1, correction=0)
+    threshold = threshold.minimum(eligible.amax(-1))
     claims = eligible.where(eligible >= threshold[..., None], -1)
     overlap, index = torch.full_like(distances, -1).scatter_(2, candidates, claims).max(1)
     index = index.where(overlap >= 0, -1)

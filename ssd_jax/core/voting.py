@@ -1,4 +1,4 @@
-"""Box voting (Gidaris and Komodakis, 2015): the boxes that suppression drops refine the kept one."""
+"""Box voting (Gidaris and Komodakis, 2015): the dropped boxes refine the kept one."""
 
 import chex
 import jax

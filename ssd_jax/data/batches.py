@@ -126,6 +126,8 @@ class Batches:
         if self.mosaic:
             rng = np.random.default_rng([self.seed, *draw, 2])
             sources = [source, *self._partners(rng, source, index, step=draw[0])]
+            scale = self.mosaic.scale_at(draw[0] / self.length if draw[0] < self.length else 1)
+            sources = [one._replace(size=tuple(np.multiply(one.size, scale))) for one in sources]
             rows = batch.objects.valid.shape[1]
             pixels, boxes, labels = compose(rng, sources, self.canvas, self.mosaic, rows)
         elif self.windows:

@@ -18,7 +18,7 @@ LEAST_SEEN = 0.3  # of an object's area, for it to keep its label
 
 @dataclasses.dataclass(frozen=True)
 class Mosaic:
-    """Windows keep the scale of detection and lie around objects, so a step sees more of them.
+    """Windows stay near the scale of detection and lie around objects, so a step sees more of them.
 
     With its defaults it does nothing, and is false.
     """
@@ -31,20 +31,33 @@ class Mosaic:
     """A window's scale varies by up to this factor, either way."""
     stretch: float = 1.0
     """A window's aspect varies by up to this factor, either way."""
+    start: float | Literal["auto"] = 1.0
+    """The scale at the first step, as a share of detection's, which it reaches with the last.
+    Early steps then see more objects. With auto, lower where a picture is larger than a window."""
 
     def __post_init__(self) -> None:
         shares = (self.until, self.chance)
         factors = (self.zoom, self.stretch)
         if not (all(0 <= x <= 1 for x in shares) and all(1 <= x <= 10 for x in factors)):
             raise ValueError("Need share and until from 0 to 1, and zoom and stretch from 1 to 10.")
+        if not 0.1 <= self.scale_at(0) <= 1:
+            raise ValueError(f"start must lie between 0.1 and 1, not {self.start}.")
 
     def __bool__(self) -> bool:
-        return bool(self.share) or max(self.zoom, self.stretch) > 1
+        return bool(self.share) or max(self.zoom, self.stretch) > 1 or self.scale_at(0) < 1
 
     @property
     def chance(self) -> float:
         """`share`, or the usual one where no plan has chosen."""
         return USUAL_SHARE if self.share == "auto" else self.share
+
+    def scale_at(self, progress: float) -> float:
+        """The scale after this share of the run.
+
+        >>> [Mosaic(start=0.25).scale_at(progress) for progress in (0, 0.5, 1)]
+        [0.25, 0.5, 1.0]
+        """
+        return 1.0 if self.start == "auto" else float(self.start ** (1 - progress))
 
 
 class Source(NamedTuple):

@@ -48,7 +48,7 @@ def export(
         calibration: For int8, pictures like those that the model will see.
         overwrite: Replace a file that is no earlier export of `run` or, without one, of these
             weights.
-        **form: `fixed`, `raw`, `batch` and `precision`, as in `Form`.
+        **form: `fixed`, `raw`, `batch`, `picture` and `precision`, as in `Form`.
 
     Returns:
         The files written, the model first.
@@ -65,7 +65,7 @@ def export(
     else:
         # An accelerator's convolutions round too coarsely to judge an export by.
         with jax.default_device(jax.devices("cpu")[0]):
-            detector = Detector(detector.blueprint, jax.device_get(detector.weights))
+            detector = Detector(chosen.shaped(detector.blueprint), jax.device_get(detector.weights))
             log.info("Converting the model, and checking it against JAX")
             log.info(
                 "  It takes a picture as one scene, stretched to %d×%d, and never in tiles",

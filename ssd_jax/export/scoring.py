@@ -34,8 +34,9 @@ def score_file(
     # A batch is of one size, and XLA would compile StableHLO anew for each.
     any_size = path.suffix.lower() == ".onnx" and not (form.batch or form.fixed or form.raw)
     run = reader.load(path.read_bytes())
-    found = predictions(run, form, detector.blueprint, examples, resized=not any_size)
-    return score_predictions(list(found), detector.blueprint, examples, classes)
+    blueprint = form.shaped(detector.blueprint)
+    found = predictions(run, form, blueprint, examples, resized=not any_size)
+    return score_predictions(list(found), blueprint, examples, classes)
 
 
 def score_predictions(

@@ -17,6 +17,7 @@ from ssd_jax.models.preprocess import PictureSizes
 # As multiples of the pixels of the largest training picture, or of the smallest.
 LARGER, SMALLER = 1.5, 1 / 3
 FAR_LARGER = 6  # 4K video and 12 megapixels, beside 1080p, still count as one scene
+MANY_WINDOWS = 4  # in a picture. With fewer, training has seen whole scenes.
 PANORAMA = 4  # times the usual aspect
 MOST_AT_ONCE = 1600 * 1600  # pixels of a windowed run's input, which take about 1 GiB
 MOST_IN_TILES = 500_000_000  # pixels of a picture as the network sees it
@@ -52,8 +53,9 @@ def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
 
 def _guess(picture: Size, preprocess: Preprocess) -> tuple[float | str, str]:
     sizes, pixels = _sizes(preprocess), math.prod(picture)
-    # Windows of pictures of one size: the run knows its objects by their size in pixels.
-    at_a_scale = bool(preprocess.window) and sizes.most <= 2 * sizes.least
+    # Small windows of pictures of one size: the run knows its objects by their size in pixels.
+    windows = math.prod(preprocess.size) / math.prod(preprocess.window or preprocess.size)
+    at_a_scale = windows >= MANY_WINDOWS and sizes.most <= 2 * sizes.least
     shares = np.divide(picture, sizes.usual)
     is_panorama = shares.max() > PANORAMA * shares.min() and max(picture) > 2 * sizes.longest
 

@@ -58,10 +58,14 @@ def from_format_2(old: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_format_3(old: dict[str, Any]) -> dict[str, Any]:
-    """Format 3 had no box voting."""
+    """Format 3 had no box voting, one scale throughout a run, and the paper's ATSS threshold."""
     record: dict[str, Any] = old | {"format": 4}
     for section in record.keys() & {"model", "settings"}:
         record[section]["detection"].setdefault("vote", False)
+    if settings := record.get("settings"):
+        settings["mosaic"] = {"start": 1.0} | settings["mosaic"]
+        if settings["matcher"]["call"] == "ssd_jax.match_adaptive":
+            settings["matcher"]["keywords"].setdefault("deviations", 1.0)
     return record
 
 

@@ -86,7 +86,9 @@ def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review
     train_step, first = review.train_step, int(state.step)
     config, devices = train_step.config, train_step.devices
     assert config.minutes
-    per_image = _time_scoring(review, state, review.held_out or batches.examples)
+    is_fitted = config.threshold == "auto"
+    fitted = threshold_sample(batches.examples, review.blueprint) if is_fitted else []
+    per_image = _time_scoring(review, state, review.held_out or batches.examples, fitted)
     slots, rates = devices.slots(config.batch_size, config.accumulate), train_step.rate_table()
     go_on = devices.shard(np.zeros(len(slots), bool))
 
@@ -117,14 +119,13 @@ def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review
     cached = seconds_a_step(unread if count < first_pass else later)
 
     held_out = len(review.held_out)
-    fitted = len(threshold_sample(batches.examples, review.blueprint)) * (
-        config.threshold == "auto"
-    )
     added = curve.SHARE * cached + held_out * per_image / config.evaluate_every
-    return Pace(reading, cached, share, first_pass, added, (held_out + fitted) * per_image)
+    return Pace(reading, cached, share, first_pass, added, (held_out + len(fitted)) * per_image)
 
 
-def _time_scoring(review: Review, state: State, examples: Sequence[Example]) -> float:
+def _time_scoring(
+    review: Review, state: State, examples: Sequence[Example], others: Sequence[Example]
+) -> float:
     detector = review.detector_of(state)
 
     def seconds_an_image(sample: Sequence[Example]) -> float:
@@ -132,6 +133,8 @@ def _time_scoring(review: Review, state: State, examples: Sequence[Example]) -> 
         predict_and_score(detector, sample, detector.classes)
         return (time.perf_counter() - began) / len(sample)
 
-    seconds_an_image(examples[:1])  # which compiles
+    size_for = review.blueprint.preprocess.size_for
+    by_size = {size_for((one.height, one.width)): one for one in (*others, *examples)}
+    seconds_an_image(list(by_size.values()))  # which compiles each size
     pixels = math.prod(review.blueprint.preprocess.size)
     return seconds_an_image(examples[: max(SCORED * 320**2 // pixels, 3)])

@@ -15,7 +15,7 @@ from ssd_jax.training.config import Config
 from ssd_jax.training.exclusion import MOST_HIDDEN, most_shared
 from ssd_jax.training.machine import FIXED_WITH, LARGER, Machine, is_as_shipped, this_machine
 from ssd_jax.training.mirrors import find_mirrored
-from ssd_jax.training.scale import choose_scale
+from ssd_jax.training.scale import choose_scale, choose_start
 from ssd_jax.training.settings import MODEL, stored_part, with_settings
 
 LEAST_EPOCHS = 2
@@ -45,7 +45,8 @@ def plan(
     config = follow(config, choices)
     choices |= _scale(config, splits, classes) | _flips(config, splits, classes)
     config = follow(config, choices)
-    choices |= _mosaic(config, splits) | _length(config, splits, machine)
+    choices |= _mosaic(config, splits) | _start(config, splits, classes)
+    choices |= _length(config, splits, machine)
     return choices | _exclusion(config, splits, classes)
 
 
@@ -70,8 +71,8 @@ def settled(config: Config, stored: Mapping[str, Any]) -> Config:
         fixed["augment.flip"] = stored["augment"]["keywords"].get("flip", "auto")
     if config.detection.one_class_each == "auto":
         fixed["detection.one_class_each"] = stored["detection"].get("one_class_each", False)
-    if config.mosaic.share == "auto":
-        fixed["mosaic.share"] = stored["mosaic"]["share"]
+    left_open = (name for name, value in vars(config.mosaic).items() if value == "auto")
+    fixed |= {f"mosaic.{name}": stored["mosaic"][name] for name in left_open}
     return with_settings(config, fixed)
 
 
@@ -144,6 +145,13 @@ def _mosaic(config: Config, splits: Splits) -> Plan:
         reason = f"the usual object spans {span:.0%} of the input, and would not fit a quarter"
         return {"mosaic.share": Choice(0.0, reason)}
     return {"mosaic.share": Choice(USUAL_SHARE, "the usual object fits a quarter of the input")}
+
+
+def _start(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
+    if config.mosaic.start != "auto" or not config.preprocess.window:
+        return {}
+    start = choose_start(splits.train, classes, config.preprocess.size)
+    return {"mosaic.start": Choice(*start)}
 
 
 def _flips(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:

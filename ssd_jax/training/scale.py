@@ -1,4 +1,4 @@
-"""The size at which to look at pictures whose objects are small."""
+"""The size at which to look at pictures, and the scale at which training starts."""
 
 import math
 from collections.abc import Sequence
@@ -8,13 +8,16 @@ import numpy as np
 
 from ssd_jax.core.priors import Size
 from ssd_jax.data import Example
+from ssd_jax.models.preprocess import MULTIPLE
 
 USUAL_SIDE = 32  # pixels that three objects in four should have: four cells of the finest map
 LEAST_SIDE = 16  # and the median object of every class
-LEAST_GAIN = 2  # a window shows less of the scene, which a smaller enlargement does not repay
+AMPLE = 1.3  # times those sides, from which a larger picture gains too little
+LEAST_ZOOM = 1.4  # of a picture that is enlarged at all
+SCENE_ZOOM = 1.8  # up to which windows at the start of a run show about the whole picture
+USUAL_START, LEAST_START_SIDE = 0.6, 12  # a share of the scale; pixels of every class's median
 MOST_PIXELS = 1280 * 1280
 FEWEST_OBJECTS = 10  # of a class, for its size to count
-_MULTIPLE = 64  # so that the cells of every map tile the picture evenly
 
 
 class Scale(NamedTuple):
@@ -24,27 +27,62 @@ class Scale(NamedTuple):
     reason: str
 
 
+class _Objects(NamedTuple):
+    spans: np.ndarray  # [n, 2] widths and heights, in fractions of their pictures
+    by_class: dict[str, np.ndarray]  # the rows of each class that is common enough
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], classes: Sequence[str]) -> "_Objects":
+        trained = (example.trained_objects() for example in examples)
+        boxes, labels = map(np.concatenate, zip(*trained, strict=True))
+        counts = np.bincount(labels)
+        common = np.flatnonzero(counts >= min(FEWEST_OBJECTS, counts.max())).tolist()
+        rows = {classes[label - 1]: np.flatnonzero(labels == label) for label in common}
+        return cls(boxes[:, 2:] - boxes[:, :2], rows)
+
+    def sides(self, size: Size) -> np.ndarray:
+        """Of squares of their areas, in pictures of this size."""
+        return np.sqrt(self.spans.prod(axis=1) * math.prod(size)).clip(0.1)
+
+    def smallest_class(self, size: Size) -> tuple[float, str]:
+        """Its median side, and its name."""
+        sides = self.sides(size)
+        return min((float(np.median(sides[rows])), name) for name, rows in self.by_class.items())
+
+
+def choose_start(
+    examples: Sequence[Example], classes: Sequence[str], size: Size
+) -> tuple[float, str]:
+    """The share of the scale at which training starts, and why."""
+    median, name = _Objects.of(examples, classes).smallest_class(size)
+    if (least := LEAST_START_SIDE / median) > USUAL_START:
+        reason = f"half of the objects of {name} are under {median:.0f} pixels at the full scale"
+        return round(min(least, 1.0), 2), reason
+    return USUAL_START, "smaller pictures at first put more objects in a window"
+
+
 def choose_scale(examples: Sequence[Example], classes: Sequence[str], window: Size) -> Scale:
     """Enlarges pictures until their objects show, while most of every class fit a window."""
-    boxes, labels = map(np.concatenate, zip(*(e.trained_objects() for e in examples), strict=True))
-    sides = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) * math.prod(window)).clip(0.1)
-    common = np.flatnonzero(np.bincount(labels) >= min(FEWEST_OBJECTS, np.bincount(labels).max()))
-    median, label = min((np.median(sides[labels == label]), label) for label in common.tolist())
-    quartile = np.quantile(sides, 0.25)
+    objects = _Objects.of(examples, classes)
+    quartile = np.quantile(objects.sides(window), 0.25)
+    median, name = objects.smallest_class(window)
     found = (
         f"at {window[0]}×{window[1]}, a quarter of the objects are under {quartile:.0f} pixels,"
-        f" and half of those of {classes[label - 1]} under {median:.0f}"
+        f" and half of those of {name} under {median:.0f}"
     )
     wanted = max(USUAL_SIDE / quartile, LEAST_SIDE / median)
-    if wanted < LEAST_GAIN:
+    if wanted < 1 / AMPLE:
         return Scale(None, found)
 
     shapes = np.array([(e.height, e.width) for e in examples], float)
     aspect = np.exp(np.log(shapes[:, 0] / shapes[:, 1]).mean())
     unzoomed = np.sqrt(math.prod(window) * np.array([1 / aspect, aspect]))  # (width, height)
-    reach = ((boxes[:, 2:] - boxes[:, :2]) * unzoomed / window[::-1]).max(axis=1)  # of a window
-    largest = max(np.quantile(reach[labels == label], 0.9) for label in common)
-    if (zoom := min(wanted, 1 / max(largest, 1e-6))) < LEAST_GAIN:
+    reach = (objects.spans * unzoomed / window[::-1]).max(axis=1)  # of a window
+    largest = max(1e-6, *(np.quantile(reach[rows], 0.9) for rows in objects.by_class.values()))
+    zoom = min(max(wanted, LEAST_ZOOM), 1 / largest)
+    if zoom < 2:  # large objects may outgrow the window, if they fit it at the start
+        zoom = min(max(wanted, LEAST_ZOOM), SCENE_ZOOM, 1 / (USUAL_START * largest))
+    if zoom < LEAST_ZOOM:
         return Scale(None, f"{found}, but others would not fit a window of a larger picture")
     pixels = min(zoom**2 * math.prod(window), np.median(shapes.prod(axis=1)), MOST_PIXELS)
     if pixels < 1.5 * math.prod(window):
@@ -52,7 +90,7 @@ def choose_scale(examples: Sequence[Example], classes: Sequence[str], window: Si
             None, f"{found}, but the pictures or the limit on their size allow little more"
         )
     height, width = (
-        int(np.clip(round(math.sqrt(pixels * ratio) / _MULTIPLE) * _MULTIPLE, least, 4096))
+        int(np.clip(round(math.sqrt(pixels * ratio) / MULTIPLE) * MULTIPLE, least, 4096))
         for ratio, least in zip((aspect, 1 / aspect), window, strict=True)
     )
     return Scale((height, width), f"{found}, so training takes windows of larger pictures")

@@ -21,7 +21,7 @@ def owners(matches):
     return set(np.asarray(matches.index)[np.asarray(matches.positive)].tolist())
 
 
-def papers_claims(truth):
+def papers_claims(truth, deviations=1.0):
     """Algorithm 1 of the paper, for one object."""
     distances = np.linalg.norm(PRIORS[:, :2] - (truth[:2] + truth[2:]) / 2, axis=1)
     candidates = []
@@ -31,21 +31,22 @@ def papers_claims(truth):
     return {
         prior: overlap
         for prior, overlap in zip(candidates, overlaps, strict=True)
-        if overlap >= np.mean(overlaps) + np.std(overlaps)
+        if overlap >= np.mean(overlaps) + deviations * np.std(overlaps)
         and (truth[:2] < PRIORS[prior, :2]).all()
         and (PRIORS[prior, :2] < truth[2:]).all()
     }
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("deviations", [1.0, 0.5])
 @given(rngs)
-def test_it_equals_the_papers_algorithm_where_that_serves_every_object(rng):
-    truths = [box for box in random_boxes(rng, 6, 0.15, 0.8) if papers_claims(box)]
+def test_it_equals_the_papers_algorithm_where_that_serves_every_object(deviations, rng):
+    truths = [box for box in random_boxes(rng, 6, 0.15, 0.8) if papers_claims(box, deviations)]
     claims = {}
     for row, truth in enumerate(truths):
-        for prior, overlap in papers_claims(truth).items():
+        for prior, overlap in papers_claims(truth, deviations).items():
             claims.setdefault(prior, []).append((overlap, -row))
-    matches = papers_match(pad_objects(truths, [1] * len(truths), 8))
+    matches = papers_match(pad_objects(truths, [1] * len(truths), 8), deviations=deviations)
     found = {prior: matches.index[prior] for prior in np.flatnonzero(matches.positive)}
     assert found == {prior: -max(rivals)[1] for prior, rivals in claims.items()}
 

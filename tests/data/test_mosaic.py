@@ -80,7 +80,19 @@ def test_a_large_picture_fills_a_mosaic_alone():
     assert most_pictures_in_an_image(next(large.load(range(1), range(4)))) == 1
 
 
-@pytest.mark.parametrize("settings", [{"share": 2}, {"until": -1}, {"zoom": 0.5}])
+@pytest.mark.parametrize(("step", "side"), [(0, 8), (5, 16), (10, 32), (12, 32)])
+def test_objects_grow_by_equal_factors_to_the_scale_of_detection(step, side):
+    data = from_arrays([(np.zeros((400, 400, 3), np.uint8), [[184, 184, 216, 216]], ["a"])])
+    windows = (lambda size: size, (128, 128))
+    growing = Batches(
+        data.examples, 16, (128, 128), 0, windows=windows, mosaic=Mosaic(start=0.25), length=10
+    )
+    (batch,) = growing.load(range(step, step + 1), range(16))
+    boxes = 128 * batch.objects.boxes[batch.objects.valid]
+    np.testing.assert_allclose(np.median(boxes[:, 2:] - boxes[:, :2]), side, rtol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{"share": 2}, {"until": -1}, {"zoom": 0.5}, {"start": 0}])
 def test_wrong_settings_are_refused(settings):
-    with pytest.raises(ValueError, match="from 0 to 1"):
+    with pytest.raises(ValueError, match=r"from 0 to 1|between 0.1 and 1"):
         Mosaic(**settings)

@@ -1,5 +1,6 @@
 """Each ONNX form of a model with every kind of layer, in onnxruntime, OpenVINO and OpenCV."""
 
+import dataclasses
 import functools
 import json
 import runpy
@@ -19,6 +20,9 @@ from ssd_jax.data.formats.arrays import from_arrays
 from ssd_jax.export import export
 from ssd_jax.export.form import Form
 from ssd_jax.export.scoring import score_file
+from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.tiles import resized
+from ssd_jax.models.preprocess import PictureSizes
 from tests.export.detectors import CLASSES, detector, noise, save_run
 
 pytestmark = pytest.mark.slow
@@ -120,6 +124,20 @@ def test_opencv_gives_the_runs_detections_from_the_fixed_form(fixed, model):
     settings = json.loads(fixed.with_suffix(".settings.json").read_text())
     boxes, labels, scores = example["detect"](cv2.dnn.readNet(fixed), settings, PICTURE[..., ::-1])
     assert_same(boxes, scores, labels, model(PICTURE, threshold=0))
+
+
+def test_a_file_for_upright_pictures_gives_the_runs_detections_on_those(model, tmp_path):
+    windows = models.Preprocess(
+        (64, 192), window=(64, 64), pictures=PictureSizes.of([PICTURE.shape[:2]])
+    )
+    plan = dataclasses.replace(resized(model.blueprint, (64, 192)), preprocess=windows)
+    windowed, upright = Detector(plan, model.weights), noise(384, 128)
+    (path,) = export(windowed, tmp_path / "upright.onnx", picture=(128, 384))
+    expected = windowed(upright, threshold=0)
+    assert_same(*in_onnxruntime(path, upright), expected)
+    data = from_arrays([(upright, expected.boxes, expected.names)], classes=CLASSES)
+    form = Form(picture=(128, 384))
+    assert score_file(path, form, windowed, data.examples, data.classes).map_area > 0.99
 
 
 def test_the_examples_show_one_class_for_an_object(default, fixed, model, tmp_path, capsys):

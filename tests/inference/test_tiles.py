@@ -63,6 +63,7 @@ def test_a_scale_counts_from_the_training_pictures_and_their_stretch():
 
 WHOLE = functools.partial(Finder, trained_on=[(96, 128)])
 WINDOWS = functools.partial(Finder, (128, 192), (64, 64), trained_on=[(128, 192)])
+ENLARGED = functools.partial(Finder, (128, 192), (96, 96), trained_on=[(128, 192)])
 MIXED = functools.partial(WINDOWS, trained_on=[(64, 96), (128, 192), (192, 128)])
 
 
@@ -78,6 +79,7 @@ MIXED = functools.partial(WINDOWS, trained_on=[(64, 96), (128, 192), (192, 128)]
         (WINDOWS, (256, 384), False, "one scene"),
         (WINDOWS, (512, 768), True, "in tiles, as with --scale=1"),
         (WINDOWS, (3000, 64), True, "in tiles, as with --scale=1"),
+        (ENLARGED, (512, 768), False, "one scene"),
         (MIXED, (512, 768), False, "one scene"),
         (Finder, (200, 300), False, None),
         (Finder, (100, 2000), False, "the network takes 64×64.*--scale"),

@@ -85,22 +85,40 @@ def scenes(height, width, *sides):
 @pytest.mark.parametrize(
     ("examples", "size"),
     [
-        (scenes(960, 960, 100), None),  # 33 pixels at 320
+        (scenes(960, 960, 130), None),  # 43 pixels at 320
+        (scenes(960, 960, 100), (448, 448)),  # 33 pixels, and the least enlargement
+        (scenes(960, 960, 60), (512, 512)),  # 20 pixels, which become 32
         (scenes(1920, 1920, 64), (960, 960)),  # which gives them 32
         (scenes(1920, 1920, 32, 200, 200, 200, 200), (960, 960)),  # and the smallest class 16
         (scenes(384, 1280, 10), (384, 1280)),  # no more than the pictures have
         (scenes(8000, 8000, 10), (1280, 1280)),
-        (scenes(1920, 1920, 64, 1000), None),  # the large ones would be cut
+        (scenes(1920, 1920, 64, 1000), (576, 576)),  # the large ones fit a window at the start
         (scenes(320, 320, 5), None),
-        (scenes(1920, 1920, *[32] * 59, 1500), None),  # even if their class is a small share
+        (scenes(1920, 1920, *[32] * 59, 1500), (576, 576)),  # even if their class is a small share
+        (scenes(1920, 1920, 64, 1920), (512, 512)),  # 0.6 of which is a window
         (
-            [dataclasses.replace(scenes(999, 999, 1)[0], boxes=np.tile([0, 0, 800, 2], (10, 1)))],
+            [dataclasses.replace(scenes(999, 4000, 1)[0], boxes=np.tile([0, 0, 3200, 2], (10, 1)))],
             None,
         ),
     ],
 )
 def test_the_scale_follows_the_objects(examples, size):
     assert choose_scale(examples, "a" * 60, (320, 320)).size == size
+
+
+@pytest.mark.parametrize(
+    ("side", "changes", "start"),
+    [
+        (40, {}, 0.6),
+        (15, {}, 0.8),  # where they have 12 pixels
+        (8, {}, 1),
+        (8, {"mosaic.start": 0.5}, 0.5),
+        (300, {}, 1),  # whole pictures, which have nothing more to show
+    ],
+)
+def test_training_starts_at_a_lower_scale_if_every_class_still_shows(side, changes, start):
+    data = types.SimpleNamespace(examples=scenes(1280, 1280, side), classes=("a",))
+    assert finetune_plan(data, **changes, **{"augment.flip": True}).mosaic.scale_at(0) == start
 
 
 @pytest.mark.parametrize(
@@ -119,8 +137,10 @@ def test_one_class_is_shown_for_each_object_unless_labels_share_boxes(ridden, as
 
 def test_stored_settings_settle_what_a_later_config_leaves_open():
     stored = {"picture_size": None, "threshold": 0.5, "augment": {"keywords": {"flip": True}}}
-    config = settled(load_config("finetune"), stored | {"detection": {}, "mosaic": {"share": 0.0}})
+    mosaic = {"share": 0.0, "start": 1.0}
+    config = settled(load_config("finetune"), stored | {"detection": {}, "mosaic": mosaic})
     assert config.detection.one_class_each is False
+    assert (config.mosaic.share, config.mosaic.start) == (0, 1)
     assert (config.picture_size, config.threshold, config.augment.flip) == (None, 0.5, True)
 
 

@@ -22,9 +22,10 @@ def match_adaptive(
     levels: np.ndarray,
     *,
     nearest: int = 9,
+    deviations: float = 1.0,
     force_best: bool = True,
 ) -> Matches:
-    """An object claims those nearby priors whose IoU is a deviation above their mean.
+    """An object claims those nearby priors whose IoU stands out from their mean.
 
     A claimed prior has its centre inside the object, and goes to the claimant that it overlaps
     most. Unlike in the paper, a speck or a sliver claims at least one too, and an object that
@@ -35,6 +36,7 @@ def match_adaptive(
         priors: `[P, 4]` in centre form.
         levels: `[P]` from `prior_levels`. It must not be traced.
         nearest: The candidates on each level.
+        deviations: How far above the candidates' mean IoU the threshold lies.
         force_best: If false, an object that loses all its claims has no prior.
 
     Returns:
@@ -58,7 +60,8 @@ def match_adaptive(
     overlaps = jax.vmap(iou)(objects.boxes[:, None], to_corners(near))[:, 0]
     inside = (jnp.abs(near[..., :2] - centers[..., :2]) < centers[..., 2:] / 2).all(axis=2)
     eligible = jnp.where(inside.at[:, 0].set(True) & objects.valid[:, None], overlaps, -1)
-    threshold = jnp.minimum(overlaps.mean(axis=1) + overlaps.std(axis=1), eligible.max(axis=1))
+    threshold = overlaps.mean(axis=1) + deviations * overlaps.std(axis=1)
+    threshold = jnp.minimum(threshold, eligible.max(axis=1))
     claims = jnp.where(eligible >= threshold[:, None], eligible, -1)
     table = jnp.full((len(claims), len(priors)), -1, claims.dtype)
     table = jnp.put_along_axis(table, candidates, claims, axis=1, inplace=False)

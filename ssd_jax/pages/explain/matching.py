@@ -46,7 +46,7 @@ def _adaptive(study: Study) -> Chapter:
     for index in study.choices:
         near, own = candidates[index], study.learners(index)
         overlaps = study.overlaps[index, near]
-        threshold = overlaps.mean() + overlaps.std()
+        threshold = overlaps.mean() + settings["deviations"] * overlaps.std()
         above = near[overlaps >= threshold]
         rows.append((overlaps.mean(), overlaps.std(), threshold, len(above), len(own)))
         spread = f"IoU {overlaps.mean():.2f} ± {overlaps.std():.2f}"
