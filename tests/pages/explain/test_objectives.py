@@ -111,7 +111,7 @@ def test_the_chapters_losses_add_up_to_the_terms(visit, explained):
         assert parts == pytest.approx(sums[term], rel=1e-4, abs=3e-3)
 
 
-def test_an_adaptive_threshold_is_the_mean_and_deviation_of_the_nearest(visit, explained):
+def test_an_adaptive_threshold_is_the_mean_and_half_a_deviation_of_the_nearest(visit, explained):
     _, detector, path = explained("finetune")
     spec = detector.blueprint.for_training().priors
     priors, levels = np.asarray(ssd_jax.make_priors(spec)), ssd_jax.prior_levels(spec)
@@ -121,7 +121,7 @@ def test_an_adaptive_threshold_is_the_mean_and_deviation_of_the_nearest(visit, e
     for box, own, row in zip(FRACTIONS, overlaps, table(page, "#thresholds"), strict=True):
         order = np.argsort(((priors[:, :2] - (box[:2] + box[2:]) / 2) ** 2).sum(axis=1))
         near = np.concatenate([own[order[levels[order] == level][:9]] for level in range(3)])
-        assert number(row[3]) == pytest.approx(near.mean() + near.std(), abs=6e-4)
+        assert number(row[3]) == pytest.approx(near.mean() + near.std() / 2, abs=6e-4)
 
 
 def test_tiles_are_drawn_with_what_the_detector_finds_in_them(visit, explained):
