@@ -100,8 +100,13 @@ class Export(Loading):
     def _report(
         self, model: Path, detector: Detector, splits: Splits, classes: tuple[str, ...]
     ) -> str:
-        if not (examples := spread(splits.test, self.scored)):
-            return "Its AP is not measured: no image is held out."
+        held_out, kind = splits.test, ""
+        if self.form.picture:  # others would be stretched, and it is not for them
+            input_for, kind = detector.blueprint.preprocess.input_for, " of that shape"
+            size = input_for(self.form.picture[::-1])
+            held_out = [one for one in held_out if input_for((one.height, one.width)) == size]
+        if not (examples := spread(held_out, self.scored)):
+            return f"Its AP is not measured: no image{kind} is held out."
         own = predict_and_score(detector, examples, classes)[1]
         exported = score_file(model, self.form, detector, examples, classes)
         rows = [
@@ -109,8 +114,9 @@ class Export(Loading):
             ["The run", *(f"{figure:.1f}" for figure in _points(own))],
             ["The file", *(f"{figure:.1f}" for figure in _points(exported))],
         ]
-        share = f"{len(examples):,} of " if len(examples) < len(splits.test) else ""
-        title = f"AP on {printable(splits.test_name)}, {share}{len(splits.test):,} held-out images:"
+        share = f"{len(examples):,} of " if len(examples) < len(held_out) else ""
+        images = f"{share}{len(held_out):,} held-out images{kind}"
+        title = f"AP on {printable(splits.test_name)}, {images}:"
         return "\n".join([title, *align(rows)])
 
 

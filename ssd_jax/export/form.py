@@ -30,7 +30,7 @@ class Form:
         """The detector with the one input size that its file has."""
         if not self.picture:
             return blueprint
-        return resized(blueprint, blueprint.preprocess.size_for(self.picture[::-1]))
+        return resized(blueprint, blueprint.preprocess.input_for(self.picture[::-1]))
 
     def require_fits(self, suffix: str) -> None:
         """Refuses what a file of this suffix cannot be."""

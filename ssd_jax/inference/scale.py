@@ -17,7 +17,6 @@ from ssd_jax.models.preprocess import PictureSizes
 # As multiples of the pixels of the largest training picture, or of the smallest.
 LARGER, SMALLER = 1.5, 1 / 3
 FAR_LARGER = 6  # 4K video and 12 megapixels, beside 1080p, still count as one scene
-MANY_WINDOWS = 4  # in a picture. With fewer, training has seen whole scenes.
 PANORAMA = 4  # times the usual aspect
 MOST_AT_ONCE = 1600 * 1600  # pixels of a windowed run's input, which take about 1 GiB
 MOST_IN_TILES = 500_000_000  # pixels of a picture as the network sees it
@@ -29,8 +28,7 @@ def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
     scale, note = (
         _guess(picture, preprocess) if preprocess.scale == "auto" else (preprocess.scale, "")
     )
-    # A run without `pictures` learned from stretched ones, of both orientations at worst.
-    size = preprocess.size_for(picture, slack=0 if preprocess.pictures else 2)
+    size = preprocess.input_for(picture)
     zoom = whole = np.divide(size, picture)
     if not isinstance(scale, str):
         zoom = scale * np.divide(preprocess.size, _sizes(preprocess).usual)
@@ -54,8 +52,7 @@ def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
 def _guess(picture: Size, preprocess: Preprocess) -> tuple[float | str, str]:
     sizes, pixels = _sizes(preprocess), math.prod(picture)
     # Small windows of pictures of one size: the run knows its objects by their size in pixels.
-    windows = math.prod(preprocess.size) / math.prod(preprocess.window or preprocess.size)
-    at_a_scale = windows >= MANY_WINDOWS and sizes.most <= 2 * sizes.least
+    at_a_scale = not preprocess.sees_scenes and sizes.most <= 2 * sizes.least
     shares = np.divide(picture, sizes.usual)
     is_panorama = shares.max() > PANORAMA * shares.min() and max(picture) > 2 * sizes.longest
 

@@ -60,7 +60,7 @@ class Layout:
         zoomed = np.multiply(picture, zoom)
         if blueprint.priors.in_pixels:
             # No object is larger than what training saw at once, so each lies whole in some tile.
-            overlap = preprocess.window or preprocess.size
+            overlap = (not preprocess.sees_scenes and preprocess.window) or preprocess.size
             height, width = map(_tile_side, zoomed, overlap)
         else:
             height, width = preprocess.size

@@ -13,6 +13,7 @@ from ssd_jax.core.priors import Size
 Scale = float | Literal["auto", "whole"]
 
 MULTIPLE = 64  # of an input's sides, so that the cells of every map tile it evenly
+_MANY_WINDOWS = 4  # in a picture
 _ASPECT_STEP = math.sqrt(2)  # between the shapes of inputs, each of which is compiled
 
 
@@ -67,6 +68,15 @@ class Preprocess:
         is_number = isinstance(self.scale, int | float) and 0 < self.scale < math.inf
         if not (is_number or self.scale in ("auto", "whole")):
             raise ValueError(f"scale is auto, whole or a number above 0, not {self.scale!r}.")
+
+    @property
+    def sees_scenes(self) -> bool:
+        """Whether training sees about the whole of a picture, at least at its start."""
+        return not self.window or math.prod(self.size) < _MANY_WINDOWS * math.prod(self.window)
+
+    def input_for(self, picture: Size) -> Size:
+        """`size_for` in detection. A run without `pictures` learned from stretched ones."""
+        return self.size_for(picture, slack=0 if self.pictures else 2)
 
     def size_for(self, picture: Size, slack: float = 0) -> Size:
         """The input for a whole picture: `size`, or with windows that area in the picture's shape.

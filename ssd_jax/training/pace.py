@@ -133,8 +133,8 @@ def _time_scoring(
         predict_and_score(detector, sample, detector.classes)
         return (time.perf_counter() - began) / len(sample)
 
-    size_for = review.blueprint.preprocess.size_for
-    by_size = {size_for((one.height, one.width)): one for one in (*others, *examples)}
+    input_for = review.blueprint.preprocess.input_for
+    by_size = {input_for((one.height, one.width)): one for one in (*others, *examples)}
     seconds_an_image(list(by_size.values()))  # which compiles each size
     pixels = math.prod(review.blueprint.preprocess.size)
     return seconds_an_image(examples[: max(SCORED * 320**2 // pixels, 3)])

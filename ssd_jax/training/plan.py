@@ -36,14 +36,14 @@ def plan(
 ) -> Plan:
     """The settings that `config` leaves to the data. A run stores them, and resumes with them.
 
-    A fork keeps what its run's plan, `forked`, chose for the machine.
+    A fork keeps what its run's plan, `forked`, chose for the machine, and the pictures' size.
     """
     machine = this_machine()
     choices = _larger(config, machine) if forked is None else _as_large_as(config, forked)
     config = follow(config, choices)
     choices |= _caps(config, splits) | _tones(config, splits)
     config = follow(config, choices)
-    choices |= _scale(config, splits, classes) | _flips(config, splits, classes)
+    choices |= _scale(config, splits, classes, forked or {}) | _flips(config, splits, classes)
     config = follow(config, choices)
     choices |= _mosaic(config, splits) | _start(config, splits, classes)
     choices |= _length(config, splits, machine)
@@ -130,10 +130,11 @@ def _tones(config: Config, splits: Splits) -> Plan:
     return {"tones": Choice(tones, "the range of the training pictures with more than 8 bits")}
 
 
-def _scale(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
+def _scale(config: Config, splits: Splits, classes: Sequence[str], forked: Plan) -> Plan:
     if config.picture_size != "auto" or not config.priors.in_pixels:
         return {}
-    return {"picture_size": Choice(*choose_scale(splits.train, classes, config.size))}
+    kept = forked.get("picture_size")
+    return {"picture_size": kept or Choice(*choose_scale(splits.train, classes, config.size))}
 
 
 def _mosaic(config: Config, splits: Splits) -> Plan:

@@ -80,7 +80,8 @@ def choose_scale(examples: Sequence[Example], classes: Sequence[str], window: Si
     reach = (objects.spans * unzoomed / window[::-1]).max(axis=1)  # of a window
     largest = max(1e-6, *(np.quantile(reach[rows], 0.9) for rows in objects.by_class.values()))
     zoom = min(max(wanted, LEAST_ZOOM), 1 / largest)
-    if zoom < 2:  # large objects may outgrow the window, if they fit it at the start
+    # Large objects may outgrow the window, if they fit it at a start that the small ones allow.
+    if zoom < 2 and LEAST_START_SIDE / median <= 1 / largest:
         zoom = min(max(wanted, LEAST_ZOOM), SCENE_ZOOM, 1 / (USUAL_START * largest))
     if zoom < LEAST_ZOOM:
         return Scale(None, f"{found}, but others would not fit a window of a larger picture")

@@ -13,7 +13,7 @@ from ssd_jax.models import Blueprint, DetectionSettings
 from ssd_jax.runs.parts import describe
 from ssd_jax.training import Config, Interrupted, load_config
 from ssd_jax.training.machine import Machine, command_config
-from ssd_jax.training.plan import _length, _mosaic, follow, plan, settled, stored_plan
+from ssd_jax.training.plan import Choice, _length, _mosaic, follow, plan, settled, stored_plan
 from ssd_jax.training.scale import choose_scale
 from ssd_jax.training.settings import with_settings
 from ssd_jax.training.threshold import fit_threshold
@@ -94,8 +94,8 @@ def scenes(height, width, *sides):
         (scenes(8000, 8000, 10), (1280, 1280)),
         (scenes(1920, 1920, 64, 1000), (576, 576)),  # the large ones fit a window at the start
         (scenes(320, 320, 5), None),
-        (scenes(1920, 1920, *[32] * 59, 1500), (576, 576)),  # even if their class is a small share
-        (scenes(1920, 1920, 64, 1920), (512, 512)),  # 0.6 of which is a window
+        (scenes(1920, 1920, *[32] * 59, 1500), None),  # but not at one where the small ones show
+        (scenes(1920, 1920, 100, 1920), (512, 512)),  # 0.6 of which is a window
         (
             [dataclasses.replace(scenes(999, 4000, 1)[0], boxes=np.tile([0, 0, 3200, 2], (10, 1)))],
             None,
@@ -198,6 +198,14 @@ def test_a_stored_plan_gives_the_same_model_and_a_fork_the_same_batch(on_a_gpu, 
     assert (fork.batch_size, fork.frozen_stages) == (16, choices["frozen_stages"].value)
     typed, _ = typed_plan("--config.batch_size=4")
     assert follow(typed, plan(typed, SPLITS, "abc", stored)).batch_size == 4
+
+
+def test_a_fork_plans_for_the_pictures_size_of_its_run():
+    config = with_settings(load_config("finetune"), {"augment.flip": True})
+    splits = Splits(scenes(960, 960, 100) * 100, [], "all", "none")
+    assert plan(config, splits, "a")["picture_size"].value == (448, 448)
+    fork = follow(config, plan(config, splits, "a", {"picture_size": Choice(None, "")}))
+    assert (fork.picture_size, fork.mosaic.scale_at(0), fork.steps) == (None, 1, 30 * 100 / 4)
 
 
 @pytest.mark.parametrize(("images", "epochs"), [(400, 30), (3_000, 4), (100_000, 2)])

@@ -125,7 +125,8 @@ def _voting(rivals: int) -> str:
 
         sharpened = Pow(voter_scores, sharpness)
         weights = Where(votes, sharpened, low)
-        shifts = Sub(voters, own_boxes)
+        all_shifts = Sub(voters, own_boxes)
+        shifts = Where(votes, all_shifts, low)
         pulls = Mul(weights, shifts)
         pull = ReduceSum<keepdims = 0>(pulls, two)
         weight = ReduceSum<keepdims = 0>(weights, two)
