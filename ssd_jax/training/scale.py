@@ -29,7 +29,7 @@ class Scale(NamedTuple):
 
 class _Objects(NamedTuple):
     spans: np.ndarray  # [n, 2] widths and heights, in fractions of their pictures
-    by_class: dict[str, np.ndarray]  # the rows of each class that is common enough
+    by_class: list[tuple[str, np.ndarray]]  # the name and rows of each class that is common enough
 
     @classmethod
     def of(cls, examples: Sequence[Example], classes: Sequence[str]) -> "_Objects":
@@ -37,7 +37,7 @@ class _Objects(NamedTuple):
         boxes, labels = map(np.concatenate, zip(*trained, strict=True))
         counts = np.bincount(labels)
         common = np.flatnonzero(counts >= min(FEWEST_OBJECTS, counts.max())).tolist()
-        rows = {classes[label - 1]: np.flatnonzero(labels == label) for label in common}
+        rows = [(classes[label - 1], np.flatnonzero(labels == label)) for label in common]
         return cls(boxes[:, 2:] - boxes[:, :2], rows)
 
     def sides(self, size: Size) -> np.ndarray:
@@ -47,7 +47,7 @@ class _Objects(NamedTuple):
     def smallest_class(self, size: Size) -> tuple[float, str]:
         """Its median side, and its name."""
         sides = self.sides(size)
-        return min((float(np.median(sides[rows])), name) for name, rows in self.by_class.items())
+        return min((float(np.median(sides[rows])), name) for name, rows in self.by_class)
 
 
 def choose_start(
@@ -78,7 +78,7 @@ def choose_scale(examples: Sequence[Example], classes: Sequence[str], window: Si
     aspect = np.exp(np.log(shapes[:, 0] / shapes[:, 1]).mean())
     unzoomed = np.sqrt(math.prod(window) * np.array([1 / aspect, aspect]))  # (width, height)
     reach = (objects.spans * unzoomed / window[::-1]).max(axis=1)  # of a window
-    largest = max(1e-6, *(np.quantile(reach[rows], 0.9) for rows in objects.by_class.values()))
+    largest = max(1e-6, *(np.quantile(reach[rows], 0.9) for _, rows in objects.by_class))
     zoom = min(max(wanted, LEAST_ZOOM), 1 / largest)
     # Large objects may outgrow the window, if they fit it at a start that the small ones allow.
     if zoom < 2 and LEAST_START_SIDE / median <= 1 / largest:
