@@ -76,8 +76,7 @@ class TrainStep:
 
     def _differentiate(self, weights: Weights, batch: Batch, keys: jax.Array) -> Pass:
         """From pictures to the gradient of the undivided loss. Batch norm's statistics move too."""
-        # Without the barrier, XLA's CPU code for the last steps of augmentation is not vectorised.
-        images, objects = jax.lax.optimization_barrier(self.augment(keys, batch))
+        images, objects = self.augment(keys, batch)
         objective = functools.partial(image_sums, self.config, self.network.blueprint)
         model_key = jax.random.fold_in(keys[0], 2**31)  # a number that no image has
 
