@@ -14,7 +14,7 @@ from ssd_jax.training.config import Config
 from ssd_jax.training.config_files import load_config
 from ssd_jax.training.settings import with_settings
 
-IMAGES_A_CORE, MOST_CORES = 5_600, 8  # about eight minutes; a small batch uses no more cores well
+IMAGES_A_CORE, MOST_CORES = 5_600, 8  # about nine minutes; a small batch uses no more cores well
 LEAST_BYTES = 8 * 2**30  # of a device that gets the larger model
 
 # What each entry of `Config.grow` becomes.
