@@ -1,7 +1,7 @@
 """How XLA is set up to compute on a CPU. docs/performance.md has what each setting gains."""
 
 import ctypes
-import platform
+from platform import libc_ver
 from typing import Any
 
 import jax
@@ -16,16 +16,21 @@ def keep_scratch_memory() -> None:
     page faults then take a third of the time. Only the main thread's heap can hold such a block,
     so programs are started from the thread that calls them.
     """
-    if platform.libc_ver()[0] == "glibc":
+    if libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 2**31 - 1)
         libc.mallopt(_TRIM_THRESHOLD, -1)
         jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-def compiler_options() -> dict[str, Any]:
-    """For `jax.jit` of a function that runs a network."""
-    if jax.default_backend() != "cpu":
+def compiler_options(platform: str | None = None) -> dict[str, Any]:
+    """Returns XLA's options for `jax.jit` of a function that runs a network.
+
+    Args:
+        platform: That of the devices which the function is compiled for, such as "cpu" or "gpu".
+            By default it is JAX's default backend.
+    """
+    if (platform or jax.default_backend()) != "cpu":
         return {}
     # That pass drops `optimization_barrier` before fusion, which then repeats work for every tap.
     options: dict[str, Any] = {"xla_disable_hlo_passes": "cse_barrier_expander"}

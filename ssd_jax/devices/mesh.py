@@ -24,6 +24,7 @@ class Devices:
         devices = sorted(devices, key=lambda device: device.process_index)
         mesh = Mesh(np.array(devices), ("data",))
         self.count = len(devices)
+        self.platform: str = devices[0].platform
         self.replicated = NamedSharding(mesh, PartitionSpec())
         self.sharded = NamedSharding(mesh, PartitionSpec("data"))
 
