@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from ssd_jax.core.losses.multibox import mean_loss
 from ssd_jax.core.structs import Objects, Outputs
@@ -47,8 +48,37 @@ class Watched(NamedTuple):
 def watch(
     config: Config, blueprint: Blueprint, outputs: Outputs, objects: Objects, image: np.ndarray
 ) -> Watched:
-    """The loss of a batch of this one image."""
-    calls: dict[str, list[Call]] = {"matcher": [], "box_loss": [], "class_loss": []}
+    """Returns the loss of a batch of this one image, and what the objective's parts did.
+
+    The parts' arrays leave the compiled function as its results. A host callback could hang: on
+    one core, it waits for arrays while the main thread waits for it.
+    """
+    once: dict[str, Call] = {}
+
+    def loss(outputs: Outputs, objects: Objects, image: jax.Array) -> tuple[jax.Array, Any]:
+        sums, calls = _traced_calls(config, blueprint, outputs, objects, image)
+        if any(call is None for seen in calls.values() for call in seen):
+            # This inlines a `jit` of the objective's own. It unrolls scans too, which can be slow.
+            with jax.disable_jit():
+                sums, calls = _traced_calls(config, blueprint, outputs, objects, image)
+        for role, seen in calls.items():
+            if len(seen) == 1 and seen[0] and seen[0].arrays:
+                once[role] = seen[0]
+        values = {role: (call.arrays, call.result) for role, call in once.items()}
+        return mean_loss(sums, box_weight=config.box_weight), (sums, values)
+
+    results = jax.jit(jax.value_and_grad(loss, has_aux=True))(outputs, objects, image)
+    (total, (sums, values)), gradients = jax.device_get(results)
+    for role, (arrays, result) in values.items():
+        once[role] = once[role]._replace(arrays=arrays, result=result)
+    return Watched(float(total), sums, gradients, once)
+
+
+def _traced_calls(
+    config: Config, blueprint: Blueprint, outputs: Outputs, objects: Objects, image: jax.Array
+) -> tuple[dict[str, Any], dict[str, list[Call | None]]]:
+    """Returns the objective's sums, and the calls that it made of each part, by role."""
+    calls: dict[str, list[Call | None]] = {"matcher": [], "box_loss": [], "class_loss": []}
     noting = functools.partial(_noting, priors=len(outputs["logits"]))
     class_loss = noting(config.class_loss.loss, calls["class_loss"])
     config = dataclasses.replace(
@@ -57,36 +87,29 @@ def watch(
         box_loss=noting(config.box_loss, calls["box_loss"]),
         class_loss=config.class_loss._replace(loss=class_loss),
     )
-
-    def loss(outputs: Outputs, objects: Objects, image: jax.Array) -> tuple[jax.Array, Any]:
-        sums = image_sums(config, blueprint, outputs, objects, image)
-        return mean_loss(sums, box_weight=config.box_weight), sums
-
-    results = jax.jit(jax.value_and_grad(loss, has_aux=True))(outputs, objects, image)
-    (total, sums), gradients = jax.device_get(results)
-    jax.effects_barrier()
-    once = {role: seen[0] for role, seen in calls.items() if len(seen) == 1 and seen[0].arrays}
-    return Watched(float(total), sums, gradients, once)
+    return image_sums(config, blueprint, outputs, objects, image), calls
 
 
-def _noting(part: Callable[..., Any], calls: list[Call], priors: int) -> Callable[..., Any]:
-    """The same part, with the same signature, which adds each of its calls to `calls`."""
+def _noting(part: Callable[..., Any], calls: list[Call | None], priors: int) -> Callable[..., Any]:
+    """Returns the same part, with the same signature, which adds each of its calls to `calls`.
+
+    A call from within a further transformation, such as `jit` or `vmap`, is added as `None`,
+    because its arrays cannot leave that transformation.
+    """
     given = part if isinstance(part, functools.partial) else functools.partial(part)
+    outer_trace = get_opaque_trace_state()
 
     @functools.wraps(given.func)
     def noted(*arguments: Any, **keywords: Any) -> Any:
-        result = given.func(*arguments, **keywords)
+        with jax.disable_jit(False):  # a part's own loops stay loops
+            result = given.func(*arguments, **keywords)
         bound = inspect.signature(given.func).bind(*arguments, **keywords)
         bound.apply_defaults()
         named = bound.arguments.items()
         arrays = {name: x for name, x in named if getattr(x, "shape", ())[:1] == (priors,)}
         settings = {name: x for name, x in named if isinstance(x, int | float)}
-
-        def note(arrays: Any, result: Any) -> None:
-            arrays, result = jax.tree.map(np.array, (arrays, result))
-            calls.append(Call(given.func, arrays, settings, result))
-
-        jax.debug.callback(note, arrays, result)  # which works within the objective's own jit too
+        reachable = get_opaque_trace_state() == outer_trace
+        calls.append(Call(given.func, arrays, settings, result) if reachable else None)
         return result
 
     return functools.partial(noted, *given.args, **given.keywords)
