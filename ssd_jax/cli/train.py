@@ -43,8 +43,8 @@ class Train(Machine):
     """Train a detector, or go on with the same run, and score it on held-out images."""
 
     file: Annotated[str | None, tyro.conf.arg(name="config", metavar="FILE|NAME")]
-    """A file, or finetune, large, mobile, classic, shapes, voc, voc512 or coco. By default, the
-    stored settings of the run that is resumed or forked, and else finetune."""
+    """A file, or finetune, large, mobile, classic, shapes, voc, voc07, voc512 or coco. By default,
+    the stored settings of the run that is resumed or forked, and else finetune."""
     settings: Annotated[Any, tyro.conf.arg(name="config")]
     data: str | None = None
     """A folder of labelled images, or tfds:NAME."""

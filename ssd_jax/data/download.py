@@ -31,23 +31,25 @@ class Archive(NamedTuple):
     addresses: tuple[str, ...]
 
 
-def download_voc() -> Path:
-    """The `VOCdevkit` folder with 2007 trainval and test and 2012 trainval, fetched if need be."""
+def download_voc(*, with_2012: bool = True) -> Path:
+    """Returns a folder with VOC 2007 trainval and test, and 2012 trainval, and fetches it once."""
     downloads = tfds_folder() / "downloads"
-    unpacked = downloads / "extracted" / "voc-2007-2012"
+    both_years = downloads / "extracted" / "voc-2007-2012"
+    unpacked = both_years if with_2012 or both_years.is_dir() else both_years.with_name("voc-2007")
     if not unpacked.is_dir():
+        archives = [a for a in voc_archives() if with_2012 or _FOLDERS[a.name] == "voc2007"]
         try:
             unpacked.parent.mkdir(parents=True, exist_ok=True)
             log.info("Getting PASCAL VOC into %s, once.", unpacked)
-            with filelock.FileLock(unpacked.with_suffix(".lock")):
+            with filelock.FileLock(both_years.with_suffix(".lock")):
                 if not unpacked.is_dir():  # another process may have held the lock to make it
-                    _unpack(_fetch(voc_archives(), downloads), unpacked)
+                    _unpack(_fetch(archives, downloads), unpacked)
         except OSError as error:
             raise UserError(
-                f"Cannot put PASCAL VOC in {downloads}: {error}. It needs 6 GB. "
-                "TFDS_DATA_DIR chooses another place."
+                f"Cannot put PASCAL VOC in {downloads}: {error}. It needs {6 if with_2012 else 2}"
+                " GB. TFDS_DATA_DIR chooses another place."
             ) from error
-    return unpacked / "VOCdevkit"
+    return unpacked / ("VOCdevkit" if with_2012 else "VOCdevkit/VOC2007")
 
 
 def voc_archives() -> list[Archive]:

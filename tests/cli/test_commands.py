@@ -79,7 +79,7 @@ def test_settings_reach_values_dataclasses_and_the_keywords_of_callables():
 
 
 @pytest.mark.parametrize(
-    "name", ["voc", "voc512", "coco", "finetune", "large", "classic", "mobile", "shapes"]
+    "name", ["voc", "voc07", "voc512", "coco", "finetune", "large", "classic", "mobile", "shapes"]
 )
 def test_without_settings_a_config_is_unchanged(name):
     describe = ssd_jax.runs.parts.describe

@@ -10,6 +10,7 @@ import pytest
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import download
 from ssd_jax.data.download import Archive, download_voc, voc_archives
+from ssd_jax.training import load_config
 from tests.data.offline import tfds_home  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("tfds_home")
@@ -102,6 +103,19 @@ def test_downloads_once_into_the_tfds_folder(mirror, tmp_path):
     assert devkit.is_relative_to(tmp_path / "tfds/downloads")
     assert download_voc() == devkit
     assert mirror.asked == list(FILES)
+
+
+def test_2007_alone_fetches_its_two_archives_and_2012_later_only_its_own(mirror):
+    year = load_config("voc07").data()
+    assert sorted(path.name for path in year.parent.rglob("*.txt")) == ["test.txt", "trainval.txt"]
+    assert mirror.asked == list(FILES)[:2]
+    assert_whole(download_voc())
+    assert mirror.asked == list(FILES)
+
+
+def test_2007_alone_is_taken_from_both_years_if_they_are_there(mirror):
+    devkit = download_voc()
+    assert download_voc(with_2012=False) == devkit / "VOC2007"
 
 
 def test_callers_at_the_same_time_share_one_download(mirror):

@@ -31,7 +31,7 @@ def shapes():
 
 
 @pytest.mark.parametrize(
-    "name", ["voc", "voc512", "coco", "finetune", "large", "classic", "mobile", "shapes"]
+    "name", ["voc", "voc07", "voc512", "coco", "finetune", "large", "classic", "mobile", "shapes"]
 )
 def test_a_shipped_config_comes_back_from_its_record(name, shapes, tmp_path):
     config = load_config(name)
