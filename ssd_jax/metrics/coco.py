@@ -31,8 +31,8 @@ def coco_figures(
 ) -> dict[int, dict[str, float | None]]:
     """COCO's figures for each label that has an object; None for a size that has none.
 
-    Predictions are labelled as the examples are. Difficult objects count as any other, as they do
-    when VOC data is exported to COCO's format.
+    Predictions are labelled as the examples are. Difficult objects are treated as crowds, so a
+    detection of one is neither a true nor a false positive, and missing one costs nothing.
     """
     pairs = list(zip(examples, predictions, strict=True))
     if all(isinstance(example.image_id, int) for example in examples):
@@ -57,7 +57,7 @@ def size_of(example: Example, row: int) -> str:
 def _truths(image_id: int, example: Example) -> _Boxes:
     boxes = _boxes(image_id, example.boxes, example.labels)
     areas = boxes.area if example.areas is None else example.areas
-    return boxes._replace(area=areas, iscrowd=example.crowd.astype(int))
+    return boxes._replace(area=areas, iscrowd=(~example.counted).astype(int))
 
 
 def _detections(image_id: int, prediction: Prediction) -> _Boxes:

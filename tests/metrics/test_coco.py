@@ -26,7 +26,7 @@ def test_equals_pycocotools_with_crowds_stated_areas_and_tied_scores(seed):
         record(each.image_id, label, box, area=area, iscrowd=int(crowd))
         for each in examples
         for label, box, area, crowd in zip(
-            each.labels, each.boxes, each.areas, each.crowd, strict=True
+            each.labels, each.boxes, each.areas, each.crowd | each.difficult, strict=True
         )
     ]
     results = [
@@ -56,7 +56,25 @@ def test_a_raised_cap_counts_every_object_of_a_crowded_image_and_is_stated():
     assert usual.map_area == 1
 
 
-def test_a_difficult_object_counts_as_any_other():
-    near, far = [0, 0, 50, 50], [100, 100, 150, 150]
-    scores = score([example([near, far], difficult=[1])], CLASSES, [prediction([near])])
-    assert (scores.map_area, scores.coco_ap) == pytest.approx((1, 51 / 101))
+NEAR, DIFFICULT, NOTHING = [0, 0, 50, 50], [100, 100, 150, 150], [200, 200, 250, 250]
+
+
+@pytest.mark.parametrize(
+    ("by_falling_score", "ap"),
+    [
+        ([NEAR], 1),  # missing it costs nothing
+        ([DIFFICULT, NEAR], 1),  # finding it is no false positive
+        ([DIFFICULT], 0),  # and no true positive
+        ([DIFFICULT, NOTHING, NEAR], 1 / 2),  # the one object is found at a precision of 1/2
+    ],
+)
+def test_a_difficult_object_counts_neither_way(by_falling_score, ap):
+    scores = score(
+        [example([NEAR, DIFFICULT], difficult=[1])], CLASSES, [prediction(by_falling_score)]
+    )
+    assert (scores.map_area, scores.coco["ap_50"], scores.coco_ap) == pytest.approx((ap, ap, ap))
+
+
+def test_a_class_with_only_difficult_objects_is_absent_from_every_ap():
+    scores = score([example([DIFFICULT], difficult=[0])], CLASSES, [prediction([DIFFICULT])])
+    assert scores.means == (None, None, None)

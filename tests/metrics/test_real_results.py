@@ -3,6 +3,8 @@
 import csv
 import json
 import tarfile
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -27,7 +29,7 @@ def test_voc_2007_results_give_the_aps_that_their_author_recorded(real_data, tmp
                 (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
                 (tmp_path / member.name).write_bytes(tar.extractfile(member).read())
     results = real_data / "voc2007-results"
-    scores = evaluate(tmp_path / "VOCdevkit", results, "test", coco=False)
+    scores = evaluate(tmp_path / "VOCdevkit", results, "test")
 
     rows = csv.DictReader((results / "expected.csv").read_text().splitlines())
     expected = {row["class"]: float(row["ap_11_point"]) for row in rows}
@@ -36,6 +38,7 @@ def test_voc_2007_results_give_the_aps_that_their_author_recorded(real_data, tmp
     found = {name: each.map_11_point for name, each in scores.classes.items()}
     assert found == pytest.approx(expected, abs=1e-6)
     assert (scores.map_11_point, scores.map_area) == pytest.approx((0.684574, 0.705586), abs=1e-6)
+    assert scores.coco["ap_50"] == pytest.approx(scores.map_area, abs=0.015)
 
 
 def with_ids_of(truth, detections):
@@ -57,12 +60,27 @@ def with_ids_of(truth, detections):
     ]
 
 
+def mark_difficult_as_crowds(truth, voc):
+    stems = {image["id"]: Path(image["file_name"]).stem for image in truth["images"]}
+    difficult = {
+        (file.stem, float(each.findtext("bndbox/xmin")), float(each.findtext("bndbox/ymin")))
+        for file in voc.rglob("*.xml")
+        for each in ElementTree.parse(file).findall("object")
+        if each.findtext("difficult") == "1"
+    }
+    for each in truth["annotations"]:
+        each["iscrowd"] = int((stems[each["image_id"]], *each["bbox"][:2]) in difficult)
+    assert sum(each["iscrowd"] for each in truth["annotations"]) == 38
+
+
 @pytest.mark.parametrize(("folder", "bare_list"), [("voc", False), ("coco", False), ("coco", True)])
 def test_coco_ap_on_voc100_equals_pycocotools(real_data, tmp_path, folder, bare_list):
     root = real_data / "voc100"
     file = root / "detections.json"
     truth = json.loads((root / "coco/annotations/instances_default.json").read_text())
     results = with_ids_of(truth, json.loads(file.read_text()))
+    if folder == "voc":  # the COCO export has lost the flags of the difficult objects
+        mark_difficult_as_crowds(truth, root / "voc")
     if bare_list:
         file = tmp_path / "list.json"
         file.write_text(json.dumps(results))
