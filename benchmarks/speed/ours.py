@@ -210,7 +210,7 @@ def load_batches(case: Case, train_step: TrainStep) -> Iterator[Batch]:
     config = dataclasses.replace(train_step.config, cache_gib=0)
     batches = make_batches(config, list(map(_as_example, case.photos)))
     feed = Feed(batches, range(train_step.steps), range(case.batch), train_step.devices)
-    return (feed.next(running=None)[0] for _ in range(train_step.steps))
+    return (feed.next()[0] for _ in range(train_step.steps))
 
 
 def make_detector(case: Case) -> Detector:

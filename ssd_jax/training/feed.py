@@ -4,10 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
-
-import jax
+from concurrent.futures import Future
 
 from ssd_jax.core.parts import takes
 from ssd_jax.data import Example
@@ -45,24 +42,18 @@ class Feed:
     def __init__(self, batches: Batches, steps: range, slots: range, devices: Devices) -> None:
         loaded = batches.load(steps, slots)
         self._sent = prefetch(lambda _: devices.shard(next(loaded)), steps, ahead=2, threads=1)
-        self._watcher = ThreadPoolExecutor(1)
 
-    def next(self, running: Any) -> tuple[Batch, float]:
-        """The next batch, and the seconds that the device waited for it.
+    def next(self, finish: Future[float] | None = None) -> tuple[Batch, float]:
+        """Returns the next batch, and the seconds for which the device was idle for lack of it.
 
         Args:
-            running: A result of the step that the device has now.
+            finish: The `time.perf_counter` at which the device finishes the step that it has now.
         """
-        asked, finished = time.perf_counter(), self._watcher.submit(_time_when_ready, running)
+        asked = time.perf_counter()
         batch = next(self._sent)
-        idle_since = max(finished.result(), asked) if finished.done() else None
-        return batch, time.perf_counter() - idle_since if idle_since else 0.0
+        if finish is None or not finish.done():
+            return batch, 0.0
+        return batch, time.perf_counter() - max(finish.result(), asked)
 
     def close(self) -> None:
         self._sent.close()
-        self._watcher.shutdown(wait=False)
-
-
-def _time_when_ready(result: Any) -> float:
-    jax.block_until_ready(result)
-    return time.perf_counter()

@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import math
+import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +52,9 @@ def run_steps(
     compiled, rates = compiled or compile_step(train_step), train_step.rate_table()
     slots = devices.slots(config.batch_size, config.accumulate)
     flags = [devices.shard(np.full(len(slots), stop)) for stop in (False, True)]
-    unread: list[tuple[int, Scalars, float]] = []
-    scalars: Scalars = {}
+    unread: list[tuple[int, Scalars, float, Future[float]]] = []
+    finish: Future[float] | None = None
+    watcher = ThreadPoolExecutor(1)  # never joined, since a step hangs if another host has failed
 
     with (
         stop_requests() as requested,
@@ -61,10 +64,11 @@ def run_steps(
     ):
         for step in range(steps.start + 1, steps.stop + 1):
             trace(step - steps.start)
-            batch, waited = feed.next(running=scalars.get("loss"))
+            batch, waited = feed.next(finish)
             stop = flags[requested.is_set() or writer.failure is not None]
             state, scalars = compiled(state, batch, stop, rates)
-            unread.append((step, scalars, waited))
+            finish = watcher.submit(_time_when_ready, scalars["loss"])
+            unread.append((step, scalars, waited, finish))
 
             # Reading a step's scalars waits for it, so the host stays one step behind, and the
             # device never idles. Only a checkpoint needs every step before it to be known good.
@@ -101,12 +105,23 @@ def compile_step(train_step: TrainStep) -> Compiled:
         in_shardings=shardings,
         out_shardings=devices.replicated,
         donate_argnums=0,
-        compiler_options=compiler_options(),
+        compiler_options=compiler_options(devices.platform),
     )
 
 
+def _time_when_ready(result: jax.Array) -> float:
+    """Returns the time at which a step completes, which is neither when it is sent nor read."""
+    jax.block_until_ready(result)
+    return time.perf_counter()
+
+
 def _read(
-    step: int, on_device: Scalars, waited: float, progress: Progress, batches: Batches
+    step: int,
+    on_device: Scalars,
+    waited: float,
+    finish: Future[float],
+    progress: Progress,
+    batches: Batches,
 ) -> bool:
     """Checks and shows a step's scalars, and tells whether a host asked to stop."""
     scalars = {name: float(value) for name, value in jax.device_get(on_device).items()}
@@ -118,5 +133,5 @@ def _read(
             f"Step {step} gave a loss of {scalars['loss']:.4g} and a gradient of length"
             f" {scalars['gradient_norm']:.4g}, on {printable(', '.join(dict.fromkeys(files)))}."
         )
-    progress.update(step, scalars, waited)
+    progress.update(step, scalars, waited, finish.result())
     return stop

@@ -98,7 +98,7 @@ def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review
         with contextlib.closing(Feed(batches, steps, slots, devices)) as feed:
             unread = None
             for _ in steps:
-                state, scalars = compiled(state, feed.next(None)[0], go_on, rates)
+                state, scalars = compiled(state, feed.next()[0], go_on, rates)
                 jax.device_get(unread)  # one step late, as in training
                 unread = scalars
         jax.block_until_ready(state)

@@ -3,7 +3,6 @@
 import logging
 import math
 import sys
-import time
 from collections.abc import Callable, Mapping
 
 import jax
@@ -61,16 +60,20 @@ class Progress:
         self._first, self._since, self._waited = 0, (0, 0.0), 0.0
         self._starved: int | None = 0  # steps in a row with much waiting; None once that is said
 
-    def update(self, step: int, scalars: Mapping[str, float], waited: float) -> None:
-        """Counts `step`, from 1, as done. Before it the device `waited` these seconds for data."""
+    def update(self, step: int, scalars: Mapping[str, float], waited: float, now: float) -> None:
+        """Records a step, counted from 1, that the device completed at the time `now`.
+
+        Before that step, the device `waited` these seconds for its batch. The first step has no
+        rate, since there is no earlier completion to time it from.
+        """
         self._window.append(scalars)
         speed = {}
         if self._bar is None:  # only now, so that compiling counts in neither speed nor time left
             self._bar = self._open_bar(step)
-            self._first, self._since = step, (step, time.perf_counter())
+            self._first, self._since = step, (step, now)
         else:
             images = (step - self._since[0]) * self._config.batch_size
-            seconds, self._waited = time.perf_counter() - self._since[1], self._waited + waited
+            seconds, self._waited = now - self._since[1], self._waited + waited
             speed = {
                 "images_per_second": images / seconds,
                 "waiting": min(self._waited / seconds, 1),
@@ -88,7 +91,7 @@ class Progress:
             self._write(step, means | speed)
             self.means = means
             self._check_waiting(speed.get("waiting", 0))
-            self._window, self._since, self._waited = [], (step, time.perf_counter()), 0.0
+            self._window, self._since, self._waited = [], (step, now), 0.0
 
     def close(self) -> None:
         if self._bar is not None:

@@ -1,9 +1,15 @@
 import threading
 import time
 import types
+from concurrent.futures import Future
 
+import numpy as np
+import pytest
+
+from ssd_jax.devices import Devices
 from ssd_jax.training import Config
 from ssd_jax.training.feed import Feed
+from ssd_jax.training.loop import run_steps
 from ssd_jax.training.progress import Progress
 
 
@@ -22,7 +28,7 @@ def test_batches_are_sent_ahead_and_not_by_the_thread_that_runs_the_step():
         return batch
 
     feed = feed_of(lambda steps, slots: iter(steps), shard)
-    assert feed.next(None)[0] == 0
+    assert feed.next()[0] == 0
     assert all_sent.wait(60)
     assert threading.current_thread() not in threads
 
@@ -31,10 +37,10 @@ def test_only_an_idle_device_counts_as_waiting():
     def slowly(steps, slots):
         return (time.sleep(0.2) for _ in steps)
 
-    done = threading.Event()
-    assert feed_of(slowly).next(types.SimpleNamespace(block_until_ready=done.wait))[1] == 0
-    done.set()
-    assert feed_of(slowly).next(None)[1] > 0
+    finish = Future()
+    assert feed_of(slowly).next(finish)[1] == 0
+    finish.set_result(time.perf_counter())
+    assert feed_of(slowly).next(finish)[1] > 0
 
 
 def test_much_waiting_is_logged_and_said_once(caplog):
@@ -43,6 +49,38 @@ def test_much_waiting_is_logged_and_said_once(caplog):
         step = types.SimpleNamespace(config=Config(), steps=200)
         progress = Progress(step, lambda _, means: logged.append(means["waiting"]))
         for number in range(1, 201):
-            progress.update(number, {"loss": 1.0}, waited)
+            progress.update(number, {"loss": 1.0}, waited, now=number)
         progress.close()
         assert (logged[-1], caplog.text.count("waits for pictures")) == (waited, warnings)
+
+
+def test_the_rate_is_that_of_the_completions_and_the_first_step_has_none():
+    logged = []
+    step = types.SimpleNamespace(config=Config(batch_size=32, log_every=1), steps=3)
+    progress = Progress(step, lambda _, means: logged.append(means))
+    for number, waited, now in (1, 9, 100), (2, 0.125, 100.5), (3, 0, 102.5):
+        progress.update(number, {"loss": 1}, waited, now)
+    progress.close()
+    assert [(one.get("images_per_second"), one.get("waiting")) for one in logged] == [
+        (None, None),
+        (64, 0.25),
+        (16, 0),
+    ]
+
+
+@pytest.mark.slow
+def test_a_short_run_logs_no_rate_that_its_steps_could_not_have():
+    def half_a_second(state, *_):
+        time.sleep(0.5)
+        return state, {"loss": np.ones(()), "gradient_norm": np.ones(()), "stop": np.zeros(())}
+
+    logged, nothing = [], lambda *_: None
+    step = types.SimpleNamespace(
+        config=Config(batch_size=1), steps=2, devices=Devices(), rate_table=nothing
+    )
+    step.scored_weights = nothing
+    batches = types.SimpleNamespace(load=lambda steps, _: (np.zeros(1) for _ in steps))
+    writer = types.SimpleNamespace(failure=None, save=nothing, wait=nothing)
+    writer.log = lambda _, means: logged.append(means["images_per_second"])
+    run_steps(step, None, range(2), batches, writer, nothing, compiled=half_a_second)
+    assert len(logged) == 1 and logged[0] < 10  # at most 2, and a busy machine's error
