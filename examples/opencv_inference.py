@@ -56,7 +56,12 @@ def detect(
             voters = rivals[iou(boxes[best], boxes[rivals]) > limits[1]]
             if len(voters):
                 found[row] = np.average(boxes[voters], axis=0, weights=scores[voters] ** 4)
-    return found.clip(0, 1) * (bgr.shape[1::-1] * 2), classes[kept] + 1, scores[kept]
+    found, groups, distinct = found.clip(0, 1), groups[kept], np.ones(len(kept), bool)
+    for row, box in enumerate(found):  # voting and clipping may have moved it onto a better box
+        same = (iou(box, found[:row]) > limits[1]) & (groups[:row] == groups[row])
+        distinct[row] = not same.any()
+    found, kept = found[distinct], kept[distinct]
+    return found * (bgr.shape[1::-1] * 2), classes[kept] + 1, scores[kept]
 
 
 def shown(

@@ -1,5 +1,7 @@
 """Random boxes and objects. Sizes are fixed, so that each function compiles once."""
 
+import itertools
+
 import numpy as np
 from hypothesis import strategies as st
 
@@ -24,3 +26,14 @@ def plain_iou(a, b):
     height = max(min(a[3], b[3]) - max(a[1], b[1]), 0)
     union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - width * height
     return width * height / union
+
+
+def most_overlap(boxes, labels):
+    """Returns the highest IoU of two boxes of one class, leaving out boxes of no size."""
+    rows = [row for row in zip(boxes.tolist(), labels.tolist(), strict=True) if _has_size(row[0])]
+    pairs = itertools.combinations(rows, 2)
+    return max((plain_iou(a, b) for (a, first), (b, second) in pairs if first == second), default=0)
+
+
+def _has_size(box):
+    return box[2] > box[0] and box[3] > box[1]

@@ -13,7 +13,7 @@ from ssd_jax.core.selection import Best, first_max
 from ssd_jax.core.structs import Detections
 from ssd_jax.core.voting import voted_box
 
-_VOTED_AT_ONCE = 256  # so that memory does not grow with the square of a crowd
+_ROWS_AT_ONCE = 256  # so that memory does not grow with the square of a crowd
 
 
 def softmax_scores(logits: jax.Array) -> jax.Array:
@@ -131,6 +131,7 @@ def detect(
 
     Returns:
         `boxes` `[max_detections, 4]`, `labels`, `scores` and `valid`, best first. Padding is zero.
+        No two boxes of one class have an IoU above `nms_threshold`.
 
     >>> priors = jnp.array([[0.5, 0.5, 0.5, 0.5], [0.51, 0.5, 0.5, 0.5]])
     >>> found = detect(jnp.zeros((2, 4)), jnp.array([[0.0, -9, 4], [0.0, -9, 3]]), priors)
@@ -186,10 +187,30 @@ def keep_best(
 
     kept = rivals[group, index]
     if vote:
-        kept = jax.lax.map(refined, (kept, group), batch_size=_VOTED_AT_ONCE)
-    return Detections(
-        boxes=jnp.where(valid[:, None], kept.clip(0, 1), 0),
+        kept = jax.lax.map(refined, (kept, group), batch_size=_ROWS_AT_ONCE)
+    kept = kept.clip(0, 1)
+    valid &= ~_duplicates(kept, group, nms_threshold)
+    found = Detections(
+        boxes=jnp.where(valid[:, None], kept, 0),
         labels=jnp.where(valid, 1 + group + index // per_class, 0),
         scores=jnp.where(valid, best[group, index], 0),
         valid=valid,
     )
+    valid_first = jnp.argsort(~valid, stable=True)
+    return Detections(*(column[valid_first] for column in found))
+
+
+def _duplicates(boxes: jax.Array, groups: jax.Array, threshold: float) -> jax.Array:
+    """Marks each of `[n, 4]` boxes, sorted best first, that overlaps a better box of its group.
+
+    Voting and clipping move boxes after suppression, and bring a few of them together. Unlike in
+    `nms`, a marked box marks others too, so that no box has to wait for the verdict on another.
+    """
+    ranks = jnp.arange(len(boxes))
+
+    def is_duplicate(row: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
+        box, group, rank = row
+        overlaps = iou(box[None], boxes)[0] > threshold
+        return (overlaps & (groups == group) & (ranks < rank)).any()
+
+    return jax.lax.map(is_duplicate, (boxes, groups, ranks), batch_size=_ROWS_AT_ONCE)

@@ -14,9 +14,12 @@ def area(boxes: np.ndarray) -> np.ndarray:
 
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """`[n, m]`, for corners in any unit."""
-    low, high = np.maximum(a[:, None, :2], b[:, :2]), np.minimum(a[:, None, 2:], b[:, 2:])
-    shared = (high - low).clip(0).prod(axis=-1)
+    """Returns the `[n, m]` IoUs of two sets of corners, in any unit."""
+    width, height = (
+        np.minimum(a[:, None, axis + 2], b[:, axis + 2]) - np.maximum(a[:, None, axis], b[:, axis])
+        for axis in (0, 1)
+    )
+    shared = width.clip(0) * height.clip(0)
     return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-12)
 
 
@@ -31,26 +34,52 @@ def rivals(boxes: np.ndarray, labels: np.ndarray, threshold: float) -> np.ndarra
     >>> rivals(np.array([[5, 0, 9, 4], [0, 0, 4, 4], [5, 0, 9, 5]]), np.array([1, 2, 2]), 0.5)
     array([[0, 2]])
     """
-    pairs = [np.zeros((0, 2), int)]
     if len(set(labels.tolist())) < 2:
-        return pairs[0]
-    # In order along the longer axis, a box can meet only the next few.
-    axis = int(np.ptp(boxes[:, :2], axis=0).argmax())
-    order = np.argsort(boxes[:, axis])
-    starts = boxes[order, axis]
-    for first in range(0, len(order), _ROWS):
-        own = order[first : first + _ROWS]
-        near = order[first : np.searchsorted(starts, boxes[own, axis + 2].max())]
-        meet = (iou(boxes[own], boxes[near]) > threshold) & (labels[own, None] != labels[near])
-        rows, columns = np.nonzero(np.triu(meet))
-        pairs.append(np.sort(np.column_stack([own[rows], near[columns]]), axis=1))
-    found = np.concatenate(pairs)
-    return found[np.lexsort(found.T[::-1])]
+        return np.zeros((0, 2), int)
+    pairs = _overlapping_pairs(boxes, threshold)
+    return pairs[labels[pairs[:, 0]] != labels[pairs[:, 1]]]
 
 
 def second_guesses(found: Prediction, threshold: float) -> np.ndarray:
     """A mask of the detections that have a better rival, which is itself no second guess."""
-    order, beaten = np.argsort(-found.scores, kind="stable"), np.zeros(len(found.scores), bool)
-    for best, other in order[rivals(found.boxes[order], found.labels[order], threshold)].tolist():
-        beaten[other] |= not beaten[best]
-    return beaten
+    order = np.argsort(-found.scores, kind="stable")
+    return _suppressed(
+        order[rivals(found.boxes[order], found.labels[order], threshold)], len(order)
+    )
+
+
+def duplicates(boxes: np.ndarray, groups: np.ndarray, threshold: float) -> np.ndarray:
+    """Returns a mask of the boxes, sorted best first, that greedy NMS drops within each group.
+
+    >>> boxes = np.array([[0, 0, 4, 4], [0, 0, 4, 5], [0, 0, 5, 4]])
+    >>> duplicates(boxes, np.array([1, 2, 1]), 0.5).tolist()
+    [False, False, True]
+    """
+    dropped = np.zeros(len(boxes), bool)
+    for group in np.unique(groups):
+        rows = np.flatnonzero(groups == group)
+        dropped[rows] = _suppressed(_overlapping_pairs(boxes[rows], threshold), len(rows))
+    return dropped
+
+
+def _overlapping_pairs(boxes: np.ndarray, threshold: float) -> np.ndarray:
+    """Returns the sorted `[k, 2]` pairs of rows whose IoU exceeds `threshold`."""
+    # In order along the longer axis, a box can meet only the next few.
+    axis = int(np.ptp(boxes[:, :2], axis=0).argmax())
+    order = np.argsort(boxes[:, axis])
+    starts, pairs = boxes[order, axis], []
+    for first in range(0, len(order), _ROWS):
+        own = order[first : first + _ROWS]
+        near = order[first : np.searchsorted(starts, boxes[own, axis + 2].max())]
+        rows, columns = np.nonzero(iou(boxes[own], boxes[near]) > threshold)
+        pairs.append(np.column_stack([own[rows], near[columns]])[rows < columns])
+    found = np.sort(np.concatenate(pairs), axis=1)
+    return found[np.lexsort(found.T[::-1])]
+
+
+def _suppressed(pairs: np.ndarray, count: int) -> np.ndarray:
+    """Returns a mask of the rows that a kept row drops, from (better, worse) pairs, best first."""
+    dropped = np.zeros(count, bool)
+    for better, worse in pairs.tolist():
+        dropped[worse] |= not dropped[better]
+    return dropped

@@ -10,7 +10,7 @@ import numpy as np
 
 from ssd_jax.core.priors import Size
 from ssd_jax.core.structs import Detections
-from ssd_jax.inference.overlaps import area, iou
+from ssd_jax.inference.overlaps import area, duplicates, iou
 from ssd_jax.models import Blueprint, DetectionSettings
 from ssd_jax.models.preprocess import MULTIPLE, resize
 from ssd_jax.models.ssd import fit_priors
@@ -111,6 +111,9 @@ class Layout:
                     )
         boxes, labels, scores = map(np.concatenate, zip(*found, strict=True))
         order = np.argsort(-scores, kind="stable")
+        # Boxes that were clipped to a tile, or extended over a seam, may now overlap others.
+        groups = np.zeros_like(labels) if settings.across_classes else labels
+        order = order[~duplicates(boxes[order], groups[order], settings.nms_threshold)]
         return Found(boxes[order], labels[order], scores[order])
 
     def _place(self, found: Detections, tile: tuple[Span, Span]) -> Found:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 
 from ssd_jax import decode, detect, make_priors, nms, to_centers
-from tests.strategies import plain_iou, random_boxes, rngs
+from tests.strategies import most_overlap, plain_iou, random_boxes, rngs
 
 STATIC = "max_per_class", "max_detections", "across_classes", "vote"
 jit_detect = jax.jit(detect, static_argnames=STATIC)
@@ -63,14 +63,40 @@ def test_detect_equals_a_loop_over_classes(across_classes, vote, rng):
     if across_classes:
         groups = [[one for group in groups for one in group]]
     kept = [plain_vote(one, group) if vote else one for group in groups for one in plain_nms(group)]
-    expected = sorted(kept, key=lambda one: -one[0])[:18]
+    kept = [(s, label, box.clip(0, 1)) for s, label, box in sorted(kept, key=lambda one: -one[0])]
+    expected = [
+        (score, label, box)
+        for rank, (score, label, box) in enumerate(kept[:18])
+        if all(plain_iou(box, b) <= 0.45 for _, c, b in kept[:rank] if across_classes or c == label)
+    ]
     caps = {"max_per_class": 20, "max_detections": 18}
     found = jit_detect(offsets, logits, priors, **caps, across_classes=across_classes, vote=vote)
     assert found.labels[found.valid].tolist() == [label for _, label, _ in expected]
     np.testing.assert_allclose(found.scores[found.valid], [s for s, _, _ in expected], rtol=1e-5)
-    np.testing.assert_allclose(
-        found.boxes[found.valid], np.clip([b for *_, b in expected], 0, 1), atol=1e-6
-    )
+    np.testing.assert_allclose(found.boxes[found.valid], [box for *_, box in expected], atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("vote", [False, True])
+@given(rngs)
+def test_no_two_boxes_of_a_class_overlap_after_voting_and_clipping(vote, rng):
+    priors = to_centers(random_boxes(rng, 300, 0.2, 0.7))
+    offsets, logits = rng.normal(size=(2, 300, 4)).astype(np.float32) * [[[2]], [[0.5]]]
+    found = jax.device_get(jit_detect(offsets, logits, priors, max_detections=260, vote=vote))
+    count = found.valid.sum()
+    assert count > 20 and not any(column[count:].any() for column in found)
+    assert (np.diff(found.scores) <= 0).all()
+    assert most_overlap(found.boxes[:count], found.labels[:count]) <= 0.45 + 1e-6
+
+
+@pytest.mark.slow
+def test_a_box_that_voting_moves_onto_a_better_one_is_dropped():
+    boxes = jnp.array([[x, 0, x + 0.3, 0.3] for x in (0, 0.06, 0.12, 0.7)])
+    logits = jnp.array([[0, 5.0], [0, 4.9], [0, 4.8], [0, 1.0]])
+    assert jit_detect(jnp.zeros((4, 4)), logits, to_centers(boxes)).valid.sum() == 3
+    found = jit_detect(jnp.zeros((4, 4)), logits, to_centers(boxes), vote=True)
+    assert found.valid[:3].tolist() == [True, True, False]
+    np.testing.assert_allclose(found.boxes[:2, 0], [0.03, 0.7], atol=1e-3)
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.tiles import resized
 from ssd_jax.models.preprocess import PictureSizes
 from tests.export.detectors import CLASSES, detector, noise, save_run
+from tests.strategies import most_overlap
 
 pytestmark = pytest.mark.slow
 
@@ -124,6 +125,7 @@ def test_opencv_gives_the_runs_detections_from_the_fixed_form(fixed, model):
     settings = json.loads(fixed.with_suffix(".settings.json").read_text())
     boxes, labels, scores = example["detect"](cv2.dnn.readNet(fixed), settings, PICTURE[..., ::-1])
     assert_same(boxes, scores, labels, model(PICTURE, threshold=0))
+    assert most_overlap(boxes, labels) <= 0.45 + 1e-6
 
 
 def test_a_file_for_upright_pictures_gives_the_runs_detections_on_those(model, tmp_path):

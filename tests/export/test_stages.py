@@ -8,6 +8,7 @@ from ssd_jax.export import onnx, stablehlo
 from ssd_jax.models import DetectionSettings
 from ssd_jax.models.preprocess import resize
 from tests.export.detectors import blueprint, noise
+from tests.strategies import most_overlap
 
 pytestmark = pytest.mark.slow
 
@@ -63,3 +64,14 @@ def test_onnx_suppression_follows_the_settings(settings, changes):
         np.testing.assert_allclose(found["boxes"], expected.boxes[expected.valid] * size, atol=1e-3)
         counts.append(len(found["boxes"]))
     assert counts[0] >= 5 and counts[-1] == 0
+
+
+@FORMATS
+def test_no_two_boxes_of_a_class_overlap(form):
+    plan = blueprint(detection=DetectionSettings(vote=True))
+    run = form.load(form.serialize(form.detection(plan), plan))
+    for seed in range(10):
+        offsets, logits = np.random.default_rng(seed).standard_normal((2, 1, 120, 4), np.float32)
+        found = run(2 * offsets, logits, np.array([30, 20, 30, 20], np.float32))
+        assert np.count_nonzero(found["scores"]) > 20
+        assert most_overlap(found["boxes"], found["labels"]) <= 0.45 + 1e-6

@@ -14,11 +14,11 @@ from ssd_jax import UserError, models
 from ssd_jax.cli.main import main
 from ssd_jax.data import from_arrays
 from ssd_jax.inference import Detector
-from ssd_jax.inference.tiles import resized
+from ssd_jax.inference.tiles import Layout, resized
 from ssd_jax.training.feed import make_batches
 from tests import tiny
 from tests.inference.finder import BLUE, RED, Finder, assert_same_boxes, scene
-from tests.strategies import rngs
+from tests.strategies import most_overlap, random_boxes, rngs
 
 BOX = [10, 20, 40, 44]
 
@@ -43,6 +43,23 @@ def test_tiles_find_each_object_once_wherever_the_seams_fall(rng, scale, in_pixe
     found = finder(scene(size, boxes, (RED, BLUE)))
     assert_same_boxes(found, boxes, tolerance=1.6 / scale)
     assert found.counts()["blue"] == len(boxes) // 2
+
+
+@given(rngs, st.booleans())
+def test_no_two_boxes_of_a_class_overlap_once_tiles_are_joined(rng, across_classes):
+    plan = Finder(trained_on=[(64, 64)], in_pixels=False).blueprint
+    plan = plan.with_detection(across_classes=across_classes)
+    layout = Layout.tiled((rng.integers(40, 130), 130), (1, 1), plan)
+
+    def in_a_tile():
+        boxes = (random_boxes(rng, 12, 0.3, 0.7) * 1.4 - 0.2).clip(0, 1)
+        labels, scores = rng.integers(1, 3, 12), np.sort(rng.random(12))[::-1]
+        valid = [most_overlap(boxes[: row + 1], labels[: row + 1]) <= 0.45 for row in range(12)]
+        return ssd_jax.Detections(boxes=boxes, labels=labels, scores=scores, valid=np.array(valid))
+
+    boxes, labels, _ = layout.join([in_a_tile() for _ in layout.tiles], plan)
+    assert len(boxes) > 1
+    assert most_overlap(boxes, labels * (not across_classes)) <= 0.45 + 1e-6
 
 
 @pytest.mark.parametrize("box", [[100, 40, 350, 90], [120, 110, 340, 330]])

@@ -53,7 +53,8 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
          int64[3] strides = {{{rivals}, 0, 1}}, int64[2] by_image = {{{images}, {each}}},
          int64[1] flat = {{{images * each}}}, int64[2] box_rows = {{-1, 4}},
          {"" if batch else "int64[1] zero = {0},"}
-         {"int64[1] two = {2}," if batch or settings.vote else ""}
+         int64[{images}, 1] first_rows = {{{starts(most)}}}, int64[1] all_rows = {{-1}},
+         int64[1] group_size = {{{rivals}}}, int64[1] two = {{2}}, int64[2] last_axes = {{2, 3}},
          int64[1] one = {{1}}, float low = {{0}}, float high = {{1}}>
         {{
             by_class = Transpose<perm = [0, 2, 1]>(all_scores)
@@ -73,15 +74,25 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
             flat_survivors = ScatterElements(nothing, kept_places, kept_scores)
             survivors = Reshape(flat_survivors, by_image)
 
-            best_scores, own_places = TopK(survivors, most)
+            ranked_scores, own_places = TopK(survivors, most)
             class_indices = Div(own_places, per_class)
-            best_labels = Add(class_indices, one)
+            ranked_labels = Add(class_indices, one)
             places = Add(own_places, first_places)
+            groups = Div(places, group_size)
             flat_boxes = Reshape(candidate_boxes, box_rows)
             kept_boxes = Gather(flat_boxes, places)
-            {_voting(rivals) if settings.vote else ""}
+            {_VOTING if settings.vote else ""}
             fractions = Clip({"voted_boxes" if settings.vote else "kept_boxes"}, low, high)
-            best_boxes = Mul(fractions, size)
+            ranked_boxes = Mul(fractions, size)
+            {_duplicates(most)}
+
+            distinct_scores = Where(duplicates, low, ranked_scores)
+            best_scores, own_rows = TopK(distinct_scores, most)
+            rows = Add(own_rows, first_rows)
+            flat_labels = Reshape(ranked_labels, all_rows)
+            best_labels = Gather(flat_labels, rows)
+            flat_ranked_boxes = Reshape(ranked_boxes, box_rows)
+            best_boxes = Gather(flat_ranked_boxes, rows)
             valid = Greater(best_scores, low)
             ones = Cast<to = {TensorProto.INT64}>(valid)
             counts = ReduceSum<keepdims = 0>(ones, one)
@@ -90,10 +101,14 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
     """)
 
 
-def _voting(rivals: int) -> str:
-    """`voted_box` for all kept boxes. Its arrays are `[images, kept, rivals, ...]`."""
+def _overlapping(result: str, first: str, second: str) -> str:
+    """Returns nodes that tell whether the IoU of two boxes exceeds `overlap`.
 
-    def areas(name: str) -> str:
+    The boxes are `[images, n, 1, 4]` and `[images, 1 or n, m, 4]`, and `result` is
+    `[images, n, m, 1]`.
+    """
+
+    def area(name: str) -> str:
         return f"""
             {name}_spans = Sub({name}_high, {name}_low)
             {name}_sides = Relu({name}_spans)
@@ -101,41 +116,68 @@ def _voting(rivals: int) -> str:
             {name}_areas = Mul({name}_widths, {name}_heights)
         """
 
+    shared = f"{result}_shared"
     return f"""
-        group_size = Constant<value = int64[1] {{{rivals}}}>()
-        sharpness = Constant<value = float {{{SHARPNESS}}}>()
-        least_weight = Constant<value = float {{{LEAST_WEIGHT}}}>()
-        groups = Div(places, group_size)
-        voters = Gather(rival_boxes, groups)
-        score_columns = Transpose<perm = [0, 2, 1]>(rival_scores)
-        voter_scores = Gather(score_columns, groups)
-        own_boxes = Unsqueeze(kept_boxes, two)
-
-        own_low, own_high = Split<axis = 3, num_outputs = 2>(own_boxes)
-        voter_low, voter_high = Split<axis = 3, num_outputs = 2>(voters)
-        shared_low = Max(own_low, voter_low)
-        shared_high = Min(own_high, voter_high)
-        {"".join(map(areas, ("own", "voter", "shared")))}
-        both_areas = Add(own_areas, voter_areas)
-        unions = Sub(both_areas, shared_areas)
-        least_shared = Mul(unions, overlap)
-        near = Greater(shared_areas, least_shared)
-        counted = Greater(voter_scores, least_score)
-        votes = And(near, counted)
-
-        sharpened = Pow(voter_scores, sharpness)
-        weights = Where(votes, sharpened, low)
-        all_shifts = Sub(voters, own_boxes)
-        shifts = Where(votes, all_shifts, low)
-        pulls = Mul(weights, shifts)
-        pull = ReduceSum<keepdims = 0>(pulls, two)
-        weight = ReduceSum<keepdims = 0>(weights, two)
-        divisor = Max(weight, least_weight)
-        shift = Div(pull, divisor)
-        voted_boxes = Add(kept_boxes, shift)
+        {first}_low, {first}_high = Split<axis = 3, num_outputs = 2>({first})
+        {second}_low, {second}_high = Split<axis = 3, num_outputs = 2>({second})
+        {shared}_low = Max({first}_low, {second}_low)
+        {shared}_high = Min({first}_high, {second}_high)
+        {"".join(map(area, (first, second, shared)))}
+        {result}_sums = Add({first}_areas, {second}_areas)
+        {result}_unions = Sub({result}_sums, {shared}_areas)
+        {result}_limits = Mul({result}_unions, overlap)
+        {result} = Greater({shared}_areas, {result}_limits)
     """
 
 
+def _duplicates(most: int) -> str:
+    """Returns nodes that mark each final box that overlaps a better box of its group."""
+    ranks = ", ".join(map(str, range(most)))
+    return f"""
+        own_ranks = Constant<value = float[1, {most}, 1, 1] {{{ranks}}}>()
+        other_ranks = Transpose<perm = [0, 2, 1, 3]>(own_ranks)
+        better = Less(other_ranks, own_ranks)
+        group_numbers = Cast<to = {TensorProto.FLOAT}>(groups)
+        own_groups = Unsqueeze(group_numbers, last_axes)
+        other_groups = Transpose<perm = [0, 2, 1, 3]>(own_groups)
+        group_steps = Sub(own_groups, other_groups)
+        group_distances = Abs(group_steps)
+        same_group = Less(group_distances, high)
+
+        final_boxes = Unsqueeze(fractions, two)
+        other_boxes = Unsqueeze(fractions, one)
+        {_overlapping("together", "final_boxes", "other_boxes")}
+        competing = And(better, same_group)
+        beaten = And(together, competing)
+        defeats = Cast<to = {TensorProto.FLOAT}>(beaten)
+        defeat_counts = ReduceSum<keepdims = 0>(defeats, last_axes)
+        duplicates = Greater(defeat_counts, low)
+    """
+
+
+# `voted_box` for all kept boxes. Its arrays are `[images, kept, rivals, ...]`.
+_VOTING = f"""
+    sharpness = Constant<value = float {{{SHARPNESS}}}>()
+    least_weight = Constant<value = float {{{LEAST_WEIGHT}}}>()
+    voters = Gather(rival_boxes, groups)
+    score_columns = Transpose<perm = [0, 2, 1]>(rival_scores)
+    voter_scores = Gather(score_columns, groups)
+    own_boxes = Unsqueeze(kept_boxes, two)
+    {_overlapping("near", "own_boxes", "voters")}
+    counted = Greater(voter_scores, least_score)
+    votes = And(near, counted)
+
+    sharpened = Pow(voter_scores, sharpness)
+    weights = Where(votes, sharpened, low)
+    all_shifts = Sub(voters, own_boxes)
+    shifts = Where(votes, all_shifts, low)
+    pulls = Mul(weights, shifts)
+    pull = ReduceSum<keepdims = 0>(pulls, two)
+    weight = ReduceSum<keepdims = 0>(weights, two)
+    divisor = Max(weight, least_weight)
+    shift = Div(pull, divisor)
+    voted_boxes = Add(kept_boxes, shift)
+"""
 _PADDED = """
     valid_boxes = Unsqueeze(valid, two)
     boxes = Where(valid_boxes, best_boxes, low)
