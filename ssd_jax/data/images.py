@@ -6,7 +6,6 @@ import functools
 import hashlib
 import io
 import math
-import os
 import struct
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,8 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageSequence, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 from tqdm import tqdm
 
 from ssd_jax.core.errors import UserError
@@ -24,6 +24,7 @@ from ssd_jax.data.prefetch import usable_cores
 from ssd_jax.data.text import printable
 from ssd_jax.data.thumbnails import LEAST_DECODED, make_thumbnail
 from ssd_jax.data.tones import apply_tones, own_tones
+from ssd_jax.data.truncation import CutShortError, Jpeg, lacks_pages, refuse_zero_filled
 
 if TYPE_CHECKING:
     import tifffile
@@ -37,7 +38,8 @@ _WANTED = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "AVIF", "HEIF", "
 _FORMATS = [name for name in _WANTED if name in Image.registered_extensions().values()]
 _PAGED_SUFFIXES = (".avif", ".gif", ".heic", ".heif", ".png", ".tif", ".tiff", ".webp")
 _STRIP_PIXELS = 4_000_000
-_JPEG_END = b"\xff\xd9"
+_DECODER_BYTES = 32  # for each pixel: more than the hungriest decoder, JPEG 2000's, needs
+_DECODER_BASE_BYTES = 64 * 2**20  # for a decoder's code, threads and tables
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -57,7 +59,7 @@ class ImageFacts(NamedTuple):
     width: int = 0
     sideways: bool = False  # EXIF turns it by a quarter, so it is stored with the sides exchanged
     digest: str = ""
-    truncated: bool = False
+    truncated: bool = False  # it lacks its last few bytes, and is usable all the same
     error: str = ""  # why it cannot be read
     turned: bool = False  # EXIF turns or mirrors it in any way
     thumbnail: str = ""  # in Base64
@@ -90,8 +92,14 @@ def load_pixels(
 
 
 def stated_pixels(path: Path) -> int:
-    """How many pixels a file's header promises, or 0 if it cannot be read."""
-    with contextlib.suppress(Exception), path.open("rb") as file:
+    """Returns how many pixels a file's header promises, or 0 if it cannot be read."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return _stated_pixels(file)
+    return 0
+
+
+def _stated_pixels(file: BinaryIO) -> int:
+    with contextlib.suppress(Exception):
         if _is_tiff(file):
             with _open_tiff(file) as tiff:
                 return tiff.pages.first.imagelength * tiff.pages.first.imagewidth
@@ -100,23 +108,33 @@ def stated_pixels(path: Path) -> int:
 
 
 def count_pages(path: Path) -> int:
-    """The pages of a TIFF or the frames of an animation. A still or unreadable picture has 1."""
+    """Returns the pages of a TIFF or frames of an animation; 1 for a still or unreadable image."""
     if path.suffix.lower() not in _PAGED_SUFFIXES:
         return 1
-    with contextlib.suppress(Exception), path.open("rb") as file:
-        if _is_tiff(file):
-            with _open_tiff(file) as tiff:
-                return max(len(_tiff_pages(tiff)), 1)
-        image = Image.open(file, formats=_FORMATS)
-        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-    return 1
+    try:
+        with path.open("rb") as file, _suspecting_memory(file):
+            if _is_tiff(file):
+                with _open_tiff(file) as tiff:
+                    return max(len(_tiff_pages(tiff)) + lacks_pages(tiff), 1)
+            image = Image.open(file, formats=_FORMATS)
+            return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    except MemoryError as error:
+        raise _blame(path, error) from error
+    except Exception:  # reading the image reports it
+        return 1
 
 
 def read_pages(path: Path, *, tones: Tones | None = None) -> Iterator[np.ndarray]:
-    """As `read_image`, for each page of a TIFF or frame of an animation."""
-    with _blaming(path), path.open("rb") as file:
+    """Yields each page of a TIFF or frame of an animation, as `read_image` returns the first.
+
+    If the file is cut short, the pages that it has come before the error.
+    """
+    with _blaming(path), path.open("rb") as file, _suspecting_memory(file):
         if not _is_tiff(file):
-            for image in ImageSequence.Iterator(Image.open(file, formats=_FORMATS)):
+            image = Image.open(file, formats=_FORMATS)
+            # Pillow's own iterator takes a frame that it cannot decode for the end.
+            for index in range(getattr(image, "n_frames", 1)):
+                image.seek(index)
                 yield _to_8_bits(_render(image, None, True)[0], tones)
             return
         opened = functools.cache(lambda: Image.open(file, formats=_FORMATS))
@@ -126,24 +144,44 @@ def read_pages(path: Path, *, tones: Tones | None = None) -> Iterator[np.ndarray
                     opened().seek(index)
                     values, _ = _render(opened(), None, True)
                 yield _to_8_bits(values, tones)
+            if lacks_pages(tiff):
+                raise CutShortError
 
 
 def scan_images(sources: Sequence[ImageSource]) -> list[ImageFacts]:
-    """Decode every image once, in threads, and keep only the facts."""
+    """Decodes every image once, in threads, and returns only the facts.
+
+    A damaged image has its `error`. Running out of memory says nothing about an image, and raises.
+    """
     facts: list[ImageFacts] = []
     progress = tqdm(total=len(sources), desc="Checking images", unit="image", delay=1, disable=None)
     with progress, ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
         for start in range(0, len(sources), 256):  # in rounds, so that Ctrl-C is answered soon
-            facts += pool.map(_inspect, sources[start : start + 256])
+            some = sources[start : start + 256]
+            found = list(pool.map(_inspect_or_fail, some))
+            # What failed is tried again alone, since other threads may have held the memory.
+            facts += [seen or _inspect_alone(each) for each, seen in zip(some, found, strict=True)]
             progress.update(len(facts) - start)
     return facts
 
 
-def _inspect(source: ImageSource) -> ImageFacts:
+def _inspect_or_fail(source: ImageSource) -> ImageFacts | None:
+    with contextlib.suppress(Exception):
+        return _inspect(source)
+    return None
+
+
+def _inspect_alone(source: ImageSource) -> ImageFacts:
     try:
-        values, facts = _decode(source, at_least=(LEAST_DECODED, LEAST_DECODED))
+        return _inspect(source)
+    except MemoryError as error:
+        raise _blame(source if isinstance(source, Path) else "An image", error) from error
     except Exception as error:  # decoders raise many kinds of error on damaged files
         return ImageFacts(error=_reason(error))
+
+
+def _inspect(source: ImageSource) -> ImageFacts:
+    values, facts = _decode(source, at_least=(LEAST_DECODED, LEAST_DECODED))
     digest = hashlib.sha256(f"{facts.height}x{facts.width}".encode())
     digest.update(np.ascontiguousarray(_to_8_bits(values, None)).data)  # as stored runs have it
     tones = None if values.dtype == np.uint8 else own_tones(_without_alpha(values))
@@ -157,10 +195,33 @@ def _blaming(name: str | Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise UserError(printable(f"{name} {_reason(error)}")) from error
+        raise _blame(name, error) from error
+
+
+def _blame(name: str | Path, error: Exception) -> UserError:
+    return UserError(printable(f"{name} {_reason(error)}"))
+
+
+@contextlib.contextmanager
+def _suspecting_memory(file: BinaryIO) -> Iterator[None]:
+    """Turns a decoder's failure into a `MemoryError` unless there is memory enough for the image.
+
+    The libraries for JPEG, WebP and JPEG 2000 report a failed allocation as they report damage.
+    """
+    try:
+        yield
+    except (CutShortError, Image.DecompressionBombError, MemoryError, UnidentifiedImageError):
+        raise
+    except Exception:
+        # WebP's decoder takes 8 bytes a pixel before it tells the size.
+        pixels = min(_stated_pixels(file), MAX_PIXELS)
+        np.empty(_DECODER_BASE_BYTES + (pixels * _DECODER_BYTES or MAX_PIXELS * 8), np.uint8)
+        raise
 
 
 def _reason(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "was not read, because memory ran out. Free some memory, or make the image smaller."
     if isinstance(error, Image.DecompressionBombError):
         return f"is past the limit of {MAX_PIXELS:,} pixels; make it smaller or cut it into tiles"
     if isinstance(error, UnidentifiedImageError):
@@ -177,7 +238,8 @@ def _decode(
     content = source() if callable(source) else source
     if isinstance(content, str | Path | bytes):
         with (
-            io.BytesIO(content) if isinstance(content, bytes) else Path(content).open("rb") as file
+            io.BytesIO(content) if isinstance(content, bytes) else Path(content).open("rb") as file,
+            _suspecting_memory(file),
         ):
             return _decode_file(file, at_least, upright)
     if isinstance(content, Image.Image):
@@ -196,21 +258,19 @@ def _decode_file(
     image = Image.open(file, formats=_FORMATS)
     if image.format == "PNG" and image.tile and image.tile[0].args in ("RGB;16B", "RGBA;16B"):
         return _decode_16_bit_colour_png(image, file, upright)
-    try:
+    if isinstance(image, JpegImageFile):
+        jpeg = Jpeg(image, file)
+        image = image if jpeg.has_end else Image.open(io.BytesIO(jpeg.data), formats=_FORMATS)
         pixels, facts = _render(image, at_least, upright)
-    except OSError:
-        if image.format not in ("JPEG", "MPO"):
-            raise
-    else:  # the decoder does not always miss a JPEG's end marker
-        return pixels, facts._replace(truncated=image.format == "JPEG" and not _has_end(file))
-    # Viewers show a JPEG that ends early. Pillow's switch for that is global, so end the file.
-    file.seek(0)
-    ended = Image.open(io.BytesIO(file.read() + _JPEG_END), formats=_FORMATS)
-    pixels, facts = _render(ended, at_least, upright)
-    return pixels, facts._replace(truncated=True)
+        jpeg.require_whole(image)
+        return pixels, facts._replace(truncated=not jpeg.has_end)
+    _limit_pixels(*image.size)
+    refuse_zero_filled(image, file)
+    return _render(image, at_least, upright)
 
 
 def _is_tiff(file: BinaryIO) -> bool:
+    file.seek(0)
     start = file.read(4)
     file.seek(0)
     return start in TiffImagePlugin.PREFIXES
@@ -270,14 +330,6 @@ def _turn(values: np.ndarray, orientation: int) -> np.ndarray:
 def _limit_pixels(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
         raise Image.DecompressionBombError
-
-
-def _has_end(file: BinaryIO) -> bool:
-    file.seek(-2, os.SEEK_END)
-    if file.read() == _JPEG_END:
-        return True
-    file.seek(0)  # some cameras write more after it
-    return _JPEG_END in file.read()
 
 
 def _render(

@@ -53,8 +53,11 @@ def open_dataset(
         only: For scoring, names of splits. The first that exists and has objects is all that is
             read, and the other images are listed in `.unread`. If there is none, all are read.
     """
-    found = _read(source, options, images)
-    reading = _complete(found, only)
+    try:
+        found = _read(source, options, images)
+        reading = _complete(found, only)
+    except MemoryError as error:
+        raise UserError("Memory ran out while the annotations were read. Free some.") from error
     if options.repeats == "drop" and reading.root:
         _drop_repeats(reading)
     dataset = apply_rules(reading, options, images=images, scan=scan)

@@ -136,7 +136,7 @@ def _example(
     problems += [Problem(record.file, note) for note in notes]
     if facts and facts.truncated:
         problems.append(
-            Problem(record.image_file or record.file, "is truncated; read as far as it goes")
+            Problem(record.image_file or record.file, "lacks its last bytes; read without them")
         )
 
     def flags(values: Sequence[bool] | np.ndarray | None) -> np.ndarray:

@@ -89,7 +89,7 @@ def test_a_truncated_jpeg_is_read_and_reported(tmp_path, lost):
     whole = np.asarray(Image.open(image))
     image.write_bytes(image.read_bytes()[:-lost])
     dataset = open_dataset(tmp_path)
-    assert notes(dataset).startswith("a.jpg: is truncated")
+    assert notes(dataset).startswith("a.jpg: lacks its last bytes")
     np.testing.assert_array_equal(load_pixels(dataset.examples[0])[:8], whole[:8])
 
 
