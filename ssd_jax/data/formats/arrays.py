@@ -1,7 +1,7 @@
 """Data that is already in Python: a researcher's own sequence, or a whole `Dataset`."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Dataset, Example
+from ssd_jax.data.formats.box_layouts import MEANINGS, better_layout, to_corners
 from ssd_jax.data.formats.records import Reading, Record
 from ssd_jax.data.images import read_image, scan_images
-from ssd_jax.data.options import ReadOptions
+from ssd_jax.data.options import BoxLayout, ReadOptions
 from ssd_jax.data.rules import apply_rules
 
 Items = Sequence[tuple[Any, Any, Any]]
@@ -22,12 +23,16 @@ def from_arrays(
     *,
     test: Items = (),
     classes: Sequence[str] | Mapping[int, str] | None = None,
+    box_layout: BoxLayout | None = None,
 ) -> Dataset:
     """Make a data set from sequences of `(image, boxes, labels)`.
 
     An image is uint8 `[h, w, 3]`, a PIL image or a path. Boxes are `[n, 4]` pixel corners (xmin,
     ymin, xmax, ymax). A label is a class name, or an integer that stands for `classes[label]`.
     Without `test`, training holds out a fifth.
+
+    Boxes that seem to be in another layout are refused. `box_layout` says which they are in:
+    "corners", "corner-size" (xmin, ymin, width, height) or "centre-size".
 
     A sequence needs only `len` and indexing. Its pixels are fetched when needed, from several
     threads, so an index must give the same item every time.
@@ -37,10 +42,13 @@ def from_arrays(
     >>> dataset.classes, dataset.examples[0].labels.tolist(), dataset.examples[0].width
     (('cat',), [1], 64)
     """
+    if box_layout and box_layout not in MEANINGS:
+        raise UserError(f"box_layout is one of {', '.join(MEANINGS)}, not {box_layout!r}.")
     names = classes if classes is None or isinstance(classes, Mapping) else dict(enumerate(classes))
     splits = {
         split: [
-            _read_item(items, index, f"{split}-{index:06}", names) for index in range(len(items))
+            _read_item(items, index, f"{split}-{index:06}", names, box_layout or "corners")
+            for index in range(len(items))
         ]
         for split, items in {"train": train, "test": test}.items()
     }
@@ -49,10 +57,36 @@ def from_arrays(
         splits=splits,
         classes=None if names is None else list(names.values()),
     )
-    return apply_rules(reading, ReadOptions(class_case="keep"), images=False, scan=scan_images)
+    dataset = apply_rules(reading, ReadOptions(class_case="keep"), images=False, scan=scan_images)
+    if not box_layout:
+        _require_corners(reading, dataset.examples)
+    return dataset
 
 
-def _read_item(items: Items, index: int, key: str, names: Mapping[int, str] | None) -> Record:
+def _require_corners(reading: Reading, examples: Iterable[Example]) -> None:
+    """Raises an error if the boxes of any split end before they start, but fit in another layout.
+
+    A hand may drag a box backwards, but a program seldom does, so here one box is evidence enough.
+    """
+    sizes = {example.name: (example.width, example.height) for example in examples}
+    for members in (*reading.splits.values(), reading.records):
+        records = [record for record in members if record.key in sizes and not record.error]
+        boxes = [np.asarray(record.boxes, np.float64).reshape(-1, 4) for record in records]
+        corners = np.concatenate([np.empty((0, 4)), *boxes])
+        if not (corners[:, 2:] < corners[:, :2]).any():
+            continue
+        extents = np.repeat([sizes[record.key] for record in records], list(map(len, boxes)), 0)
+        if found := better_layout(corners, extents, "corners", least=1):
+            likely, finding = found
+            raise UserError(
+                f'{finding}. To read them so, pass box_layout="{likely}" to from_arrays; if they '
+                'are right as they are, box_layout="corners".'
+            )
+
+
+def _read_item(
+    items: Items, index: int, key: str, names: Mapping[int, str] | None, layout: BoxLayout
+) -> Record:
     item = items[index]
     try:
         image, boxes, labels = item
@@ -64,7 +98,8 @@ def _read_item(items: Items, index: int, key: str, names: Mapping[int, str] | No
             )
     except (TypeError, ValueError) as error:
         raise UserError(f"Item {key} is not a valid (image, boxes, labels): {error}") from error
-    record = Record(key, file=key, boxes=boxes, names=labels)
+    corners = np.stack(to_corners(layout, *boxes.reshape(-1, 4).T), axis=1)
+    record = Record(key, file=key, boxes=corners, names=labels)
     if isinstance(image, str | Path):
         record.image, record.file = Path(image), str(image)
         return record
@@ -99,7 +134,7 @@ def read_dataset(dataset: Dataset) -> Reading:
         raise UserError("Each example of a data set needs a name of its own.")
     for members in dataset.splits.values():
         records |= {e.name: _record(e, dataset.classes) for e in members if e.name not in records}
-    return Reading(
+    reading = Reading(
         records=list(records.values()),
         splits={
             split: [records[example.name] for example in members]
@@ -109,6 +144,8 @@ def read_dataset(dataset: Dataset) -> Reading:
         problems=list(dataset.problems),
         category_ids=dataset.category_ids,
     )
+    _require_corners(reading, dataset.examples)
+    return reading
 
 
 def _record(example: Example, classes: Sequence[str]) -> Record:

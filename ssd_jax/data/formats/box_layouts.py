@@ -18,6 +18,7 @@ MEANINGS: dict[BoxLayout, str] = {
 _SLACK = 0.02  # of the image's side: how far past an edge a careless box may reach
 _WIDE_SLACK = 0.25  # the same for a detector that does not clip its boxes
 _SUSPECT_SHARE = 0.05  # of the boxes
+_LEAST_MISFITS = 4
 _BETTER = 20  # times fewer misfits
 
 
@@ -39,22 +40,22 @@ def misfits(corners: np.ndarray, sizes: np.ndarray | float, slack: float = _SLAC
 
 
 def better_layout(
-    corners: np.ndarray, sizes: np.ndarray, layout: BoxLayout
+    corners: np.ndarray, sizes: np.ndarray, layout: BoxLayout, least: int = _LEAST_MISFITS
 ) -> tuple[BoxLayout, str] | None:
     """Find a layout in which boxes fit their images, where many do not as they were read.
 
     Returns it with the finding in words. Boxes that really hang over the edges do so on every
-    side, and then no other layout fits them.
+    side, and then no other layout fits them. Fewer than `least` such boxes prove nothing.
     """
-    if found := _compare(corners, sizes, layout, _SLACK):
+    if found := _compare(corners, sizes, layout, _SLACK, least):
         return found
     # With that much room nearly any box fits when shifted, so only corners prove anything.
-    found = _compare(corners, sizes, layout, _WIDE_SLACK)
+    found = _compare(corners, sizes, layout, _WIDE_SLACK, least)
     return found if found and "corners" in (found[0], layout) else None
 
 
 def _compare(
-    corners: np.ndarray, sizes: np.ndarray, layout: BoxLayout, slack: float
+    corners: np.ndarray, sizes: np.ndarray, layout: BoxLayout, slack: float, least: int
 ) -> tuple[BoxLayout, str] | None:
     wrong = misfits(corners, sizes, slack)
     if not wrong.any() or wrong.mean() < _SUSPECT_SHARE or not np.isfinite(corners).all():
@@ -68,7 +69,7 @@ def _compare(
     }
     best = min(counts, key=counts.__getitem__)
     # Numbers seldom fit as corners by chance, but a few boxes easily fit when shifted.
-    enough = len(np.unique(corners[wrong], axis=0)) >= (2 if best == "corners" else 4)
+    enough = len(np.unique(corners[wrong], axis=0)) >= (2 if best == "corners" else least)
     if not enough or _BETTER * counts[best] > wrong.sum():
         return None
     return best, (
