@@ -9,13 +9,14 @@ from typing import Any
 import msgspec
 
 from ssd_jax.data.discovery import layout
-from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, MIB, FileError, peek, read_json
+from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, MIB, FileError, peek
 from ssd_jax.data.discovery.folder import Folder, split_named
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats import labelme, listings
 from ssd_jax.data.formats.box_layouts import MEANINGS, ask_for_layout, to_corners
 from ssd_jax.data.formats.classes import tidy
 from ssd_jax.data.formats.coco_masks import enclose_segmentation
+from ssd_jax.data.formats.json_files import read_json
 from ssd_jax.data.formats.listings import Listing
 from ssd_jax.data.formats.records import Box, Reading, Record, enclose_rotated, stated_side
 from ssd_jax.data.options import BoxLayout

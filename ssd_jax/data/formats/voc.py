@@ -9,7 +9,7 @@ from pathlib import Path
 from lxml import etree
 
 from ssd_jax.data.discovery import layout
-from ssd_jax.data.discovery.files import FileError, peek, read_bytes
+from ssd_jax.data.discovery.files import FileError, peek, read_bytes, read_text
 from ssd_jax.data.discovery.folder import Folder
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats import voc_lists
@@ -18,6 +18,7 @@ from ssd_jax.data.formats.records import Box, Reading, Record, enclose, enclose_
 from ssd_jax.data.options import BoxLayout
 
 _BARE_AMPERSAND = re.compile(rb"&(?!#?\w+;)")
+_DECLARES_OTHER_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["'](?!utf)""", re.IGNORECASE)
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
@@ -75,19 +76,24 @@ def _fill(
 ) -> None:
     try:
         if path := paths.pop(record, None):
-            _read_tree(_parse(read_bytes(path).lstrip(), parser), record, box_layout or "corners")
+            _read_tree(_parse(path, parser), record, box_layout or "corners")
             record.layout = None if box_layout else "corners"
     except FileError as error:
         record.error = str(error)
 
 
-def _parse(data: bytes, parser: etree.XMLParser) -> etree._Element:
+def _parse(path: Path, parser: etree.XMLParser) -> etree._Element:
+    data = read_bytes(path).lstrip()
     try:
         return etree.fromstring(data, parser)
     except etree.XMLSyntaxError as error:
+        if error.code == etree.ErrorTypes.ERR_NO_MEMORY:
+            raise MemoryError from error
         # Tools that fill in a template leave the & of a name or a path as it is.
         with contextlib.suppress(etree.XMLSyntaxError):
             return etree.fromstring(_BARE_AMPERSAND.sub(b"&amp;", data), parser)
+        if not _DECLARES_OTHER_ENCODING.match(data):
+            read_text(path)  # says how to save a file that is not Unicode text
         raise FileError(f"is not well-formed XML: {error.msg}") from error
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from ssd_jax.data.discovery.files import FileError, read_json, read_lines
+from ssd_jax.data.discovery.files import FileError, read_lines
 from ssd_jax.data.discovery.folder import Folder, fold
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats.classes import tidy
+from ssd_jax.data.formats.json_files import read_json
 from ssd_jax.data.formats.yolo_config import Declaration
 
 MAX_CLASSES = 10_000  # where a class is known by its number
