@@ -214,7 +214,7 @@ def test_namesakes_pair_by_their_folders(tmp_path, sites):
         ("_annotations.txt", "a.jpg 8,4,40,28,0", "a list of images with their boxes"),
         ("train.tfrecord", "\0", "TFRecords.*Pascal VOC"),
         ("boxes.xlsx", "PK", "spreadsheet.*Save it as CSV"),
-        ("boxes.csv", "a.jpg,8,4,40,28,dog", "boxes.csv has no header.*'a.jpg,8,4"),
+        ("boxes.csv", "a.jpg,dog,8,4,40,28", "boxes.csv has no header.*'a.jpg,dog"),
         ("a.roi", "", "holds 1 .jpg file, 1 .roi file|holds 1 .roi file, 1 .jpg file"),
     ],
 )

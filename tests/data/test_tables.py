@@ -8,6 +8,7 @@ from tests.data.exports import (
     contents,
     csv_table,
     fatal,
+    labelme,
     notes,
     picture,
     split_names,
@@ -59,6 +60,8 @@ def test_roboflow_with_namesakes(tmp_path):
         'image_id,bbox,class\na.jpg,"[8, 4, 32, 24]",dog',
         "file,width,height,class,xmin,ymin,xmax,ymax\na.jpg,32,24,dog,8,4,40,28",
         HEADER + HEADER + "a.jpg,dog,8,4,40,28",
+        "images/a.jpg,8,4,40,28,dog",
+        "My dogs;;\n\n/home/me/a.JPG;8,0;4;40;28;dog;;\r\n",
     ],
 )
 def test_separators_column_names_and_spellings(tmp_path, text):
@@ -77,7 +80,7 @@ def test_a_split_column_and_no_class_column(tmp_path):
     [
         (HEADER + "a.jpg,dog,8,4,n/a,28", "line 2: xmax is 'n/a'"),
         (HEADER + 'a.jpg,dog,8,4,"1,040",28', "line 2: xmax is '1,040'"),
-        (HEADER + "a.jpg,dog,8,5,4,40,28", "more values than the header"),
+        (HEADER + "a.jpg,dog,8,5,4,40,28", "more values than the table has columns"),
         (HEADER + "a.jpg,,8,4,40,28", "a box but no class"),
         (HEADER + "a.jpg,dog,,,,\nb.jpg,dog,8,4,40,28", "line 2: has a class but no box"),
         (HEADER + "a.jpg,dog.,8,4,40,28\na.jpg,ｄｏｇ,9,4,40,28", "differ only in"),
@@ -101,6 +104,45 @@ def test_a_ruined_test_table_is_not_passed_over(tmp_path, text):
     table(tmp_path, csv_table({"a.jpg": DOG}), "train.csv")
     write(tmp_path / "test.csv", text)
     assert "test.csv: has no header" in fatal(open_dataset(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["dog", "3"])
+def test_keras_retinanets_tables_without_a_header(tmp_path, name):
+    for image in ("a", "b", "empty"):
+        picture(tmp_path / f"images/{image}.jpg")
+    write(tmp_path / "train.csv", f"images/empty.jpg,,,,,\nimages/a.jpg,8,4,40,28,{name}\n")
+    write(tmp_path / "val.csv", f"images/b.jpg,44,10,60,30,{name}\n")
+    write(tmp_path / "classes.csv", f"{name},0\n")
+    dataset = clean(tmp_path)
+    assert contents(dataset) == {
+        "empty": [],
+        "a": [(name, (8, 4, 40, 28))],
+        "b": [(name, (44, 10, 60, 30))],
+    }
+    assert split_names(dataset) == {"train": ["empty", "a"], "val": ["b"]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.jpg,dog,8,4,40,28",
+        "a.jpg,0,8,4,40,28",  # the class may come first
+        "a.jpg,8,4,40,28,0.9",
+        "a.jpg,8,4,40,28,dog,0.9",
+        "bild,oben,links,unten,rechts,art\na.jpg,4,8,28,40,dog",
+    ],
+)
+def test_other_columns_without_a_header_are_not_guessed(tmp_path, text):
+    assert "has no header" in fatal(open_dataset(table(tmp_path, text) / "labels.csv"))
+
+
+def test_a_table_without_a_header_yields_to_other_annotations(tmp_path):
+    labelme(tmp_path)
+    write(tmp_path / "sizes.csv", "a.jpg,1,2,30,20,indoors")
+    assert contents(clean(tmp_path)) == {"a": DOG}
+    (tmp_path / "a.json").unlink()
+    write(tmp_path / "labels.csv", csv_table({"a.jpg": DOG}))
+    assert contents(clean(tmp_path)) == {"a": DOG}
 
 
 def test_other_tables_are_not_truth(tmp_path):

@@ -2,13 +2,20 @@
 
 import csv
 import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
+from ssd_jax.data.discovery.files import IMAGE_SUFFIXES
 from ssd_jax.data.options import BoxLayout
 
 _SEPARATORS = ",;\t| "
 _HEADER_LINES = 20  # a title or notes may stand above it
+
+_UNNAMED_COLUMNS = ["path", "x1", "y1", "x2", "y2", "class"]  # keras-retinanet's
+_UNNAMED_SAMPLE = 1000  # rows that decide whether a table has those columns
 
 # Names are compared as `_plain` spells them. The first that a table has counts.
 _IMAGE = """filename imagefilename imgfilename imagename imgname imagefile imagepath imgpath
@@ -44,12 +51,13 @@ _OTHERS = {
 class Header:
     """A table's column names, and the positions of those that mean something."""
 
-    line: int  # from 0
+    line: int  # from 0; the rows follow it
     separator: str
     names: list[str]
     layout: BoxLayout
     box: list[int]
     others: dict[str, int]  # by the keys of _OTHERS
+    implied: bool = False  # whether the file itself has no header
 
     def leaves_anchor_open(self) -> bool:
         """Whether nothing says if the box's `x` is its left side or its centre."""
@@ -69,11 +77,59 @@ def find_header(lines: Sequence[str]) -> Header | None:
     """
     for number, line in enumerate(lines[:_HEADER_LINES]):
         for separator in _SEPARATORS:
-            rows = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
-            names = [name.strip() for name in next(rows, [])]
-            if header := _match(number, separator, names):
+            if header := _match(number, separator, _cells(line, separator)):
                 return header
-    return None
+    return next(filter(None, (_imply_header(lines, each) for each in _SEPARATORS)), None)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    rows = csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(rows, [])]
+
+
+def _imply_header(lines: Sequence[str], separator: str) -> Header | None:
+    """Returns the header that a table leaves out, if its rows are `path,x1,y1,x2,y2,class`.
+
+    >>> [bool(_imply_header([row], ",")) for row in ("a.jpg,8,4,40,28,dog", "a.jpg,dog,8,4,40,28")]
+    [True, False]
+    """
+    rows = (_cells(line, separator) for line in lines[:_UNNAMED_SAMPLE])
+    # A title is skipped, but not a row of unknown names, which may give another order.
+    for start, first in enumerate(rows):  # noqa: B007
+        if any(first[1:]) or any(map(_names_image, first)):
+            break
+    else:
+        return None
+    if len(first) < 6 or any(first[6:]) or not _names_image(first[0]):
+        return None
+    objects = [row[1:6] for row in itertools.chain([first], rows) if any(row[5:6])]
+    if any(first[1:]) and not first[5]:
+        return None
+    if objects and not _box_precedes_class(np.array([list(map(_number, row)) for row in objects])):
+        return None
+    others = {"image": 0, "class": 5}
+    return Header(start - 1, separator, _UNNAMED_COLUMNS, "corners", [1, 2, 3, 4], others, True)
+
+
+def _box_precedes_class(rows: np.ndarray) -> bool:
+    """Returns whether `[n, 5]` cells, with NaN for text, can only be a box and then a class."""
+    rows = rows[np.isfinite(rows[:, :4]).all(axis=1)]
+    if not len(rows) or np.isnan(rows[:, 4]).any():
+        return len(rows) > 0
+    # With numbers for classes, the class could as well come first, or the last be a score.
+    first, last = ((rows[:, n : n + 2] < rows[:, n + 2 : n + 4]).all(axis=1).mean() for n in (0, 1))
+    return bool(first > 0.9 and last < 0.5 and (rows[:, 4] == rows[:, 4].round()).all())
+
+
+def _names_image(cell: str) -> bool:
+    return cell.lower().endswith(tuple(IMAGE_SUFFIXES))
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return np.nan
 
 
 def _match(line: int, separator: str, names: list[str]) -> Header | None:

@@ -1,4 +1,4 @@
-"""CSV with a header and a row an object, as TensorFlow's tutorial, Roboflow and VoTT write it."""
+"""CSV with a row an object, as TensorFlow's tutorial, Roboflow, VoTT and keras-retinanet use."""
 
 import contextlib
 import csv
@@ -29,7 +29,8 @@ _EMPTY = ("", "nan", "na", "n/a", "null", "none", "[]")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _NO_HEADER = (
     "has no header that names the image, the class and the box, such as "
-    "filename,class,xmin,ymin,xmax,ymax"
+    "filename,class,xmin,ymin,xmax,ymax. Without one, its rows must clearly be "
+    "path,x1,y1,x2,y2,class"
 )
 
 
@@ -74,7 +75,7 @@ class _Row:
         """The corners, or None in a row that only lists an image."""
         columns = self.header.box
         if any(self.cells[len(self.header.names) :]):
-            raise FileError(f"line {self.line}: has more values than the header has names")
+            raise FileError(f"line {self.line}: has more values than the table has columns")
         if not self.has_box():
             return None
         if self.optional("angle"):
@@ -100,13 +101,16 @@ class _Row:
 def find_evidence(folder: Folder) -> Path | None:
     """Return a file that shows the folder to hold tables of boxes, other than a detector's."""
     headers = ((path, _peek_header(path)) for path in folder.with_suffix(*SUFFIXES))
-    return next((path for path, header in headers if header and "score" not in header.others), None)
+    stated = ((path, header) for path, header in headers if header and not header.implied)
+    return next((path for path, header in stated if "score" not in header.others), None)
 
 
 def candidates(folder: Folder) -> list[Path]:
     """List the tables of boxes, and the damaged ones that are named as those are."""
     paths = folder.with_suffix(*SUFFIXES)
-    whole = set(filter(_peek_header, paths))
+    headers = {path: header for path in paths if (header := _peek_header(path))}
+    # Beside a table with a header, one without may well be about something else.
+    whole = {path for path, header in headers.items() if not header.implied} or set(headers)
     families = {listings.family(path) for path in whole}
     return [
         path
