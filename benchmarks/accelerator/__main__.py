@@ -30,8 +30,8 @@ class Options:
 
     out: Path = Path("runs/accelerator")
     """Gets a folder for each part, with its result.json and logs."""
-    parts: tuple[Literal[NAMES], ...] = NAMES
-    """What to run, in this order."""
+    parts: tuple[Literal[NAMES], ...] = tuple(name for name in NAMES if name != "score")
+    """What to run, in this order. By default, all but `score`."""
     seconds: float = 510
     """Each part's time limit."""
     data: Path | None = None
@@ -39,16 +39,24 @@ class Options:
     weights: str | None = None
     """A local file of MobileNetV3's weights. With it and --data, the precisions are compared on
     `finetune`, and without on `shapes`."""
+    pieces: Path | None = None
+    """For `score`: the folder with the pieces that have arrived. It also gets the run, so it must
+    last from one call to the next."""
+    minutes: float = 18
+    """For `score`: the time for training and scoring, over all calls."""
     peer_python: Path = Path(sys.executable)
     """The Python that has PyTorch for the GPU, if that has an environment of its own."""
     small: bool = False
-    """A tiny model and a few steps, which a CPU can run. It tests this command."""
+    """A tiny model and a few steps, which a CPU can run. It tests this command. `score`
+    still trains the config that was packed."""
 
 
 def main(options: Options) -> bool:
-    """Tells whether every part passed."""
+    """Tells whether every part passed or paused."""
     if options.weights and not options.data:
         raise UserError("--weights needs --data: generated JPEGs have nothing to learn.")
+    if ("score" in options.parts) != bool(options.pieces):
+        raise UserError("--parts score and --pieces=DIR go together.")
     machine = describe_host() | run_apart("benchmarks.speed.ours", "describe", Budget(0, 1))
     if machine["device"] == "cpu" and not options.small:
         raise UserError("JAX finds no accelerator. To try the command on a CPU, pass --small.")
@@ -58,9 +66,17 @@ def main(options: Options) -> bool:
 
     with tempfile.TemporaryDirectory() as folder:
         data = options.data or Path(folder, "generated")
-        if not options.data:
+        if not options.data and options.parts != ("score",):
             write_dataset(data, 4 if options.small else 128)
-        setting = Setting(data, options.weights, options.peer_python, machine["gpu"], options.small)
+        setting = Setting(
+            data,
+            options.weights,
+            options.peer_python,
+            machine["gpu"],
+            options.small,
+            options.pieces,
+            options.minutes,
+        )
         passed = []
         for name in options.parts:
             with tempfile.TemporaryDirectory() as scratch:

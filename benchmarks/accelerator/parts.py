@@ -13,7 +13,8 @@ from pathlib import Path
 import jax
 
 from benchmarks.accelerator.inputs import write_backbone
-from benchmarks.accelerator.job import Arguments, Failed, Job
+from benchmarks.accelerator.job import Arguments, Failed, Job, train_command
+from benchmarks.accelerator.score import train_and_score
 from benchmarks.speed.cases import LEARNING_RATE
 from benchmarks.speed.processes import ROOT
 from ssd_jax.runs.journal import read_journal
@@ -37,6 +38,8 @@ class Setting:
     peer_python: Path
     gpu: bool
     small: bool
+    pieces: Path | None = None
+    minutes: float | None = None
 
     @property
     def steps(self) -> int:
@@ -67,7 +70,7 @@ def throughput(name: str, setting: Setting, job: Job, *more: str) -> None:
     # Most of VOC does not fit in the cache of decoded pictures, where these few would.
     uncached = ["--config.cache_gib=0"] * (name == "voc")
     try:
-        job.run({"train": _train(run, *setting.recipe(name, job), *uncached, *more)})
+        job.run({"train": train_command(run, *setting.recipe(name, job), *uncached, *more)})
     finally:  # a run that fails late, or runs out of time, has still been timed
         journal = read_journal(run)
         (job.out / "metrics.json").write_text(json.dumps(journal, indent=2))
@@ -149,7 +152,7 @@ def precision(setting: Setting, job: Job) -> None:
     seeds, kinds = range(1 if setting.small else 3), ("bfloat16", "float32")
     runs = {(kind, seed): job.scratch / f"{kind}-{seed}" for seed in seeds for kind in kinds}
     commands = {
-        run.name: _train(run, *recipe, f"--config.precision={kind}", f"--config.seed={seed}")
+        run.name: train_command(run, *recipe, f"--config.precision={kind}", f"--config.seed={seed}")
         for (kind, seed), run in runs.items()
     }
     scores: dict[str, list[float]] = {kind: [] for kind in kinds}
@@ -180,11 +183,8 @@ def tests(setting: Setting, job: Job) -> None:
     job.run({"pytest": arguments}, shared=True)
 
 
-def _train(run: Path, *arguments: str | Path) -> Arguments:
-    return "-m", "ssd_jax", "train", *arguments, f"--workdir={run}"
-
-
 PARTS: dict[str, Callable[[Setting, Job], None]] = {
+    "score": lambda setting, job: train_and_score(setting.pieces, setting.minutes, job),
     "voc": functools.partial(throughput, "voc"),
     "profile": profile,
     "vgg": functools.partial(against_torchvision, ["vgg"]),
