@@ -1,6 +1,7 @@
 """No shipped step makes the host wait for an accelerator, and the benchmark counts what runs."""
 
 import re
+import types
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,9 @@ import pytest
 
 from benchmarks.compiled import summarize
 from benchmarks.steps import SHIPPED, trace_step
+from ssd_jax.devices import Devices, compiler_options
 from ssd_jax.training import load_config
+from ssd_jax.training.loop import compile_step
 
 COUNTS_UP = r"cond \{\s+(%\w+) = stablehlo.constant .*\s+%\w+ = stablehlo.compare +LT, %\w+, \1\b"
 
@@ -35,6 +38,20 @@ def test_loops_that_depend_on_the_data_are_told_from_fixed_ones():
 def test_no_shipped_step_has_a_loop_that_depends_on_the_data(name):
     traced = trace_step(load_config(name), jax.devices()[:1])
     assert open_loops(traced, "cuda") == open_loops(traced, "tpu") == 0
+
+
+@pytest.mark.parametrize(("platform", "keeps_barriers"), [("cpu", True), ("gpu", False)])
+def test_the_step_gets_the_options_of_the_devices_that_it_is_for(
+    platform, keeps_barriers, monkeypatch
+):
+    """A GPU's compiler fails on a barrier, so the pass that removes them must stay on for it."""
+    devices = Devices()
+    assert devices.platform == jax.default_backend()
+    devices.platform = platform
+    monkeypatch.setattr(jax, "jit", lambda _, **options: options["compiler_options"])
+    options = compile_step(types.SimpleNamespace(devices=devices))
+    assert ("xla_disable_hlo_passes" in options) == keeps_barriers
+    assert compiler_options() == compiler_options(jax.default_backend())
 
 
 def test_the_summary_counts_each_turn_of_a_loop():
