@@ -50,7 +50,8 @@ class Jpeg:
     def require_whole(self, decoded: Image.Image) -> None:
         """Raises `CutShortError` if more than the last few bytes of the image are missing."""
         # Cameras and repair tools put an end marker after whatever data they have.
-        if self.has_end and not _FILL_GREY.issuperset(np.ravel(decoded.getpixel((-1, -1)))):
+        last_pixel = np.array(decoded.getpixel((-1, -1)))
+        if self.has_end and not _FILL_GREY.issuperset(last_pixel.flat):
             return
         scans = self.data[self._first_scan : self.data.find(_END_OF_IMAGE, self._first_scan)]
         if self._image.info.get("progressive"):
@@ -120,7 +121,9 @@ def refuse_zero_filled(image: Image.Image, file: BinaryIO) -> None:
 
 def lacks_pages(tiff: "tifffile.TiffFile") -> bool:
     """Returns whether a TIFF's last page points to another beyond the end of the file."""
+    if (position := tiff.pages.next_page_offset) is None:
+        return False
     file = tiff.filehandle
-    file.seek(tiff.pages.next_page_offset)
+    file.seek(position)
     pointer = file.read(tiff.tiff.offsetsize)
     return int.from_bytes(pointer, "little" if tiff.byteorder == "<" else "big") >= file.size
