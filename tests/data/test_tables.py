@@ -61,6 +61,7 @@ def test_roboflow_with_namesakes(tmp_path):
         "file,width,height,class,xmin,ymin,xmax,ymax\na.jpg,32,24,dog,8,4,40,28",
         HEADER + HEADER + "a.jpg,dog,8,4,40,28",
         "images/a.jpg,8,4,40,28,dog",
+        "a.jpg;8.000;4.000;40.000;28.000;dog",
         "My dogs;;\n\n/home/me/a.JPG;8,0;4;40;28;dog;;\r\n",
     ],
 )
@@ -80,6 +81,8 @@ def test_a_split_column_and_no_class_column(tmp_path):
     [
         (HEADER + "a.jpg,dog,8,4,n/a,28", "line 2: xmax is 'n/a'"),
         (HEADER + 'a.jpg,dog,8,4,"1,040",28', "line 2: xmax is '1,040'"),
+        ("a.jpg;8;4;1.040;28;dog", "line 1: x2 is '1.040', whose point may mark thousands"),
+        (HEADER + 'a.jpg,dog,"8,5",4,1.040,28', "line 2: xmax is '1.040'"),
         (HEADER + "a.jpg,dog,8,5,4,40,28", "more values than the table has columns"),
         (HEADER + "a.jpg,,8,4,40,28", "a box but no class"),
         (HEADER + "a.jpg,dog,,,,\nb.jpg,dog,8,4,40,28", "line 2: has a class but no box"),
@@ -106,11 +109,11 @@ def test_a_ruined_test_table_is_not_passed_over(tmp_path, text):
     assert "test.csv: has no header" in fatal(open_dataset(tmp_path))
 
 
-@pytest.mark.parametrize("name", ["dog", "3"])
-def test_keras_retinanets_tables_without_a_header(tmp_path, name):
+@pytest.mark.parametrize(("written", "name"), [("dog", "dog"), ("3", "3"), ("3.0", "3")])
+def test_keras_retinanets_tables_without_a_header(tmp_path, written, name):
     for image in ("a", "b", "empty"):
         picture(tmp_path / f"images/{image}.jpg")
-    write(tmp_path / "train.csv", f"images/empty.jpg,,,,,\nimages/a.jpg,8,4,40,28,{name}\n")
+    write(tmp_path / "train.csv", f"images/empty.jpg,,,,,\nimages/a.jpg,8,4,40,28,{written}\n")
     write(tmp_path / "val.csv", f"images/b.jpg,44,10,60,30,{name}\n")
     write(tmp_path / "classes.csv", f"{name},0\n")
     dataset = clean(tmp_path)

@@ -93,5 +93,6 @@ def nothing_found(folder: Folder) -> str:
     if tables := folder.with_suffix(".csv", ".tsv"):
         first = next(iter(peek(tables[0]).strip().splitlines()), "")[:100]
         message += f" {folder.show(tables[0])} has no header with the columns of an image and a "
-        message += f"box: it begins {first!r}."
+        message += "box, and its rows are not clearly path,x1,y1,x2,y2,class: "
+        message += f"it begins {first!r}."
     return printable(f"{message} Export the boxes as {_READ}.")

@@ -27,6 +27,7 @@ MAX_BYTES = 256 * MIB
 _ONLY_CLASS = "object"
 _EMPTY = ("", "nan", "na", "n/a", "null", "none", "[]")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_GROUPED_BY_POINT = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _NO_HEADER = (
     "has no header that names the image, the class and the box, such as "
     "filename,class,xmin,ymin,xmax,ymax. Without one, its rows must clearly be "
@@ -45,6 +46,11 @@ class _Row:
     def text(self, role: str) -> str:
         position = self.header.others.get(role)
         return "" if position is None else self.cells[position]
+
+    def class_name(self) -> str:
+        name = self.text("class")
+        # pandas writes a column of whole numbers as 1.0 if a background row leaves it empty.
+        return re.sub(r"^(\d+)\.0+$", r"\1", name) if self.header.implied else name
 
     def optional(self, role: str) -> float | None:
         with contextlib.suppress(FileError):
@@ -154,6 +160,7 @@ def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list
         if not row.text("image"):
             raise FileError(f"line {row.line}: names no image")
         images[split_named(row.text("split")) or own_split, row.text("image")].append(row)
+    _refuse_thousands_points([row for rows in images.values() for row in rows])
     by_split = {split: Listing(path, split) for split, _ in images}
     classes = {row.text("class") for rows in images.values() for row in rows if row.has_box()}
     for (split, name), rows in images.items():
@@ -179,6 +186,23 @@ def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list
         if None not in scores:
             listing.lowest_score = min(score or 0 for score in scores)
     return list(by_split.values())
+
+
+def _refuse_thousands_points(rows: list[_Row]) -> None:
+    """Raises an error for a number such as 1.200 in a table whose points may mark thousands."""
+    if not rows or len((header := rows[0].header).box) == 1:
+        return
+    numbers = {row.cells[position] for row in rows for position in header.box}
+    pointed = {text for text in numbers if "." in text}
+    doubtful = set(filter(_GROUPED_BY_POINT.fullmatch, pointed))
+    # Spreadsheets separate values by semicolons where the decimal mark is a comma.
+    whole = header.separator == ";" and doubtful == pointed and any(map(str.isdigit, numbers))
+    if doubtful and (whole or any("," in text for text in numbers)):
+        row, position = next((r, p) for r in rows for p in header.box if r.cells[p] in doubtful)
+        raise FileError(
+            f"line {row.line}: {header.names[position]} is {row.cells[position]!r}, whose point "
+            "may mark thousands or decimals. Write numbers such as 1200 or 12.5"
+        )
 
 
 def _rows(path: Path) -> Iterator[_Row]:
@@ -214,7 +238,7 @@ def _fill(
         if row not in objects and row.text("class") and row.text("class") in classes:
             raise FileError(f"line {row.line}: has a class but no box")
     record.boxes = list(objects.values())
-    record.names = [row.text("class") or _ONLY_CLASS for row in objects]
+    record.names = [row.class_name() or _ONLY_CLASS for row in objects]
     record.difficult = [row.flag("difficult") for row in objects]
     record.crowd = [row.flag("crowd") for row in objects]
     record.layout = None if box_layout else header.layout
