@@ -55,6 +55,8 @@ class Camera:
         if driver == "dshow" and address.isdecimal():
             raise UserError('Windows knows a camera by name: give it as "video=NAME".')
         options = {"framerate": "30"} if driver == "avfoundation" else {}  # few have its 29.97
+        if address.lower().startswith("rtsp"):  # over UDP, a lost packet smears frames in silence
+            options["rtsp_flags"] = "prefer_tcp"
         with (
             blaming(self.name),
             av.open(address, format=driver, options=options, timeout=_PATIENCE) as container,

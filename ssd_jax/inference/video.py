@@ -8,7 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from threading import Lock
 from types import ModuleType
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -33,6 +33,10 @@ _USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that states none
 _SLACK = 0.5  # seconds by which a whole file may end before its stated length
 _RESIZING = 0x2 | 0x2000 | 0x40000  # swscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND
 _UPRIGHT = 1, 0, 0, 0, 1
+# The numbers that ITU-T H.273 gives to transfer functions and primaries.
+_BT709 = 1
+_HDR_TRANSFERS = 16, 18  # PQ and HLG
+_WIDE_PRIMARIES = 9, 11, 12  # BT.2020, DCI-P3 and Display P3
 
 
 def import_av() -> ModuleType:
@@ -75,13 +79,18 @@ def decode(container: "InputContainer", name: str, path: Path | None) -> Iterato
     """The frames of an open file or, without a `path`, of a camera."""
     if (video := cast("VideoStream | None", container.streams.best("video"))) is None:
         raise UserError(printable(f"{name} holds no video."))
-    rate = video.average_rate or video.guessed_rate or _USUAL_RATE
+    # A raw stream has no timestamps, so its average rate is FFmpeg's default and not its header's.
+    is_raw = container.format.flags & import_av().format.Flags.no_timestamps.value
+    stated = video.codec_context.framerate if is_raw else video.average_rate or video.guessed_rate
+    rate = stated or _USUAL_RATE
     show, start, time = None, None, float(-1 / rate)
     for number, picture in enumerate(_pictures(container, video, name, is_file=bool(path))):
         show = show or _Player(video, picture)
-        start = picture.time if start is None else start
-        stamped = picture.time is not None and picture.time - start > time
-        time = picture.time - start if stamped else time + float(1 / rate)
+        # AVI stores only the times of decoding, and FFmpeg's guesses at the others are unordered.
+        stamp = picture.dts if container.format.name == "avi" else picture.pts
+        start = stamp if start is None else start
+        since = None if stamp is None else float((stamp - start) * video.time_base)
+        time = since if since is not None and since > time else time + float(1 / rate)
         read, size = functools.partial(show, picture), show.size_of(picture)
         yield Frame(read, name, path, number, time, rate, not path, size, resized=read)
 
@@ -111,16 +120,43 @@ def _pictures(
         )
 
 
+class _Converter:
+    """Keeps a swscale context, which is slow to set up and serves one thread at a time."""
+
+    def __init__(self) -> None:
+        self._reformatter, self._lock = import_av().video.reformatter.VideoReformatter(), Lock()
+
+    def __call__(self, picture: "VideoFrame", *size: int, **options: Any) -> "VideoFrame":
+        with self._lock:
+            return self._reformatter.reformat(picture, *size, threads=1, **options)
+
+
+def _to_bt709(picture: "VideoFrame") -> "VideoFrame":
+    """Returns an HDR or wide-gamut frame of 16-bit RGB in an ordinary video's colours."""
+    # PyAV would hand an HDR10 frame's mastering data to the result too, which darkens that.
+    bare = import_av().VideoFrame.from_ndarray(picture.to_ndarray(), "rgb48le")
+    bare.color_trc, bare.color_primaries = picture.color_trc, picture.color_primaries
+    convert = _shared_converter(bare.width, bare.height, bare.color_trc, bare.color_primaries)
+    return convert(
+        bare,
+        format="rgb24",
+        dst_color_trc=_BT709 if bare.color_trc in _HDR_TRANSFERS else None,
+        dst_color_primaries=_BT709 if bare.color_primaries in _WIDE_PRIMARIES else None,
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _shared_converter(*size_and_colours: int) -> _Converter:
+    """Returns one converter for all videos of a kind, as its table takes seconds to build."""
+    return _Converter()
+
+
 class _Player:
-    """Makes a video's pictures RGB, upright and of square pixels."""
+    """Makes a video's pictures RGB of standard dynamic range, upright and of square pixels."""
 
     def __init__(self, video: "VideoStream", first: "VideoFrame") -> None:
         self._aspect = video.sample_aspect_ratio or 1
-        # Setting a converter up takes longer than using it, and it serves one thread at a time.
-        self._converters = {
-            whole: (import_av().video.reformatter.VideoReformatter(), Lock())
-            for whole in (True, False)
-        }
+        self._scalers = {whole: _Converter() for whole in (True, False)}
         # A player shows the pixel (x, y) at (a x + c y, b x + d y).
         matrix = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist() if matrix else _UPRIGHT
@@ -135,15 +171,13 @@ class _Player:
 
     def __call__(self, picture: "VideoFrame", size: Size | None = None) -> np.ndarray:
         height, width = (size or self.size_of(picture))[:: -1 if self._sideways else 1]
-        converter, lock = self._converters[size is None]
-        with lock:
-            rgb = converter.reformat(
-                picture,
-                width,
-                height,
-                "rgb24",
-                interpolation=_RESIZING if size else None,
-                threads=1,
-            )
+        scale = functools.partial(
+            self._scalers[size is None], picture, width, height, interpolation=size and _RESIZING
+        )
+        if picture.color_trc in _HDR_TRANSFERS or picture.color_primaries in _WIDE_PRIMARIES:
+            # swscale gives wrong pixels if it resizes and converts colours in one call.
+            rgb = _to_bt709(scale(format="rgb48le"))
+        else:
+            rgb = scale(format="rgb24")
         pixels = rgb.to_ndarray().swapaxes(0, 1) if self._sideways else rgb.to_ndarray()
         return np.ascontiguousarray(pixels[:: self._down, :: self._across])

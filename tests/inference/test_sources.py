@@ -1,6 +1,8 @@
 import contextlib
 import gc
+import http.client
 import itertools
+import socketserver
 import sys
 import threading
 import weakref
@@ -19,7 +21,7 @@ from ssd_jax.inference.batching import Batching
 from ssd_jax.inference.camera import newest
 from ssd_jax.inference.sources import find_sources, read_frames
 from tests.inference.finder import BLUE, RED, Finder, assert_same_boxes, scene
-from tests.inference.videos import greys, write_video
+from tests.inference.videos import greys, write_bt2020_video, write_video
 
 BOX = [8, 4, 40, 20]
 PICTURE = scene((48, 96), [BOX])
@@ -37,6 +39,7 @@ def levels(frames):
         ("a.mkv", "libx264"),
         ("a.webm", "libvpx"),
         ("a.avi", "mpeg4"),
+        ("a.avi", "libx264"),
         ("a.ts", "libx264"),
         ("a.flv", "libx264"),
         ("a.wmv", "wmv2"),
@@ -53,6 +56,34 @@ def test_every_frame_comes_with_its_number_and_time(name, codec, tmp_path, monke
     assert levels(frames) == [frame.number for frame in frames] == list(range(12))
     np.testing.assert_allclose([frame.time for frame in frames], np.arange(12) / 25, atol=1e-3)
     assert {(frame.name, frame.rate) for frame in frames} == {(name, 25)}
+
+
+@pytest.mark.parametrize("rate", [10, Fraction(30000, 1001)])
+@pytest.mark.parametrize(("name", "codec"), [("a.h264", "libx264"), ("a.hevc", "libx265")])
+def test_a_raw_stream_has_the_rate_in_its_header(name, codec, rate, tmp_path):
+    frames = list(read_frames([write_video(tmp_path / name, greys(6, (64, 64)), rate, codec)]))
+    assert {frame.rate for frame in frames} == {rate}
+    np.testing.assert_allclose([frame.time for frame in frames], np.arange(6) / float(rate))
+
+
+def test_a_raw_stream_that_states_no_rate_has_25_frames_a_second(tmp_path):
+    def no_timing(stream):
+        stream.options = {"x265-params": "vui-timing-info=0"}
+
+    path = write_video(tmp_path / "a.hevc", greys(6, (64, 64)), 10, "libx265", edit=no_timing)
+    assert {frame.rate for frame in read_frames([path])} == {25}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transfer", ["PQ", "HLG", "SDR"])
+def test_hdr_and_wide_gamut_video_has_the_colours_of_the_scene(transfer, tmp_path):
+    colours = np.random.default_rng(0).integers(30, 240, (3, 4, 3), np.uint8)
+    image = Image.fromarray(colours).resize((128, 96), Image.BILINEAR)
+    (frame,) = read_frames([write_bt2020_video(tmp_path / "a.mp4", np.asarray(image), transfer)])
+    assert np.abs(frame.pixels - np.int32(image)).mean() < 2
+    if transfer == "HLG":  # each size takes seconds
+        small = image.resize((64, 32), Image.BILINEAR)
+        assert np.abs(frame.resized((32, 64)) - np.int32(small)).mean() < 2
 
 
 def as_ffmpeg_shows(pixels, degrees, mirrored):
@@ -308,6 +339,30 @@ def test_a_cameras_password_stays_out_of_its_error(rest, monkeypatch):
     with pytest.raises(UserError) as error:
         next(read_frames(find_sources([f"rtsp://{rest}"]).found))
     assert str(error.value) == "rtsp://door.invalid cannot be read as video: Connection refused"
+
+
+def test_an_rtsp_camera_is_asked_for_tcp_before_udp():
+    transports = []
+    description = "v=0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:video\r\n"
+
+    class RefusesEveryTransport(socketserver.StreamRequestHandler):
+        def handle(self):
+            while request := self.rfile.readline():
+                headers, status = http.client.parse_headers(self.rfile), "200 OK"
+                body = description if request.startswith(b"DESCRIBE") else ""
+                if request.startswith(b"SETUP"):
+                    transports.append(headers["Transport"].partition(";")[0])
+                    status = "461 Unsupported Transport"
+                head = (
+                    f"RTSP/1.0 {status}\r\nCSeq: {headers['CSeq']}\r\nContent-Length: {len(body)}"
+                )
+                self.wfile.write(f"{head}\r\n\r\n{body}".encode())
+
+    with socketserver.TCPServer(("127.0.0.1", 0), RefusesEveryTransport) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(UserError, match="cannot be read as video"):
+            next(Camera(f"rtsp://127.0.0.1:{server.server_address[1]}/door").frames())
+    assert transports[:2] == ["RTP/AVP/TCP", "RTP/AVP/UDP"]
 
 
 def test_a_folder_with_a_number_for_its_name_is_no_camera(tmp_path, monkeypatch):
