@@ -22,7 +22,7 @@ from ssd_jax.data.text import align
 from ssd_jax.export.files import export, paths_for
 from ssd_jax.export.form import Form
 from ssd_jax.export.inputs import splits_of, spread
-from ssd_jax.export.replacing import stamp_of
+from ssd_jax.export.replacing import ANY_STAMP
 from ssd_jax.export.scoring import score_file
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
@@ -47,14 +47,14 @@ class Export(Loading):
     scored: int = 200
     """The most held-out images to score the file on. 0 scores none."""
     overwrite: bool = False
-    """Replace a file that is no earlier export of this run."""
+    """Replace a file that is no earlier export of this run with the same weights."""
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
 
     def run(self) -> int:
         if self.scored < 0:
             raise UserError(f"--scored is a number of images, not {self.scored}.")
         run = fetched(self.folder)
-        paths_for(self.out.expanduser(), self.form, stamp_of(run), self.overwrite)
+        paths_for(self.out.expanduser(), self.form, ANY_STAMP, self.overwrite)
         start_jax()
         detector = self.load(run, "float32")
         splits, classes = self._data_if_any(run)

@@ -3,10 +3,10 @@
 import dataclasses
 import hashlib
 import itertools
+import json
 import logging
 import os
 import signal
-import uuid
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Literal
@@ -20,7 +20,7 @@ from ssd_jax.cli.runtime import start_jax
 from ssd_jax.cli.stopping import Recording, on_stop
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
-from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.detector import Detector, weights_digest
 from ssd_jax.inference.prediction import SCORING_THRESHOLD
 from ssd_jax.inference.sources import Frame, read_frames
 from ssd_jax.ports import fetched
@@ -28,6 +28,7 @@ from ssd_jax.results import FORMATS
 from ssd_jax.results.output import Job, Output, Result
 from ssd_jax.results.selection import Selection, thinned
 from ssd_jax.results.writing import write_results
+from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import read_record
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class Predict(Loading):
     every: int = 1
     """Take one frame of a video in so many."""
     overwrite: bool = False
-    """Replace the results that another command left in --out. Your own files always stay."""
+    """Replace results in --out that are of other images, weights or options. Your files stay."""
     data: str | None = None
     """For --format=coco: the data set whose ids to write. By default, the run's own."""
     precision: Literal["auto", "float32", "bfloat16"] | None = None
@@ -80,7 +81,7 @@ class Predict(Loading):
         threshold = min(form.threshold_in(job) for form in formats)
         results = _detect(detector, frames, threshold, selection, job)
         with on_stop(recording.stop if selection.camera else signal.default_int_handler):
-            write_results(results, formats, job, self._identity(selection), self.overwrite)
+            write_results(results, formats, job, self._identity(detector, job), self.overwrite)
         print(selection.summary(out))
         return 1 if selection.errors else 0
 
@@ -107,15 +108,12 @@ class Predict(Loading):
         known, category_ids = coco_ids(read_record(fetched(self.folder)), self.data, names)
         return dataclasses.replace(job, known=known, category_ids=category_ids)
 
-    def _identity(self, selection: Selection) -> str:
-        """Equal for a command that is repeated. No camera shows the same again."""
-        if selection.camera:
-            return uuid.uuid4().hex
-        folder, *sources = map(os.path.realpath, [self.folder, *self.sources])
-        same = dataclasses.replace(
-            self, folder=folder, sources=sorted(sources), out=Path(), format=[], overwrite=False
-        )
-        return hashlib.sha256(ascii(same).encode()).hexdigest()
+    def _identity(self, detector: Detector, job: Job) -> str:
+        """Returns a hash of all that decides the results, apart from the sources."""
+        model = weights_digest(detector.weights), describe(detector.blueprint)
+        options = job.chosen, job.threshold, job.scoring_threshold, job.every
+        content = json.dumps([model, options, self.precision, self.data], sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()
 
 
 def _new_folder() -> Path:

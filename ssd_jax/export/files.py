@@ -18,7 +18,7 @@ from ssd_jax.drafts import draft_for
 from ssd_jax.export import safetensors
 from ssd_jax.export.assembly import checked_model
 from ssd_jax.export.form import Form
-from ssd_jax.export.replacing import has_stamp, require_free, stamp_of, stamp_of_weights
+from ssd_jax.export.replacing import require_free, stamp_in, stamp_of
 from ssd_jax.inference.detector import AnyImage, Detector
 from ssd_jax.inference.overlaps import same_object
 from ssd_jax.models import Blueprint
@@ -46,15 +46,14 @@ def export(
         out: A file whose name ends in `.safetensors`, `.onnx` or `.stablehlo`.
         run: Where the detector came from. A model file then keeps how it was trained.
         calibration: For int8, pictures like those that the model will see.
-        overwrite: Replace a file that is no earlier export of `run` or, without one, of these
-            weights.
+        overwrite: Replace a file that is no earlier export of these weights and this `run`.
         **form: `fixed`, `raw`, `batch`, `picture` and `precision`, as in `Form`.
 
     Returns:
         The files written, the model first.
     """
     out, chosen = Path(out).expanduser(), Form(**form)
-    stamp = stamp_of(run) if run else stamp_of_weights(detector.weights)
+    stamp = stamp_of(detector.weights, run)
     paths = paths_for(out, chosen, stamp, overwrite)
     if chosen.precision == "int8" and not len(calibration):
         raise UserError("int8 needs pictures to calibrate on: give calibration=[...].")
@@ -74,7 +73,7 @@ def export(
             model = checked_model(writer, detector, chosen, calibration)
             contents = [writer.serialize(model, detector.blueprint, stamp)]
             contents += [_facts(detector.blueprint, chosen, stamp)] if paths[1:] else []
-    with draft_for(out.parent, _stale(out, paths, stamp)) as draft:
+    with draft_for(out.parent, _stale(out, paths)) as draft:
         for path, content in zip(paths, contents, strict=True):
             (draft / path.name).write_bytes(content)
     return paths
@@ -106,12 +105,12 @@ def format_of(out: Path) -> ModuleType:
         ) from error
 
 
-def _stale(out: Path, written: Sequence[Path], stamp: str) -> list[Path]:
+def _stale(out: Path, written: Sequence[Path]) -> list[Path]:
     """What stood beside the file that `out` replaces, unless another format's export reads it."""
     if out.suffix.lower() != ".onnx" or out.with_suffix(".stablehlo").exists():
         return []
-    beside = map(out.with_suffix, (_BESIDE_RAW, _BESIDE_FIXED))
-    return [path for path in beside if path not in written and has_stamp(path, stamp)]
+    beside, stamp = map(out.with_suffix, (_BESIDE_RAW, _BESIDE_FIXED)), stamp_in(out)
+    return [path for path in beside if path not in written and stamp and stamp_in(path) == stamp]
 
 
 def _facts(blueprint: Blueprint, form: Form, stamp: str) -> bytes:

@@ -1,50 +1,52 @@
-"""An export replaces an earlier one of the same run, and any other file only on request."""
+"""An export replaces an earlier one of the same run and weights, and other files only on request.
+
+A run that has trained further may no longer hold the weights of its earlier export.
+"""
 
 import hashlib
 import mmap
 import os
-from collections.abc import Iterable
+import re
 from pathlib import Path
 
-import numpy as np
-
 from ssd_jax.core.errors import UserError
+from ssd_jax.inference.detector import weights_digest
 from ssd_jax.models.network import Weights
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.model_files import HUB_PREFIX, Run
 
-
-def stamp_of(run: Run) -> str:
-    """What each format stores to tell its run. It is a hash, since a path names a user."""
-    return _stamp([os.fsencode(run if os.fspath(run).startswith(HUB_PREFIX) else run_folder(run))])
+ANY_STAMP = "ssd-jax export "  # how every stamp begins
 
 
-def stamp_of_weights(weights: Weights) -> str:
-    """For a detector whose run is not known."""
-    return _stamp(np.asarray(weights[name]).tobytes() for name in sorted(weights))
+def stamp_of(weights: Weights, run: Run | None) -> str:
+    """Returns what each format stores to tell its origin: a hash, since a path names a user."""
+    digest = hashlib.sha256(weights_digest(weights).encode())
+    if run:
+        digest.update(
+            os.fsencode(run if os.fspath(run).startswith(HUB_PREFIX) else run_folder(run))
+        )
+    return ANY_STAMP + digest.hexdigest()[:16]
 
 
-def has_stamp(path: Path, stamp: str) -> bool:
-    """Whether this is a file that was exported with this stamp."""
+def stamp_in(path: Path) -> str:
+    """Returns the stamp of an exported file, and an empty string for any other path."""
     if not (path.is_file() and path.stat().st_size):
-        return False
+        return ""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(stamp.encode()) >= 0
+        found = re.search(ANY_STAMP.encode() + b"[0-9a-f]{16}", content)
+        return found[0].decode() if found else ""
 
 
 def require_free(path: Path, stamp: str, overwrite: bool) -> None:
     """Refuses a path where writing would lose something."""
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file to write.")
-    if path.exists() and path.stat().st_size and not (overwrite or has_stamp(path, stamp)):
+    if (
+        path.exists()
+        and path.stat().st_size
+        and not (overwrite or stamp_in(path).startswith(stamp))
+    ):
         raise UserError(
-            f"{path} exists, and is no export of this run. Choose another name, or replace it with"
-            " --overwrite."
+            f"{path} exists, and is no export of this run with these weights. Choose another name,"
+            " or replace it with --overwrite."
         )
-
-
-def _stamp(parts: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return f"ssd-jax export {digest.hexdigest()[:16]}"

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import hashlib
 import itertools
 import logging
 import operator
@@ -214,6 +215,14 @@ class Detector:
         return jax.jit(
             detect, compiler_options=compiler_options() | {"xla_gpu_shard_autotuning": False}
         )
+
+
+def weights_digest(weights: Weights) -> str:
+    """Returns a hash that tells one checkpoint's weights from another's."""
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(np.asarray(weights[name]).tobytes())
+    return digest.hexdigest()
 
 
 def _until_error(items: Iterable[T], errors: list[UserError]) -> Iterator[T]:

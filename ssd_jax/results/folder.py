@@ -1,51 +1,52 @@
 """Which files of the output folder `predict` may replace: its own, as it left them."""
 
-import hashlib
 import os
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.outputs import DEVKIT_RESULTS, RESULTS_INDEX, drawn_by_us
 from ssd_jax.data.discovery.receipts import Receipt, read_receipts
-from ssd_jax.data.text import printable
+from ssd_jax.data.text import count, printable
 from ssd_jax.metrics.results.coco import RESULTS
+from ssd_jax.results.origin import Origin, file_digest
 
 _NEW_FILE = threading.Lock()
 
 
-class Shelf:
+class ResultSet:
     """The files of one kind of result in a folder: those that were there, and those to come.
 
+    Earlier results are replaced unasked only if the new ones include them: the detector and the
+    options are the same, and every earlier source is read again with the same content.
+
     Args:
-        command: Stands for the detector, the sources and the settings.
-        overwrite: Whether another command's results may be replaced too.
-        sources: The files that are read, with links resolved.
+        origin: What the new results are computed from.
+        overwrite: Whether any other results may be replaced too.
     """
 
-    def __init__(
-        self, out: Path, kind: str, command: str, overwrite: bool, sources: Collection[Path]
-    ) -> None:
-        self._out, self._kind, self._overwrite, self._sources = out, kind, overwrite, sources
-        self._receipt = Receipt(command, {})
+    def __init__(self, out: Path, kind: str, origin: Origin, overwrite: bool) -> None:
+        self._out, self._kind, self._origin, self._overwrite = out, kind, origin, overwrite
+        self._receipt = Receipt(origin.command, {})
+        self._sealed = False
         self._earlier = dict.fromkeys(self.obsolete())
 
     def obsolete(self) -> Iterator[Path]:
-        """The earlier results, or an error if they must stay. Ask again before deleting them."""
+        """Yields the earlier results, or raises if they must stay. Ask again before deleting."""
         earlier = read_receipts(self._out).get(self._kind, Receipt("", {}))
-        for name, digest in earlier.files.items():
-            if not (path := self._out / name).is_file():
-                continue
+        paths = {self._out / name: digest for name, digest in earlier.files.items()}
+        paths = {path: digest for path, digest in paths.items() if path.is_file()}
+        for path, digest in paths.items():
             self._require_no_source(path)
-            if _digest(path) != digest:
+            if file_digest(path) != digest:
                 raise _refusal(
                     f"{path} has been changed since predict wrote it, and would be lost. "
                     "Move it, or choose another --out."
                 )
-            if earlier.command != self._receipt.command:
-                self._require_request(path)
-            yield path
+        if paths and not self._overwrite and (whose := self._not_repeated(earlier)):
+            raise self._other_results(whose, next(iter(paths)))
+        yield from paths
 
     def claim(self, name: str) -> None:
         """Refuses a name that another file has."""
@@ -54,7 +55,8 @@ class Shelf:
         self._require_no_source(path)
         if not _is_result(path):
             raise _refusal(f"{path} exists and would be lost. Choose another --out.")
-        self._require_request(path)
+        if not self._overwrite:
+            raise self._other_results("another command", path)
         self._earlier[path] = None
 
     def place(self, draft: Path, name: str) -> Path:
@@ -73,20 +75,31 @@ class Shelf:
         """Adds the receipt to the finished files."""
         for name in self._receipt.files:
             self.claim(name)  # a file may have come meanwhile
-            self._receipt.files[name] = _digest(draft / name)
+            self._receipt.files[name] = file_digest(draft / name)
+        self._receipt.sources, self._sealed = self._origin.image_counts(), True
         self._receipt.write(draft, self._kind)
 
+    def _not_repeated(self, earlier: Receipt) -> str | None:
+        """Returns words for the earlier results that the new ones would lack, if there are any."""
+        if earlier.command != self._origin.command:
+            return "other weights or options"
+        if self._sealed:
+            now = self._receipt.sources
+            lost = sum(now.get(source, 0) < images for source, images in earlier.sources.items())
+            return f"{count(lost, 'source')} that could not be read again" if lost else None
+        lost = len(earlier.sources.keys() - self._origin.present)
+        return count(lost, "other or changed source") if lost else None
+
     def _require_no_source(self, path: Path) -> None:
-        if path.resolve() in self._sources:
+        if path.resolve() in self._origin.files:
             raise _refusal(f"{path} is to be read, and would be lost. Choose another --out.")
 
-    def _require_request(self, path: Path) -> None:
-        if not self._overwrite:
-            raise _refusal(
-                f"{self._out} holds the results of another command or recording, such as "
-                f"{path.relative_to(self._out)}. Add --overwrite to replace them, or choose "
-                "another --out."
-            )
+    def _other_results(self, whose: str, example: Path) -> UserError:
+        return _refusal(
+            f"{self._out} holds the results of {whose}, so {example.relative_to(self._out)} and "
+            "any others of its format would be lost. Choose another --out, or add --overwrite to "
+            "replace them."
+        )
 
 
 def _is_result(path: Path) -> bool:
@@ -94,11 +107,6 @@ def _is_result(path: Path) -> bool:
     if path.name in (RESULTS, RESULTS_INDEX):
         return path.with_name(RESULTS_INDEX).exists()
     return path.name.startswith(DEVKIT_RESULTS) or drawn_by_us(path)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def _refusal(message: str) -> UserError:

@@ -12,7 +12,8 @@ from typing import Any
 
 from ssd_jax.data.prefetch import usable_cores
 from ssd_jax.drafts import UNFINISHED, draft_for
-from ssd_jax.results.folder import Shelf
+from ssd_jax.results.folder import ResultSet
+from ssd_jax.results.origin import Origin
 from ssd_jax.results.output import Job, Output, Result
 
 log = logging.getLogger(__name__)
@@ -30,30 +31,30 @@ def write_results(
 ) -> None:
     """Writes every format into `job.out`, or after any error leaves it as it was.
 
-    What would be lost is refused before the first result is asked for. See `Shelf` for the rest.
+    What would be lost is refused before the first result is asked for. See `ResultSet`.
     """
-    sources = {path.resolve() for path in job.names if path}
-    shelves = [Shelf(job.out, form.kind, command, overwrite, sources) for form in formats]
+    origin = Origin(command, job.names)
+    sets = [ResultSet(job.out, form.kind, origin, overwrite) for form in formats]
     for leftover in job.out.glob(f"{UNFINISHED}*"):
         log.warning("%s is the draft of a command that was killed, or is still running.", leftover)
-    obsolete = itertools.chain.from_iterable(shelf.obsolete() for shelf in shelves)
+    obsolete = itertools.chain.from_iterable(files.obsolete() for files in sets)
     with draft_for(job.out, obsolete) as draft:
         with contextlib.ExitStack() as stack:
             outputs = []
-            for form, shelf in zip(formats, shelves, strict=True):
-                outputs.append(output := form(job, functools.partial(shelf.place, draft)))
+            for form, files in zip(formats, sets, strict=True):
+                outputs.append(output := form(job, functools.partial(files.place, draft)))
                 for name in output.claims():
-                    shelf.claim(name)
+                    files.claim(name)
                 stack.enter_context(output.resources)
                 output.begin()
-            _add_all(results, outputs)
+            _add_all(results, outputs, origin)
             for output in outputs:
                 output.finish()
-        for shelf in shelves:
-            shelf.seal(draft)
+        for files in sets:
+            files.seal(draft)
 
 
-def _add_all(results: Iterable[Result], outputs: Sequence[Output]) -> None:
+def _add_all(results: Iterable[Result], outputs: Sequence[Output], origin: Origin) -> None:
     def prepare(result: Result) -> list[tuple[Result, Any]]:
         own = (result._replace(prediction=output.kept(result.prediction)) for output in outputs)
         return [(each, output.prepare(each)) for each, output in zip(own, outputs, strict=True)]
@@ -65,6 +66,7 @@ def _add_all(results: Iterable[Result], outputs: Sequence[Output]) -> None:
     waiting: collections.deque[tuple[Future[None], int]] = collections.deque()
     with ThreadPoolExecutor(min(usable_cores(), 4)) as pool, ThreadPoolExecutor(1) as in_order:
         for result in results:
+            origin.count_image(result.frame.path, pool)
             added = in_order.submit(add, pool.submit(prepare, result))
             waiting.append((added, math.prod(result.prediction.size)))
             while len(waiting) > _MOST_WAITING or sum(size for _, size in waiting) > _MOST_PIXELS:

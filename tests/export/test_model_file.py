@@ -158,6 +158,14 @@ def test_any_other_file_is_named_with_its_fault(file, tmp_path, change, message)
         ssd_jax.load(tmp_path / "odd.safetensors")
 
 
+def test_a_run_that_has_trained_further_does_not_replace_its_export(tiny_run, file, tmp_path):
+    detector, out = ssd_jax.load(tiny_run), shutil.copy(file, tmp_path / "model.safetensors")
+    later = detector.with_weights({name: 2 * np.asarray(x) for name, x in detector.weights.items()})
+    with pytest.raises(UserError, match="--overwrite"):
+        export(later, out, run=tiny_run)
+    assert out.read_bytes() == file.read_bytes()
+
+
 def test_only_an_export_of_the_same_run_is_replaced_unasked(tiny_run, file, tmp_path):
     detector, out = ssd_jax.load(tiny_run), shutil.copy(file, tmp_path / "model.safetensors")
     export(detector.with_threshold(0.3), out, run=tiny_run)

@@ -1,12 +1,11 @@
 """Pictures of coloured blocks, and a stand-in for a detector that finds them by their colour."""
 
-import types
-
 import numpy as np
 from PIL import Image
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.inference.prediction import Prediction
+from ssd_jax.models import Blueprint
 
 CLASSES = ("red", "green", "blue")
 SCORES = (0.9, 0.7, 0.2)  # so that blue is under the threshold
@@ -41,8 +40,7 @@ def find_blocks(pixels):
 class BlockFinder:
     def __init__(self):
         self.classes, self.after_each = CLASSES, lambda frame: None
-        preprocess = types.SimpleNamespace(tones=None)
-        self.blueprint = types.SimpleNamespace(threshold=0.5, preprocess=preprocess)
+        self.blueprint, self.weights = Blueprint(CLASSES), {"kernel": np.zeros(3)}
 
     def stream(self, frames, threshold, on_error):
         for frame in frames:

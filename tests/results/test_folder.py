@@ -10,7 +10,7 @@ import pytest
 
 from ssd_jax.results import FORMATS
 from tests.inference.videos import write_video
-from tests.results.blocks import GREEN, RED, contents, photo, visible
+from tests.results.blocks import GREEN, RED, blocks, contents, photo, visible
 
 every_format = pytest.mark.parametrize("form", [f"--format={name}" for name in FORMATS])
 
@@ -21,14 +21,65 @@ def photos(tmp_path):
 
 
 @every_format
-def test_the_same_command_leaves_nothing_stale_and_the_users_own(form, predict, photos, tmp_path):
+def test_a_repeated_command_adds_new_photos_and_leaves_the_users_own(form, predict, tmp_path):
     predict("photos", "--out=out", form)
     (tmp_path / "out/notes.txt").write_text("mine")
-    photos[1].unlink()
+    photo(tmp_path / "photos/third.jpg", RED)
     predict(tmp_path / "photos", "--out=out", form)
     predict("photos", "--out=fresh", form)
     assert visible(tmp_path / "out") == sorted([*visible(tmp_path / "fresh"), "notes.txt"])
-    assert not any(b"second" in content for content in contents(tmp_path / "out").values())
+
+
+@every_format
+@pytest.mark.parametrize("names", [["first", "second"], ["third", "fourth"]])
+def test_the_next_days_card_does_not_replace_the_first_days_results(form, names, predict, tmp_path):
+    predict("photos", "--out=days", form)
+    before = contents(tmp_path / "days")
+    shutil.rmtree(tmp_path / "photos")
+    for name in names:
+        photo(tmp_path / f"photos/{name}.jpg", GREEN)
+    said = predict("photos", "--out=days", form, status=1)
+    assert "2 other or changed sources" in said and "--overwrite" in said
+    assert contents(tmp_path / "days") == before
+    predict("photos", "--out=days", form, "--overwrite")
+    predict("photos", "--out=fresh", form)
+    assert visible(tmp_path / "days") == visible(tmp_path / "fresh")
+
+
+def test_another_video_of_the_same_name_does_not_replace_the_firsts_results(predict, tmp_path):
+    words = "clip.mp4", "--out=out", "--format=pictures,counts"
+    write_video(tmp_path / "clip.mp4", [blocks(RED)] * 3)
+    predict(*words)
+    predict(*words)
+    before = contents(tmp_path / "out")
+    write_video(tmp_path / "clip.mp4", [blocks(GREEN)] * 3)
+    assert "1 other or changed source," in predict(*words, status=1)
+    assert contents(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize("change", ["weights", "settings"])
+def test_a_run_that_has_changed_does_not_replace_its_earlier_results(change, predict, finder):
+    predict("photos", "--out=out")
+    if change == "weights":
+        finder.weights = {"kernel": np.ones(3)}
+    else:
+        finder.blueprint = finder.blueprint.with_detection(nms_threshold=0.6)
+    assert "other weights or options" in predict("photos", "--out=out", status=1)
+
+
+def test_results_stay_if_the_card_is_pulled_out_halfway(predict, finder, photos, tmp_path):
+    predict("photos", "--out=out")
+    before = contents(tmp_path / "out")
+    finder.after_each = lambda _: photos[1].unlink(missing_ok=True)
+    assert "1 source that could not be read again" in predict("photos", "--out=out", status=1)
+    assert contents(tmp_path / "out") == before
+
+
+def test_a_damaged_file_may_be_taken_away_before_the_command_is_repeated(predict, photos):
+    photos[1].write_text("damaged")
+    predict("photos", "--out=out", status=1)
+    photos[1].unlink()
+    assert "1 of 1 image" in predict("photos", "--out=out")
 
 
 @every_format
@@ -110,7 +161,7 @@ def test_a_stopped_command_changes_nothing(stop, predict, finder, photos, tmp_pa
     before = contents(tmp_path / "out")
     photo(photos[0], GREEN)
     finder.after_each = lambda _: signal.raise_signal(stop)
-    predict(*words, status=130)
+    predict(*words, "--overwrite", status=130)
     assert contents(tmp_path / "out") == before
 
 
@@ -133,5 +184,5 @@ def test_results_stay_if_nothing_can_be_read_any_more(predict, photos, tmp_path)
     predict("photos", "--out=out")
     for path in photos:
         path.write_text("damaged")
-    assert "nothing was written" in predict("photos", "--out=out", status=1)
+    assert "nothing was written" in predict("photos", "--out=out", "--overwrite", status=1)
     assert visible(tmp_path / "out") == ["first.jpg", "second.jpg"]

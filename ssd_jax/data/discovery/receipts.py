@@ -16,8 +16,9 @@ _VERSION = 1
 class Receipt:
     """Hashes only, so that a folder which is handed on gives away no path or password."""
 
-    command: str
+    command: str  # of the detector and the options
     files: dict[str, str]  # by their names below the folder
+    sources: dict[str, int] = dataclasses.field(default_factory=dict)  # the images that each gave
 
     def write(self, folder: Path, kind: str) -> None:
         (folder / RECEIPTS).mkdir(exist_ok=True)
@@ -37,6 +38,7 @@ def _read(path: Path) -> Receipt | None:
         outside = any(name.anchor or ".." in name.parts for name in map(PurePath, content["files"]))
         if content["version"] != _VERSION or outside:
             return None
-        return Receipt(content["command"], dict(content["files"]))
+        sources = {digest: int(n) for digest, n in dict(content.get("sources", {})).items()}
+        return Receipt(content["command"], dict(content["files"]), sources)
     except (FileError, KeyError, RecursionError, TypeError, ValueError):
         return None
