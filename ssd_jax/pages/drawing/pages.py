@@ -2,6 +2,7 @@
 
 import base64
 import io
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,6 +45,8 @@ def render_page(package: str, controls: Sequence[Control], **values: Any) -> str
         "hex": lambda colour: "#" + bytes(colour).hex(),
         "jpeg": _jpeg,
         "printable": printable,
+        "quoted": shlex.quote,
+        "rounded": rounded,
     }
     environment.globals |= {
         "UNITS": _UNITS,
@@ -55,6 +58,16 @@ def render_page(package: str, controls: Sequence[Control], **values: Any) -> str
         "when": when,
     }
     return environment.get_template("main.html").render(values)
+
+
+def rounded(threshold: float) -> str:
+    """Returns a threshold in three digits at most, with a sign if it has more.
+
+    >>> [rounded(threshold) for threshold in (0.47778, 0.47, 1.0, 0.0004123)]
+    ['≈0.478', '0.47', '1.0', '≈0.000412']
+    """
+    text = np.format_float_positional(threshold, precision=3, fractional=False, trim="0")
+    return text if float(text) == threshold else f"≈{text}"
 
 
 def _fixed(value: float | None, digits: int = 3) -> str:

@@ -70,6 +70,7 @@ def _objects(
 
     return {
         "sampled": (len(sample), len(np.unique(objects.owners[sample]))),
+        "suspect_count": len(suspects),
         "suspects": panels(suspects[:MOST_SUSPECTS], named=True),
         "rankings": {label: [*map(panels, both)] for label, both in rankings.items()},
     }

@@ -1,6 +1,5 @@
-"""Labels on their pictures: a batch of the loader, a whole picture, and one object close up."""
+"""Labels on their pictures: at the scale of training, as a whole picture, and in close-up."""
 
-import itertools
 import math
 import re
 from collections.abc import Collection, Sequence
@@ -11,10 +10,10 @@ from PIL import Image
 from ssd_jax.data import Example, Tones, load_pixels
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.sizes import Labelled, grouped
+from ssd_jax.data.windows import place_window
 from ssd_jax.drawing.boxes import class_colour
-from ssd_jax.pages.drawing.panels import Figure, Key, Mark, Note, Panel, window_around
+from ssd_jax.pages.drawing.panels import WHITE, WHOLE, Figure, Key, Mark, Note, Panel, window_around
 from ssd_jax.training import Config
-from ssd_jax.training.feed import make_batches
 
 VIEWS = 12
 _MOST_IN_KEY = 24
@@ -31,29 +30,40 @@ def short(text: str, most: int = 48) -> str:
 
 
 def training_views(config: Config, examples: Sequence[Example], classes: Sequence[str]) -> Figure:
-    """The first pictures that the loader gives a run of a complete config, at the input's size.
+    """Returns random images at the scale of a complete config, each with every label in view.
 
-    Each is one window, so that it has one name.
+    A view is a whole image, or one window if the config trains on windows. The loader's batches
+    would not do: they are zoomed and cropped, and drop the boxes of objects that are mostly cut.
     """
-    batches = make_batches(config, examples)
-    batches.length = 0  # past the end of the mosaics
-    total = VIEWS if config.preprocess.window else min(VIEWS, len(examples))
-    slots = range(min(total, config.batch_size))
-    steps = range(math.ceil(total / len(slots)))
-    height, width = (round(side * min(1, _VIEW / max(config.size))) for side in config.size)
-    panels, seen = [], set()
-    loaded = zip(steps, batches.load(steps, slots), strict=True)
-    places = ((step, batch, slot) for step, batch in loaded for slot in slots)
-    for step, batch, slot in itertools.islice(places, total):
-        assert batch.extents is not None
-        rows, columns = batch.extents[slot]
-        picture = Image.fromarray(np.asarray(batch.images[slot, :rows, :columns]))
-        boxes, labels, valid = (np.asarray(column[slot]) for column in batch.objects)
-        name = _name(batches.examples[batches.indices(step)[slot]])
-        marks = _marks(boxes[valid], labels[valid], classes)
-        panels.append(Panel(picture.resize((width, height)), marks, name, veil=0))
-        seen.update(labels[valid].tolist())
-    key: Key = [(class_colour(label), "bold", classes[label - 1]) for label in sorted(seen)]
+    preprocess = config.preprocess
+    order = np.random.default_rng(config.seed).permutation(len(examples))
+    chosen = np.resize(order, VIEWS) if preprocess.window else order[:VIEWS]
+
+    def view(number: int) -> tuple[Panel, list[int]]:
+        example = examples[chosen[number]]
+        height, width = preprocess.size_for((example.height, example.width))
+        boxes = example.boxes / ((example.width, example.height) * 2)
+        whole, window = np.array([width, height]), np.array(WHOLE)
+        size = np.array(preprocess.window[::-1]) if preprocess.window else whole
+        if preprocess.window:
+            rng = np.random.default_rng([config.seed, number])
+            origin = place_window(rng, whole, size, boxes * np.tile(whole, 2), example.labels)
+            window = np.append(origin, origin + size) / np.tile(whole, 2)
+        pixels = load_pixels(example, at_least=(height, width), tones=preprocess.tones)
+        around = Panel(Image.fromarray(pixels), [], window=window.tolist(), veil=0)
+        boxes = around.place(boxes).clip(0, 1)
+        seen = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        single, crowd = seen & ~example.crowd, seen & example.crowd
+        marks = _marks(boxes[single], example.labels[single], classes)
+        marks += [Mark(box, WHITE, "dashed", "crowd") for box in boxes[crowd]]
+        across, down = np.ceil(size * min(1, _VIEW / size.max())).astype(int).tolist()
+        panel = Panel(around.backdrop((across, down)), marks, _name(example), veil=0)
+        return panel, example.labels[single].tolist()
+
+    panels, labels = zip(*prefetch(view, range(len(chosen)), ahead=4), strict=True)
+    key: Key = [
+        (class_colour(label), "bold", classes[label - 1]) for label in sorted(set().union(*labels))
+    ]
     return Figure(panels, 3, key[:_MOST_IN_KEY])
 
 

@@ -11,7 +11,8 @@ from PIL import Image
 from ssd_jax.data import Dataset, Example, ReadOptions, choose_tones, load_pixels, open_dataset
 from ssd_jax.metrics import Outcome
 from ssd_jax.metrics.mistakes import LOOSE, Cause, Mistakes, Pair
-from ssd_jax.metrics.suspects import Fault, Suspect
+from ssd_jax.metrics.suspects import FITS, Fault, Suspect
+from ssd_jax.metrics.voc import overlaps
 from ssd_jax.pages.drawing.panels import (
     GREEN,
     RED,
@@ -77,6 +78,10 @@ def miss_gallery(mistakes: Mistakes) -> Figure:
             Mark(found.boxes[kept & ~right], RED, "dashed"),
             Mark(box, YELLOW),
         ]
+        if pair.cause == Cause.SHARED:
+            fits = overlaps(found.boxes, box[None])[:, 0] >= FITS
+            taken = kept & right & fits & (found.labels == pair.labels[0])
+            marks.insert(0, Mark(example.boxes[verdicts.objects[taken]], WHITE))
         return _close_up(example, box, marks, names[pair.labels[0]], reason)
 
     key: Key = [
@@ -85,7 +90,10 @@ def miss_gallery(mistakes: Mistakes) -> Figure:
         (RED, "dashed", "a false alarm"),
     ]
     misses = (pair for pair in mistakes.of(_OF_THE_MODEL) if pair.object is not None)
-    return _gallery(misses, rank, panel, key)
+    figure = _gallery(misses, rank, panel, key)
+    if any(mark.colour == WHITE for each in figure.panels for mark in each.marks):
+        key.append((WHITE, "bold", "the label that its detection went to"))
+    return figure._replace(key=key)
 
 
 def alarm_gallery(mistakes: Mistakes) -> Figure:

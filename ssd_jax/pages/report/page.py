@@ -14,7 +14,7 @@ from ssd_jax.metrics import Scores
 from ssd_jax.metrics.bootstrap import interval
 from ssd_jax.metrics.mistakes import Cause
 from ssd_jax.metrics.thresholds import best_threshold, tally
-from ssd_jax.pages.drawing.pages import render_page
+from ssd_jax.pages.drawing.pages import render_page, rounded
 from ssd_jax.pages.drawing.panels import Control
 from ssd_jax.pages.drawing.saving import save
 from ssd_jax.pages.report import curves, gallery, progress
@@ -45,7 +45,7 @@ def write_report(
     ticks = curves.score_axis(curve).ticks
     even = np.linspace(ticks[0], ticks[-1], 21).round(9).tolist()
     stops = sorted({threshold, threshold if best is None else best, *even})
-    slider = Control("score", "Lowest score", [str(stop) for stop in stops], stops.index(threshold))
+    slider = Control("score", "Lowest score", [*map(rounded, stops)], stops.index(threshold))
     confusion, by_class = mistakes.confusion(), mistakes.by_class()
     page = render_page(
         "ssd_jax.pages.report",

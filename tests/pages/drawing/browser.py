@@ -32,6 +32,23 @@ _COVERED_TAGS = """() => [...document.querySelectorAll(".panel")].flatMap((panel
     return tags.filter(([, a], i) => tags.slice(0, i).some(([, b]) => meet(a, b)))
         .map(([text]) => text);
 })"""
+# Words and numbers that lie on two lines. Only a long name may.
+_BROKEN_WORDS = r"""() => {
+    const texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+    const range = new Range(), broken = [];
+    const wraps = () => new Set([...range.getClientRects()].map(({top}) => top)).size > 1;
+    for (let text; (text = texts.nextNode()); ) {
+        range.selectNode(text);
+        if (!wraps() || !text.parentElement.checkVisibility()) continue;
+        const short = text.data.replace(/\S{17,}/g, (name) => " ".repeat(name.length));
+        for (const {0: word, index} of short.matchAll(/\w+([.,]\d+)*/g)) {
+            range.setStart(text, index);
+            range.setEnd(text, index + word.length);
+            if (wraps()) broken.push(word);
+        }
+    }
+    return broken;
+}"""
 # Notes all that a reader can operate or scroll, and crosses off what gets a visible focus.
 _WATCH_FOCUS = """() => {
     const scrolls = (each) => /auto|scroll/.test(getComputedStyle(each).overflow)
@@ -85,11 +102,15 @@ def visit(tab):
     assert errors == []
 
 
+def assert_legible(page):
+    """Nothing is cut off, covered or broken apart."""
+    faults = [*map(page.evaluate, (_OVERFLOWING, _CUT_TABLES, _COVERED_TAGS, _BROKEN_WORDS))]
+    assert not any(faults), f"At {page.viewport_size['width']} pixels: {faults}"
+
+
 def assert_usable(page):
-    """Nothing is cut off or covered, and Tab reaches every control and all that scrolls."""
-    assert page.evaluate(_OVERFLOWING) == []
-    assert page.evaluate(_CUT_TABLES) == []
-    assert page.evaluate(_COVERED_TAGS) == []
+    """The page is legible, and Tab reaches every control and all that scrolls."""
+    assert_legible(page)
     for _ in range(page.evaluate(_WATCH_FOCUS)):
         page.keyboard.press("Tab")
     assert page.evaluate("() => [...unreached].map((each) => each.outerHTML.slice(0, 80))") == []

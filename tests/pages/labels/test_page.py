@@ -1,19 +1,20 @@
 import dataclasses
 import json
 import re
+import shlex
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from ssd_jax.cli.main import main
-from ssd_jax.data import from_arrays, images, open_dataset
+from ssd_jax.data import Mosaic, from_arrays, images, open_dataset
 from ssd_jax.data.report import make_report
 from ssd_jax.pages.labels import looks, page, pictures, write_labels_page
 from ssd_jax.training import Config
 from tests.data.exports import coco_document, voc, voc_xml, write, write_json
 from tests.data.scenes import scenery, shot
-from tests.pages.drawing.browser import WIDTHS, assert_usable, table
+from tests.pages.drawing.browser import WIDTHS, assert_legible, assert_usable, table
 
 MARKUP = '</style><img src=x onerror="alert(1)">' + "W" * 300
 
@@ -60,6 +61,8 @@ def test_the_page_shows_the_wrong_class_the_pairs_and_the_plan(report, visit, ca
     reason, *notes = captions(tab, "#suspects")[0]
     assert reason.startswith("Looks like </style><img")
     assert notes == ["Labelled snow", "60×60 at 60, 60", "<i>wrong"]
+    assert "12 of the 18 training images" in tab.inner_text("#views")
+    assert re.search(r"\d+ of 13$", tab.locator("#classes summary").first.inner_text())
     assert captions(tab, "#classes")[0][-1] == "<i>wrong"
     assert captions(tab, "#left_out") == [["Held out", "scored"], ["Left out of training", "copy"]]
     assert captions(tab, "#alike") == [["Scored", "next-frame"], ["Trained on", "snow0"]]
@@ -77,7 +80,7 @@ def test_the_page_shows_the_wrong_class_the_pairs_and_the_plan(report, visit, ca
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("width", WIDTHS.values())
+@pytest.mark.parametrize("width", [*WIDTHS.values(), 390])
 def test_the_page_fits_the_window_and_works_by_keyboard(report, visit, width):
     tab = visit(report, width)
     assert_usable(tab)
@@ -86,6 +89,31 @@ def test_the_page_fits_the_window_and_works_by_keyboard(report, visit, width):
     assert "up to 21 in a cell" in tab.locator("#sizes .pair:visible").inner_text()
     tab.locator("#sizes select").press("End")
     assert "up to 8 in a cell" in tab.locator("#sizes .pair:visible").inner_text()
+
+
+@pytest.mark.slow
+def test_many_classes_with_long_names_and_many_copies_stay_legible(tmp_path, visit):
+    names = [f"a rather long name for the class number {number}" for number in range(24)]
+    boxes = [(x, y, x + 9, y + 9) for x in range(20, 300, 50) for y in range(20, 220, 50)]
+    objects, ids = [*zip(names, boxes, strict=True)], {name: i for i, name in enumerate(names, 1)}
+    for split, count in {"train": 9, "test": 6}.items():
+        files = {f"{split}_{'of_a_long_video_' * 5}{index}.jpg": objects for index in range(count)}
+        for index, name in enumerate(files):
+            write(tmp_path / split / name, shot("", scenery(index), boxes, 1, "white").image())
+        document = coco_document(files, ids, (320, 240))
+        write_json(tmp_path / split / "_annotations.coco.json", document)
+    assert check(tmp_path, f"--report={tmp_path / 'a.html'}") == 0
+    tab = visit(tmp_path / "a.html", 320)
+    assert_legible(tab)
+    assert tab.inner_text("#left_out h3").endswith(": 6")
+    assert "the first 4" in tab.inner_text("#left_out")
+    assert "12 random windows" in tab.inner_text("#views")
+    # Each choice is one word to a shell, as it must be after `--config.`.
+    settings = dict(
+        word.split("=", 1)
+        for word in shlex.split(" ".join(tab.locator("#plan dt").all_inner_texts()))
+    )
+    assert settings["picture_size"].startswith("(")
 
 
 def test_views_are_windows_at_the_scale_of_training_with_each_box_on_its_object():
@@ -106,6 +134,35 @@ def test_views_are_windows_at_the_scale_of_training_with_each_box_on_its_object(
         bright = panel.picture.convert("L").point(lambda grey: 255 * (grey > 127))
         np.testing.assert_allclose(bright.getbbox(), box, atol=1)
     assert max(np.ptp(panel.marks[0].boxes[0, ::2]) for panel in marked) == pytest.approx(0.2)
+
+
+def test_views_are_whole_and_have_every_box_whatever_the_mosaic():
+    rows, columns = np.mgrid[:100, :200]
+    pixels = np.dstack([rows, columns, rows]).astype(np.uint8)
+    boxes = np.array([[0, 0, 8, 8], [190, 90, 200, 100], [90, 40, 110, 60]])
+    dataset = from_arrays([(pixels, boxes, ["ball"] * 3)] * 4)
+    config = Config(mosaic=Mosaic(share=0.6, zoom=2.0, stretch=1.5, start=0.5))
+    panels = pictures.training_views(config, dataset.examples, dataset.classes).panels
+    assert len(panels) == 4
+    for panel in panels:
+        np.testing.assert_allclose(panel.marks[0].boxes * (200, 100, 200, 100), boxes, atol=1e-3)
+        assert panel.picture.size == (300, 300)
+        np.testing.assert_allclose(np.int32(panel.picture.resize((200, 100))), pixels, atol=2)
+
+
+def test_an_object_that_a_window_cuts_keeps_its_box():
+    pixels = np.zeros((400, 800, 3), np.uint8)
+    boxes = [[x, y, x + 90, y + 90] for x in range(10, 700, 130) for y in range(10, 300, 130)]
+    for left, top, right, bottom in boxes:
+        pixels[top:bottom, left:right] = 255
+    dataset = from_arrays([(pixels, boxes, ["tile"] * len(boxes))])
+    priors = dataclasses.replace(Config.priors, in_pixels=True)
+    config = Config(priors=priors, image_size=100, picture_size=(200, 400))
+    for panel in pictures.training_views(config, dataset.examples, dataset.classes).panels:
+        bright = np.asarray(panel.picture)[..., 0] > 127
+        for left, top, right, bottom in (100 * panel.marks[0].boxes).round().astype(int):
+            bright[top:bottom, left:right] = False
+        assert not bright.any()
 
 
 def test_decoding_and_size_are_bounded_and_the_page_says_so(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from ssd_jax.metrics import score
 from ssd_jax.pages.report import Evaluation, write_report
 from ssd_jax.runs.record import read_record, write_record
 from tests.metrics.scenes import example, prediction, with_label_errors
-from tests.pages.drawing.browser import WIDTHS, assert_usable, number, slide, table
+from tests.pages.drawing.browser import WIDTHS, assert_legible, assert_usable, number, slide, table
 from tests.pages.explain.untrained import CLASSES, make_run
 
 pytestmark = pytest.mark.slow
@@ -95,6 +96,16 @@ def test_the_slider_starts_at_the_best_f1(visit, scene):
     assert page.locator("#training").count() == 0
 
 
+def test_what_does_not_follow_the_slider_states_its_threshold(visit, scene):
+    page = visit(scene)
+    fixed = ["help", "causes", "misses", "alarms", "confusion", "classes", "sizes"]
+    before = [page.inner_text(f"#{section}") for section in fixed]
+    slide(page, "score", "0.8")
+    assert [page.inner_text(f"#{section}") for section in fixed] == before
+    assert all("at a threshold of 0.62" in text for text in before)
+    assert "Only the six figures under the slider" in page.inner_text("#threshold")
+
+
 def test_curves_sizes_and_confusion(visit, scene):
     page = visit(scene)
     # (1 + 2/4) / 2 and (1 + 2/6) / 3.
@@ -110,6 +121,7 @@ def test_curves_sizes_and_confusion(visit, scene):
         ["3", "2", "1", "0.500"],
     ]
     assert page.locator("#worst strong").inner_text() == "猫"
+    assert "VOC AP, area" in page.inner_text("#worst")
     assert table(page, "#confusion") == [
         ["<b>x</b>", "2", "", ""],
         ["猫", "1", "1", "1"],
@@ -170,13 +182,14 @@ def assert_one_count(page, printed):
     """Every section has the figures that `--json` printed."""
     counts, coco = printed["counts"], printed["coco"]
     found, missed, alarms = counts["found"], counts["missed"], counts["false_alarms"]
+    threshold = pytest.approx(counts["threshold"], abs=5e-4)
     headline = [number(text) for text in page.locator("#headline strong").all_inner_texts()]
     assert headline == pytest.approx([printed["map_area"], coco["ap_50"], coco["ap"]], abs=5e-4)
-    assert numbers(page, "#in-use")[:4] == [counts["threshold"], found, missed, alarms]
+    assert numbers(page, "#in-use")[:4] == [threshold, found, missed, alarms]
     assert [number(text) for text in tally(page)[3:]] == [found, missed, alarms]
     assert numbers(page, "#causes tfoot") == [missed, alarms]
     assert numbers(page, "#classes tfoot")[:4] == [found + missed, found, missed, alarms]
-    assert (numbers(page, "#misses p")[0], numbers(page, "#alarms p")[0]) == (missed, alarms)
+    assert (numbers(page, "#misses p")[1], numbers(page, "#alarms p")[1]) == (missed, alarms)
     for section, first, keys in [
         ("classes", 2, ("found", "missed", "false_alarms")),
         ("sizes", 2, ("found", "missed")),
@@ -196,24 +209,26 @@ def test_twenty_real_classes_have_one_count_and_fit_phones(visit, real_data, tmp
     path = report(tmp_path, f"--data={data}", f"--detections={found}", "--json")
     printed = json.loads(capsys.readouterr().out)
     assert printed["counts"]["found"] + printed["counts"]["missed"] == 273
-    for width in WIDTHS.values():
+    for width in (*WIDTHS.values(), 390):
         page = visit(path, width)
         assert_one_count(page, printed)
         shown = numbers(page, "#headline .card")[-2:]
         assert shown == pytest.approx(printed["map_area_interval"], abs=5e-4)
         assert page.locator("#misses figure, #alarms figure").count() == 16
+        assert f"8 of {printed['counts']['missed']} misses" in page.inner_text("#misses")
+        assert f"8 of {printed['counts']['false_alarms']} false" in page.inner_text("#alarms")
         assert_usable(page)
 
 
-def page_of(folder, examples, predictions, journal=(), **more):
-    scores = score(examples, CLASSES, predictions, threshold=0.5)
+def page_of(folder, examples, predictions, journal=(), threshold=0.5, **more):
+    scores = score(examples, predictions[0].classes, predictions, threshold=threshold)
     write_report(folder / "page.html", "run", Evaluation("val", examples, scores, **more), journal)
     return folder / "page.html"
 
 
 @pytest.mark.parametrize("width", WIDTHS.values(), ids=WIDTHS)
 def test_the_labels_errors_are_not_the_detectors_worst(visit, tmp_path, width):
-    path = page_of(tmp_path, *with_label_errors(CLASSES), training_split="rest-of-all")
+    path = page_of(tmp_path, *with_label_errors(CLASSES), training_split="Ann's $set")
     page = visit(path, width)
     assert sorted(captions(page, "suspects")) == [
         ["Another class", "Labelled 猫, detected as <b>x</b> 0.90", "renamed (no picture)"],
@@ -222,13 +237,83 @@ def test_the_labels_errors_are_not_the_detectors_worst(visit, tmp_path, width):
     ]
     assert captions(page, "misses") == captions(page, "alarms") == []
     assert page.locator("#help li strong").all_inner_texts() == ["Check the labels"]
-    assert "--split=rest-of-all" in page.inner_text("#suspects")
+    assert shlex.split(page.locator("#suspects code").last.inner_text()) == ["--split=Ann's $set"]
+    assert "show 3 of 3" in page.inner_text("#suspects")
     page.locator("summary").press("Enter")
     assert ["removed", "not labelled", "", "<b>x</b> 0.90", "100, 100, 200, 200"] in table(
         page, "#suspects"
     )
     assert page.locator("b").count() == 0
     assert_usable(page)
+
+
+@pytest.mark.parametrize("width", [1280, 390, 320])
+def test_a_steady_drag_never_moves_the_slider_back(visit, tmp_path, width):
+    boxes = [[0, 0, 99, 99], [200, 200, 299, 299]]
+    found = prediction(boxes, scores=[0.477785, 0.477775], classes=CLASSES)
+    page = visit(page_of(tmp_path, [example(boxes[:1])], [found], threshold=0.47), width)
+    assert page.inner_text("#best") == "≈0.478"
+    assert "0.4777" not in page.text_content("main")
+    slider = page.locator("input[type=range]")
+    slider.scroll_into_view_if_needed()
+    track, row = slider.bounding_box(), page.locator(".slider").bounding_box()
+    assert (track["width"] == row["width"]) == (width < 1280)
+    page.mouse.move(track["x"] + 0.4 * track["width"], middle := track["y"] + track["height"] / 2)
+    page.mouse.down()
+    seen = []
+    for share in np.linspace(0.4, 0.6, 10):
+        page.mouse.move(track["x"] + share * track["width"], middle)
+        seen.append(slider.evaluate("(slider) => [+slider.value, slider.offsetWidth]"))
+    page.mouse.up()
+    positions, lengths = zip(*seen, strict=True)
+    assert list(positions) == sorted(positions) and {10, 11, 12} <= set(positions)
+    assert len(set(lengths)) == 1
+
+
+def test_one_box_for_two_shows_both_labels(visit, tmp_path):
+    first, second, apart = [100, 100, 200, 200], [130, 100, 230, 200], [240, 100, 280, 140]
+    found = prediction([[112, 100, 212, 200], apart], scores=[0.9, 0.8], classes=CLASSES)
+    page = visit(page_of(tmp_path, [example([first, second, apart])], [found]))
+    assert [caption[1] for caption in captions(page, "misses")] == ["One box for two"]
+    # Each path starts with its box's left, top and right.
+    taken, missed = (
+        [*map(int, re.findall(r"\d+", path.get_attribute("d")))]
+        for path in page.locator("#misses path.bold").all()
+    )
+    assert (missed[0] - taken[0]) / (taken[2] - taken[0]) == pytest.approx(0.3, abs=0.01)
+    assert "its detection went to" in page.inner_text("#misses .key")
+
+
+def test_many_classes_with_long_names_and_large_counts_stay_legible(visit, tmp_path):
+    names = ["W" * 120, "a long name of many ordinary words " * 3, "Thrombocytes"]
+    names += [f"refrigerator {number}" for number in range(82)]
+    box, moved = [100, 100, 200, 200], [104, 97, 206, 195]
+    examples, found = [], []
+    for label in range(1, 86):
+        name = f"BloodImage_{label:05}" + "_of_a_long_video" * 8 * (label == 1)
+        examples.append(
+            example([box, moved][: 1 + (label < 4)], [label] * (1 + (label < 4)), name=name)
+        )
+        found.append(prediction([box], [label + (label % 2 == 0)], [0.9], classes=names))
+    page = visit(page_of(tmp_path, examples, found))
+    page.locator("summary").press("Enter")
+    assert "the 80 classes with the most mistakes; 5 others" in page.inner_text("#confusion")
+    # Counts such as a large data set has.
+    page.locator("#classes td:nth-child(-n+5), .tally strong[class]").evaluate_all(
+        "(cells) => cells.forEach((cell) => (cell.textContent = '1,234,567'))"
+    )
+    for width in (1280, 700, 390, 320):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.evaluate("layOut()")
+        assert_legible(page)
+
+
+def test_copies_of_training_images_are_admitted_and_each_is_counted(visit, tmp_path):
+    examples = [example([[0, 0, 99, 99]], name=f"frame ({number})") for number in range(11)]
+    page = visit(page_of(tmp_path, examples, [prediction(classes=CLASSES)] * 11, trained_on=9), 320)
+    assert "trained on 9 of these images" in page.inner_text("header .caution")
+    assert "8 of 11 misses" in page.inner_text("#misses")
+    assert_legible(page)
 
 
 def test_a_rare_class_outweighs_a_common_one_and_tiny_misses_ask_for_pixels(visit, tmp_path):
