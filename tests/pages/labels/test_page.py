@@ -1,4 +1,5 @@
 import dataclasses
+import io
 import json
 import re
 import shlex
@@ -99,8 +100,10 @@ def test_many_classes_with_long_names_and_many_copies_stay_legible(tmp_path, vis
     for split, count in {"train": 9, "test": 6}.items():
         files = {f"{split}_{'of_a_long_video_' * 5}{index}.jpg": objects for index in range(count)}
         for index, name in enumerate(files):
-            write(tmp_path / split / name, shot("", scenery(index), boxes, 1, "white").image())
-        document = coco_document(files, ids, (320, 240))
+            (tmp_path / split).mkdir(exist_ok=True)
+            picture = Image.open(io.BytesIO(shot("", scenery(index), boxes, 1, "white").image()))
+            picture.resize((960, 720)).save(tmp_path / split / name)
+        document = coco_document(files, ids, (960, 720))
         write_json(tmp_path / split / "_annotations.coco.json", document)
     assert check(tmp_path, f"--report={tmp_path / 'a.html'}") == 0
     tab = visit(tmp_path / "a.html", 320)
