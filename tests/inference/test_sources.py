@@ -39,7 +39,6 @@ def levels(frames):
         ("a.mkv", "libx264"),
         ("a.webm", "libvpx"),
         ("a.avi", "mpeg4"),
-        ("a.avi", "libx264"),
         ("a.ts", "libx264"),
         ("a.flv", "libx264"),
         ("a.wmv", "wmv2"),
@@ -64,6 +63,14 @@ def test_a_raw_stream_has_the_rate_in_its_header(name, codec, rate, tmp_path):
     frames = list(read_frames([write_video(tmp_path / name, greys(6, (64, 64)), rate, codec)]))
     assert {frame.rate for frame in frames} == {rate}
     np.testing.assert_allclose([frame.time for frame in frames], np.arange(6) / float(rate))
+
+
+def test_b_frames_in_an_avi_file_do_not_shift_its_times(tmp_path):
+    def b_frames(stream):
+        stream.options = {"x264-params": "bframes=2:b-adapt=0:scenecut=0"}
+
+    frames = read_frames([write_video(tmp_path / "a.avi", greys(12), edit=b_frames)])
+    np.testing.assert_allclose([frame.time for frame in frames], np.arange(12) / 10)
 
 
 def test_a_raw_stream_that_states_no_rate_has_25_frames_a_second(tmp_path):
