@@ -4,6 +4,7 @@ A thumbnail has 32x32 greys and 16x16 colours, and stays in memory. A sketch has
 colours, too few to make anything out, and may be stored.
 """
 
+import functools
 from collections.abc import Iterable
 
 import numpy as np
@@ -13,6 +14,7 @@ SIDE = 32
 LEAST_DECODED = 64  # pixels a side
 BYTES = SIDE**2 + 3 * (SIDE // 2) ** 2
 SKETCH_BYTES = 8**2 + 3 * 2**2
+TURNS = 8  # the flips and quarter turns of an image, of which number 0 changes nothing
 
 
 def make_thumbnail(pixels: np.ndarray, size: tuple[int, int]) -> bytes:
@@ -31,6 +33,28 @@ def make_sketch(thumbnail: bytes) -> bytes:
     values = np.frombuffer(thumbnail, np.uint8)
     grey, colour = Image.fromarray(greys(values)), Image.fromarray(colours(values))
     return grey.reduce(SIDE // 8).tobytes() + colour.reduce(SIDE // 4).tobytes()
+
+
+def turn_grid(grid: np.ndarray, turn: int) -> np.ndarray:
+    """Returns `[height, width, ...]` values in one of the `TURNS`.
+
+    Bit 4 of `turn` swaps the axes. Then bit 1 reverses x, and bit 2 reverses y.
+    """
+    grid = grid.swapaxes(0, 1) if turn & 4 else grid
+    return grid[:: -1 if turn & 2 else 1, :: -1 if turn & 1 else 1]
+
+
+def turn_thumbnail(thumbnail: bytes, turn: int) -> bytes:
+    """Returns the thumbnail or the sketch of the image in one of the `TURNS`."""
+    return np.frombuffer(thumbnail, np.uint8).take(_turned_order(len(thumbnail), turn)).tobytes()
+
+
+@functools.cache
+def _turned_order(length: int, turn: int) -> np.ndarray:
+    grey_side, colour_side = (SIDE, SIDE // 2) if length == BYTES else (8, 2)
+    grey, colour = np.split(np.arange(length), [grey_side**2])
+    grids = grey.reshape(grey_side, grey_side), colour.reshape(colour_side, colour_side, 3)
+    return np.concatenate([turn_grid(grid, turn).ravel() for grid in grids])
 
 
 def stack(thumbnails: Iterable[bytes]) -> np.ndarray:

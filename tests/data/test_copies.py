@@ -37,6 +37,44 @@ def test_a_picture_that_was_saved_again_is_not_trained_on(background, scale, sav
     assert left_out([copy], [original]) == {"copy"}
 
 
+def turned(example, name, how):
+    """Saves an example again in one of Pillow's flips and turns, which also moves its boxes."""
+    masks = [Image.new("1", (example.width, example.height)) for _ in example.boxes]
+    for mask, box in zip(masks, example.boxes.astype(int).tolist(), strict=True):
+        mask.paste(1, box)
+    boxes = [mask.transpose(how).getbbox() for mask in masks]
+    return shot(name, Image.open(example.image.__self__).transpose(how), boxes, colour=None)
+
+
+@pytest.mark.parametrize("background", [scenery(0), PLAIN], ids=["scenery", "plain"])
+@pytest.mark.parametrize("boxes", [BOXES, [(50, 70, 53, 74)]], ids=["large", "tiny"])
+def test_flips_and_quarter_turns_are_copies_under_any_name(background, boxes):
+    original = shot("original", background, boxes)
+    copies = [turned(original, how.name, how) for how in Image.Transpose]
+    assert left_out(copies, [original]) == set(names(copies))
+
+
+def test_a_flip_is_a_copy_where_it_moves_the_blocks_of_a_sharp_jpeg():
+    squares = np.random.default_rng(0).integers(0, 2, (30, 40), np.uint8) * 255
+    sharp = Image.fromarray(squares).resize((375, 333), Image.NEAREST).convert("RGB")
+    original = shot("original", Image.blend(sharp, scenery(0, sharp.size), 0.4), BOXES)
+    copies = [turned(original, how.name, how) for how in Image.Transpose]
+    assert left_out(copies, [original]) == set(names(copies))
+
+
+@pytest.mark.parametrize("window", [2, 128], ids=["hashed", "all pairs"])
+@pytest.mark.parametrize("turns", [1, 7])
+def test_the_fifth_takes_all_turns_of_an_image_or_none(monkeypatch, window, turns):
+    monkeypatch.setattr(neighbours, "_WINDOW", window * turns)
+    photos = [shot(f"{seed}-original", scenery(seed), BOXES) for seed in range(20)]
+    hows = list(Image.Transpose)[:turns]
+    copies = [turned(p, f"{i}-{how.name}", how) for i, p in enumerate(photos) for how in hows]
+    chosen = choose_splits(read(*photos, *copies))
+    train, test = ({name.split("-")[0] for name in names(s)} for s in (chosen.train, chosen.test))
+    assert test and not train & test
+    assert len(chosen.train) + len(chosen.test) == len(photos + copies)
+
+
 def test_a_copy_with_other_labels_is_a_copy():
     original = shot("original", scenery(0), BOXES, colour=None)
     assert left_out([shot("copy", scenery(0), BOXES[:1], colour=None, quality=50)], [original])

@@ -1,4 +1,4 @@
-"""Which pictures are copies of others: saved again, resized, or augmented by Roboflow."""
+"""Which pictures are copies of others: saved again, resized, turned, or augmented by Roboflow."""
 
 import functools
 import hashlib
@@ -7,16 +7,34 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ssd_jax.data import thumbnails
-from ssd_jax.data.discovery.neighbours import Gallery, Picture, squared_distances, windows
+from ssd_jax.data.discovery.neighbours import Gallery, Picture, slopes, squared_distances, windows
 
 MAX_VERSIONS = 10  # more that share one source name are different pictures, such as "image_jpg"
 
 _NOMINATED = 6.0  # the largest root mean square difference, of 255, that is worth a closer look
+_SLOPE_NOISE = 1.0  # the grey levels by which saving again may change the gap between two slopes
 _ALIGNED = 0.65  # the correlation from which two versions of one source show the same scene
+
+
+class _Nominee(NamedTuple):
+    """A known image that another one may be a copy of, and the turns that would make them alike."""
+
+    known: int
+    known_turn: int
+    own_turn: int
+
+    @property
+    def is_turned(self) -> bool:
+        return self.own_turn != self.known_turn
+
+    def matches(self, picture: Picture, known: Sequence[Picture]) -> bool:
+        other = known[self.known].turned(self.known_turn)
+        return same_picture(picture.turned(self.own_turn), other, turned=self.is_turned)
 
 
 def source_name(name: str) -> str | None:
@@ -49,7 +67,7 @@ def find_copies(pictures: Sequence[Picture], known: Sequence[Picture]) -> dict[i
         namesakes = versions.get(source_name(picture.name) or "", []) if picture.thumbnail else []
         twins = itertools.chain(
             filter(None, [exact.get((picture.digest, picture.thumbnail))]),
-            (other for other in nominees.get(index, ()) if same_picture(picture, other)),
+            (known[each.known] for each in nominees.get(index, ()) if each.matches(picture, known)),
             (other for other in namesakes[:MAX_VERSIONS] if same_source(picture, other)),
         )
         if twin := next(twins, None):
@@ -57,35 +75,84 @@ def find_copies(pictures: Sequence[Picture], known: Sequence[Picture]) -> dict[i
     return copies
 
 
-def _nominate(pictures: Sequence[Picture], known: Sequence[Picture]) -> dict[int, list[Picture]]:
-    indices = [index for index, picture in enumerate(pictures) if picture.thumbnail]
-    asked = Gallery([pictures[index] for index in indices])
-    stored = Gallery([picture for picture in known if picture.thumbnail])
-    found: dict[int, dict[int, None]] = defaultdict(dict)
+def turned_pairs(pictures: Sequence[Picture]) -> list[tuple[int, int]]:
+    """Returns pairs of indices that connect each image with its flipped and turned copies."""
+    return [
+        (index, each.known)
+        for index, nominees in _nominate(pictures, pictures, only_earlier=True).items()
+        for each in nominees
+        if each.is_turned and each.matches(pictures[index], pictures)
+    ]
+
+
+def _nominate(
+    pictures: Sequence[Picture], known: Sequence[Picture], *, only_earlier: bool = False
+) -> dict[int, list[_Nominee]]:
+    """Returns, by index, the known images that are nearest in colours and in boxes, in any turn."""
+    if not (pictures and known):
+        return {}
+    # Where noise could decide which turn is the steepest, an image is looked for in each of them.
+    asked, owners, own_turns = _steepest_turns(pictures, _SLOPE_NOISE)
+    stored, known_owners, known_turns = _steepest_turns(known, None)
+    limit = 192 * _NOMINATED**2
+    best: dict[int, list[tuple[float, int, int]]] = defaultdict(lambda: [(math.inf, 0, 0)] * 2)
     for rows, columns in windows(asked, stored):
         distances = squared_distances(asked.colours[rows], stored.colours[columns])
-        if not (close := distances.min(axis=1) < 192 * _NOMINATED**2).any():
+        if only_earlier:
+            distances[owners[rows, None] <= known_owners[columns]] = np.inf
+        if not (close := distances.min(axis=1) < limit).any():
             continue
         rows, distances = rows[close], distances[close]
         # Where objects are too small to show, the nearest picture is the one with the same boxes.
         moved = squared_distances(asked.mean_boxes[rows], stored.mean_boxes[columns])
-        for nearest in (distances.argmin(axis=1), (distances + 1e6 * moved).argmin(axis=1)):
-            gaps = np.take_along_axis(distances, nearest[:, None], 1)[:, 0]
-            for row, column in np.stack([rows, columns[nearest]], 1)[gaps < 192 * _NOMINATED**2]:
-                found[indices[row]][column] = None
-    return {index: [stored.pictures[column] for column in found[index]] for index in found}
+        distances[distances >= limit] = np.inf
+        for kind, costs in enumerate((distances, distances + 1e6 * moved)):
+            nearest = costs.min(axis=1), rows, columns[costs.argmin(axis=1)]
+            for owner, cost, row, column in zip(
+                *(values.tolist() for values in (owners[rows], *nearest)), strict=True
+            ):
+                best[owner][kind] = min(best[owner][kind], (cost, row, column))
+    return {
+        owner: [
+            _Nominee(int(known_owners[column]), int(known_turns[column]), int(own_turns[row]))
+            for row, column in dict.fromkeys(each[1:] for each in found)
+        ]
+        for owner, found in best.items()
+    }
 
 
-def same_picture(first: Picture, second: Picture) -> bool:
-    """Whether two pictures differ nowhere by more than compressing and resizing explain."""
+def _steepest_turns(
+    pictures: Sequence[Picture], margin: float | None
+) -> tuple[Gallery, np.ndarray, np.ndarray]:
+    """Returns the decoded images in their steepest turn, and in any other within `margin` of it.
+
+    The two arrays hold the index of the image and the turn for each entry of the gallery.
+    """
+    owners = np.flatnonzero([bool(picture.thumbnail) for picture in pictures])
+    steepness = slopes([pictures[index] for index in owners])
+    if margin is None:
+        turns = steepness.argmax(axis=1)
+    else:
+        rows, turns = np.nonzero(steepness >= steepness.max(axis=1, keepdims=True) - margin)
+        owners = owners[rows]
+    turned = zip(owners.tolist(), turns.tolist(), strict=True)
+    return Gallery([pictures[index].turned(turn) for index, turn in turned]), owners, turns
+
+
+def same_picture(first: Picture, second: Picture, *, turned: bool = False) -> bool:
+    """Returns whether two images differ nowhere by more than compressing and resizing explain.
+
+    `turned` says that one of them had to be flipped or turned to lie like the other.
+    """
     one, other = thumbnails.stack([first.thumbnail, second.thumbnail]).astype(np.int16)
     gaps = np.abs(one - other)
     gap = max(thumbnails.greys(gaps).max(), thumbnails.colours(gaps).max() / 2)
     # Noise averages out over the pixels that make one of the thumbnail's.
     pixels_across = math.sqrt(min(math.prod(first.size), math.prod(second.size))) / thumbnails.SIDE
     tolerance = (4 + 20 / max(pixels_across, 1)) * (0.7 if first.is_sketch else 1)
-    # Resizing adds more noise, and two frames of one camera have one size.
-    if gap > tolerance * (1 if first.size == second.size else 2.5):
+    # Resizing adds more noise. So does a flip, which moves the blocks that a thumbnail is made
+    # from. Two frames of one camera have one size, and lie the same way.
+    if gap > tolerance * (2.5 if turned or first.size != second.size else 1):
         return False
     lone = np.concatenate([_unmatched(first, second), _unmatched(second, first)])
     if not len(lone):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ssd_jax.data.discovery.copies import MAX_VERSIONS, source_name
+from ssd_jax.data.discovery.copies import MAX_VERSIONS, source_name, turned_pairs
 from ssd_jax.data.discovery.neighbours import Gallery, Picture, squared_distances, windows
 from ssd_jax.data.example import Example
 
@@ -31,9 +31,10 @@ def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
     for index, example in enumerate(examples):
         if source := source_name(example.name):
             versions[source].append(index)
-    copies = [link for link in versions.values() if len(link) <= MAX_VERSIONS]
+    copies: list[Link] = [link for link in versions.values() if len(link) <= MAX_VERSIONS]
     if all(example.thumbnail for example in examples) and len(examples) > 2:
         gallery = Gallery([Picture.of(example) for example in examples])
+        copies += turned_pairs(gallery.pictures)
         usual, far = _spread(gallery)
         near = _near_pairs(gallery, _NEAR * far)
         series = _series(examples)

@@ -32,6 +32,17 @@ class Picture(NamedTuple):
     def is_sketch(self) -> bool:
         return len(self.thumbnail) == thumbnails.SKETCH_BYTES
 
+    def turned(self, turn: int) -> "Picture":
+        """Returns this image with its boxes in one of the `thumbnails.TURNS`."""
+        size, corners = self.size, self.boxes.reshape(-1, 2, 2).copy()
+        if turn & 4:
+            size, corners = size[::-1], corners[..., ::-1]
+        for axis in (0, 1):
+            if turn & (1 << axis):
+                corners[..., axis] = 1 - corners[:, ::-1, axis]
+        thumbnail = thumbnails.turn_thumbnail(self.thumbnail, turn)
+        return Picture(self.name, self.digest, thumbnail, size, corners.reshape(-1, 4))
+
 
 @dataclasses.dataclass
 class Gallery:
@@ -68,6 +79,22 @@ class Gallery:
         hashes = perceptual_hashes(greys)
         turns = [np.roll(hashes, turn, axis=1).view(">u8")[:, 0] for turn in range(8)]
         return [*(turn.astype(np.uint64) for turn in turns), self.mean_boxes.sum(axis=1)]
+
+
+def slopes(pictures: Sequence[Picture]) -> np.ndarray:
+    """Returns `[n, TURNS]`: how much each turn of each image brightens down and to the right.
+
+    The unit is grey levels. An image and its flipped or turned copy are steepest in the turns that
+    make them alike, so a search needs to compare only those.
+    """
+    line = np.linspace(-1, 1, thumbnails.SIDE, dtype=np.float32)
+    ramp = (2 * line[:, None] + line).ravel()
+    cells = np.arange(ramp.size).reshape(thumbnails.SIDE, thumbnails.SIDE)
+    weights = np.zeros((ramp.size, thumbnails.TURNS), np.float32)
+    for turn in range(thumbnails.TURNS):
+        weights[thumbnails.turn_grid(cells, turn).ravel(), turn] = ramp / np.abs(ramp).sum()
+    greys = thumbnails.stack(p.thumbnail for p in pictures)[:, : ramp.size]
+    return np.concatenate([part @ weights for part in np.array_split(greys, len(greys) // 256 + 1)])
 
 
 def perceptual_hashes(greys: np.ndarray) -> np.ndarray:
