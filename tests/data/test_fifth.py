@@ -9,7 +9,7 @@ from PIL import Image
 
 from ssd_jax.data import choose_splits, open_dataset
 from ssd_jax.data.discovery.groups import groupings
-from tests.data.exports import BOX, DOG, clean, coco, names, split_names, voc, yolo
+from tests.data.exports import BOX, DOG, clean, coco, devkit, names, split_names, voc, yolo
 from tests.data.scenes import SIZE, read, scenery, shot, video
 
 FRAMES = 12
@@ -129,6 +129,11 @@ def test_many_namesakes_find_their_own_pictures(tmp_path, layout):
         ("trainset testset", {"train": ["0"], "test": ["1"]}),
         ("TrainData validationset", {"train": ["0"], "val": ["1"]}),
         ("bus car train", {}),
+        ("photos crash-test TestStrips eval_board 碰撞test", {}),
+        ("train crash-test val", {"train": ["0"], "val": ["2"]}),
+        ("test/eval_board train/crash-test", {"test": ["0"], "train": ["1"]}),
+        ("photos Test_Images val2017", {"test": ["1"], "val": ["2"]}),
+        ("pets-train pets-val crash-test", {"train": ["0"], "val": ["1"]}),
         ("train/bus train/train test/bus test/train", {"train": ["0", "1"], "test": ["2", "3"]}),
         ("train train train spare", {"train": ["0", "1", "2"]}),
         ("train val spare other", {"train": ["0"], "val": ["1"]}),
@@ -154,3 +159,14 @@ def test_folders_that_only_sound_like_splits(tmp_path, folders, splits):
     for index, (folder, name) in enumerate(each.split(":") for each in folders.split()):
         voc(tmp_path / folder, str(index), [(name, BOX)])
     assert split_names(clean(tmp_path)) == splits
+
+
+def test_a_coco_file_takes_no_split_from_a_folder_that_only_mentions_one(tmp_path):
+    for folder in ("photos", "crash-test"):
+        coco(tmp_path / folder / "_annotations.coco.json", {f"{folder}.jpg": DOG})
+    assert split_names(clean(tmp_path)) == {}
+
+
+def test_a_list_that_only_mentions_a_split_keeps_its_own_name(tmp_path):
+    devkit(tmp_path, "abc", train="ab", crash_test="c")
+    assert split_names(clean(tmp_path)) == {"train": ["a", "b"], "crash_test": ["c"]}

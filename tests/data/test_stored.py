@@ -37,6 +37,32 @@ def test_splits_are_found_where_folders_now_mean_something_else(
     assert find_held_out(dataset, record["test"], digests) == held_out
 
 
+@pytest.mark.parametrize(
+    ("folders", "train", "test"),
+    [
+        (["train", "test", "valid"], "train", "test"),
+        (["train", "crash-test", "spare"], "train", "test"),
+        (["photos", "eval_board"], "all", "val"),
+        (["photos", "valid", "test"], "all", "val"),
+    ],
+)
+def test_a_run_keeps_the_folder_that_it_scored(tmp_path, folders, train, test):
+    for folder in folders:
+        for number in range(3):
+            voc(tmp_path / folder, f"{folder}{number}")
+    dataset = open_dataset(tmp_path)
+    trained, held_out = (
+        [example for example in dataset.examples if example.name.startswith(folder)]
+        for folder in folders[:2]
+    )
+    record = {"train": describe_split(train, trained), "test": describe_split(test, held_out)}
+    digests = {example.digest for example in trained}
+    found = find_splits(dataset, record, digests)
+    assert (found.train, found.test) == (trained, held_out)
+    write(tmp_path / folders[1] / f"{folders[1]}0.xml", voc_xml([("dog", (1, 1, 9, 9))]))
+    assert names(find_held_out(open_dataset(tmp_path), record["test"], digests)) == names(held_out)
+
+
 def test_a_picture_stays_turned_as_the_run_had_it(tmp_path):
     for name, size, orientation in ("a", (64, 32), 6), ("b", (64, 32), 3), ("c", (64, 32), 1):
         picture(tmp_path / f"{name}.jpg", size, orientation)

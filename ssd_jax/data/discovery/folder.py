@@ -1,11 +1,12 @@
 """A data set's files, and which of them a name in an annotation or a list refers to."""
 
 import functools
+import itertools
 import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, FileError, find_images
@@ -27,26 +28,59 @@ SPLIT_WORDS |= {  # "trainset", "valimages"
     for word, split in SPLIT_WORDS.items()
     for ending in ("set", "sets", "data", "dataset", "split", "images", "imgs", "img", "labels")
 }
+# Words that say what kind of files a split has, and nothing about what they show.
+_NEUTRAL_WORDS = frozenset(
+    """and ann anno annos annot annotation annotations anns bbox boxes coco csv data dataset dir
+    file files folder gt image images img imgs instances jpeg jpg json label labels list obj pascal
+    photos pics pictures png set sets split txt voc xml xmls yolo""".split()  # noqa: SIM905
+)
 _IMAGE_FOLDERS = ("images", "jpegimages")
 _SPLITS = frozenset(SPLIT_WORDS.values())
 _KNOWN_SUFFIXES = IMAGE_SUFFIXES | {".json", ".txt", ".xml"}
 _FEW = 8  # namesakes, which are quicker to go through than to index
 
+Home = tuple[str, ...]  # a folder, as the names that lead to it from the root
 _Trait = tuple[str | None, ...]  # a kind of likeness, and its value
 
 
 @functools.lru_cache(maxsize=4096)
 def split_named(name: str) -> str | None:
-    """Return the split that a file or folder is named after, in this package's spelling.
+    """Returns the split that a name mentions, in this package's spelling.
+
+    Whether a file or folder of that name is the split is for `splits_among` to say.
 
     >>> [split_named(name) for name in ("valid", "instances_train2017", "obj_Test_data", "latest")]
     ['val', 'train', 'test', None]
     """
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    splits = {SPLIT_WORDS[word] for word in _words(name) if word in SPLIT_WORDS}
     if splits == {"train", "val"}:
         return "trainval"
     return splits.pop() if len(splits) == 1 else None
+
+
+def splits_among(siblings: Iterable[str]) -> dict[str, str]:
+    """Returns the split of each name that says nothing but its split.
+
+    Further words are allowed only where a sibling of another split has the same ones.
+
+    >>> splits_among(["crash-test", "TestStrips", "train_images", "pets_val", "pets_test"])
+    {'train_images': 'train', 'pets_val': 'val', 'pets_test': 'test'}
+    """
+    by_subject: dict[frozenset[str], dict[str, str]] = defaultdict(dict)
+    for name in siblings:
+        if split := split_named(name):
+            subject = frozenset(_words(name)).difference(SPLIT_WORDS, _NEUTRAL_WORDS)
+            by_subject[subject][name] = split
+    return {
+        name: split
+        for subject, splits in by_subject.items()
+        if not subject or len(set(splits.values())) > 1
+        for name, split in splits.items()
+    }
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|[^\W\d_a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def fold(name: str) -> str:
@@ -100,9 +134,26 @@ class Folder:
         below = str(path).removeprefix(self._prefix).removeprefix(self._image_prefix)
         return below.split(os.sep)[:-1]  # noqa: PTH206 (pathlib is too slow for this)
 
-    def split_of(self, path: Path) -> str | None:
-        """The split that the nearest folder around a file is named after."""
-        return next(filter(None, map(split_named, reversed(self.folders_of(path)))), None)
+    def split_of(self, path: Path, ignoring: Collection[Home] = ()) -> str | None:
+        """Returns the split of the nearest folder around a file that is one."""
+        home = tuple(self.folders_of(path)) if self.split_folders else ()
+        around = (home[:depth] for depth in range(len(home), 0, -1))
+        splits = (self.split_folders.get(place) for place in around if place not in ignoring)
+        return next(filter(None, splits), None)
+
+    @functools.cached_property
+    def split_folders(self) -> dict[Home, str]:
+        """The folders whose names make them splits."""
+        children: dict[Home, set[str]] = defaultdict(set)
+        files = itertools.chain(self.images, *self._by_suffix.values())
+        for home in {tuple(self.folders_of(path)) for path in files}:
+            for depth, name in enumerate(home):
+                children[home[:depth]].add(name)
+        return {
+            (*parent, name): split
+            for parent, names in children.items()
+            for name, split in splits_among(names).items()
+        }
 
 
 class Index:

@@ -6,12 +6,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, FileError, peek, read_lines
-from ssd_jax.data.discovery.folder import SPLIT_WORDS, Folder, Index, split_named
+from ssd_jax.data.discovery.folder import (
+    SPLIT_WORDS,
+    Folder,
+    Home,
+    Index,
+    split_named,
+    splits_among,
+)
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats.records import Reading, Record
 from ssd_jax.data.text import count, some
-
-_Place = tuple[int, str]  # a folder's depth and name
 
 
 def drop_backups(
@@ -57,30 +62,32 @@ def add_implied_splits(reading: Reading, folder: Folder, records: Mapping[Path, 
     false_splits = _false_splits(reading, folder, records)
     for path, record in records.items():
         if record not in placed:
-            split = _split_around(folder, path, false_splits)
+            split = folder.split_of(path, false_splits)
             if not split and isinstance(record.image, Path):
-                split = _split_around(folder, record.image, false_splits)
+                split = folder.split_of(record.image, false_splits)
             if split and split not in declared:
                 reading.splits.setdefault(split, []).append(record)
 
 
-def _false_splits(reading: Reading, folder: Folder, records: Mapping[Path, Record]) -> set[_Place]:
-    """The folders that only sound like splits, such as `train/` beside `bus/`, or `test_tube/`."""
-    parents: dict[tuple[str, ...], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+def _false_splits(reading: Reading, folder: Folder, records: Mapping[Path, Record]) -> set[Home]:
+    """Returns the lone `train` folders that are no splits, such as one beside `bus` and `car`."""
+    parents: dict[Home, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for path, record in records.items():
         home = tuple(folder.folders_of(path))
         for depth, name in enumerate(home):
             parents[home[:depth]][name].append(record)
-    found: set[_Place] = set()
+    found: set[Home] = set()
     for parent, children in parents.items():
-        named = set(filter(split_named, children))
-        classes = {name for name in named if _show_class(reading, children[name], name)}
-        splits = named - {name for name in classes if name.lower() not in SPLIT_WORDS}
-        if len(splits) == 1 and len(children) > 1 and split_named(name := min(splits)) == "train":
+        splits = [name for name in children if (*parent, name) in folder.split_folders]
+        if len(splits) == 1 and len(children) > 1 and split_named(name := splits[0]) == "train":
             share = len(children[name]) / sum(map(len, children.values()))
-            if name in classes or share < 2 / 3:
-                splits = set()
-        found |= {(len(parent), name) for name in named - splits}
+            if share < 2 / 3 or _show_class(reading, children[name], name):
+                # Its twin under `images` has the same depth and name.
+                found |= {
+                    home
+                    for home in folder.split_folders
+                    if len(home) == len(parent) + 1 and home[-1] == name
+                }
     return found
 
 
@@ -97,11 +104,6 @@ def _letters(name: str) -> str:
     return re.sub("[^a-z]", "", name.lower()).removesuffix("s")
 
 
-def _split_around(folder: Folder, path: Path, false_splits: set[_Place]) -> str | None:
-    names = [place[1] for place in enumerate(folder.folders_of(path)) if place not in false_splits]
-    return next(filter(None, map(split_named, reversed(names))), None)
-
-
 def named_lists(folder: Folder) -> list[Path]:
     """Find `test.txt` and the like. `test_notes.txt` counts only if it starts with an image."""
     return [
@@ -114,9 +116,10 @@ def named_lists(folder: Folder) -> list[Path]:
 
 
 def list_names(paths: Sequence[Path]) -> dict[Path, str]:
-    """Name each list's split. `train_old.txt` is `train` only where there is no `train.txt`."""
+    """Name each list's split. `train_list.txt` is `train` only where there is no `train.txt`."""
     exact = {path: SPLIT_WORDS.get(path.stem.lower()) for path in paths}
-    loose = {p: name for p in paths if (name := split_named(p.stem)) not in exact.values()}
+    splits = splits_among(path.stem for path in paths)
+    loose = {p: name for p in paths if (name := splits.get(p.stem)) not in exact.values()}
     return {path: exact[path] or loose.get(path) or path.stem for path in paths}
 
 

@@ -15,9 +15,10 @@ from typing import Any
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.copies import source_name
 from ssd_jax.data.discovery.fifth import draw
-from ssd_jax.data.discovery.folder import Folder
+from ssd_jax.data.discovery.folder import split_named
 from ssd_jax.data.discovery.splits import (
     FIFTH,
+    HELD_OUT,
     REST,
     Splits,
     choose_splits,
@@ -56,7 +57,8 @@ def find_held_out(dataset: Dataset, test: Stored, trained: Collection[str]) -> S
     tests = (found for reading in _readings(dataset) for found in _tests(reading, test, trained))
     if (exact := _matching(test, tests)) is not None:
         return exact
-    if test["split"].startswith(FIFTH):  # today's fifth may be one that it was trained on
+    # Today's fifth may be one that it was trained on, and a folder may no longer count as a split.
+    if test["split"].startswith(FIFTH) or test["split"] in {*HELD_OUT} - dataset.splits.keys():
         options = [
             [example for example in found if example.digest not in trained]
             for found in _tests(dataset, test, trained)
@@ -87,9 +89,14 @@ def _pools(dataset: Dataset, split: str) -> Iterator[Sequence[Example]]:
         yield select_split(dataset, name)
     if paths := {e: e.image for e in dataset.examples if isinstance(e.image, Path)}:
         root = os.path.commonpath([path.absolute().parent for path in paths.values()])
-        folder = Folder(Path(root), ())
-        yield [example for example, path in paths.items() if folder.split_of(path) == name]
+        yield [example for example, path in paths.items() if _mentioned(path, root) == name]
     yield dataset.examples
+
+
+def _mentioned(path: Path, root: str) -> str | None:
+    """Returns the split that the nearest folder below `root` mentions, whatever else it says."""
+    folders = path.absolute().relative_to(root).parts[:-1]
+    return next(filter(None, map(split_named, reversed(folders))), None)
 
 
 def _tests(dataset: Dataset, test: Stored, trained: Collection[str]) -> Iterator[Sequence[Example]]:
