@@ -1,5 +1,6 @@
 """A detector and its history as a model file, without optimizer state or paths."""
 
+import contextlib
 import json
 from typing import Any
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.inference.detector import Detector
+from ssd_jax.inference.held_out import recall
 from ssd_jax.inference.loading import read_weights
 from ssd_jax.runs import model_files
 from ssd_jax.runs.comparison import read_scores
 from ssd_jax.runs.model_files import Run
 from ssd_jax.runs.privacy import without_paths
 from ssd_jax.runs.record import Record, from_json, make_record, read_record
-from ssd_jax.runs.trained_on import TrainedOn, read_trained_on
+from ssd_jax.runs.trained_on import TrainedOn
 
 _HISTORY = ("settings", "plan", "steps", "data", "category_ids", "reading", "weights_revision")
 
@@ -21,14 +23,15 @@ _HISTORY = ("settings", "plan", "steps", "data", "category_ids", "reading", "wei
 def content(detector: Detector, run: Run | None, stamp: str, *, half: bool) -> bytes:
     """A file's content. `run` adds how the detector was trained, and on which pictures."""
     weights = {name: _stored(name, value, half) for name, value in detector.weights.items()}
-    record, trained_on = make_record(detector.blueprint, stamp=stamp), None
+    record, trained_on = make_record(detector.blueprint, stamp=stamp), TrainedOn()
     if run:
         record |= _history(read_record(run))
-        trained_on = read_trained_on(run)
+        with contextlib.suppress(UserError):  # the file then refuses to be scored, as its run does
+            trained_on = recall(run)
         if (scores := read_scores(run)) and not half and _is_as_trained(detector, run):
             record["scores"] = scores
     record = without_paths(json.loads(json.dumps(record)))[0]
-    return model_files.serialize(record, weights, (trained_on or TrainedOn()).digests)
+    return model_files.serialize(record, weights, trained_on.digests, trained_on.sketches())
 
 
 def _stored(name: str, value: Any, half: bool) -> np.ndarray:

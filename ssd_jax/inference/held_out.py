@@ -26,18 +26,20 @@ def held_out(examples: Sequence[Example], trained_on: TrainedOn) -> list[Example
     return kept
 
 
-def recall(run: str | os.PathLike[str], dataset: Dataset, *, own_split: bool = False) -> TrainedOn:
+def recall(
+    run: str | os.PathLike[str], dataset: Dataset | None = None, *, own_split: bool = False
+) -> TrainedOn:
     """What a run was trained on: from its files or, where they lack the pictures, from its data.
 
     Args:
-        run: A run's folder.
+        run: A run's folder, or a model file.
         dataset: The data at hand, which may be the run's own.
         own_split: Whether it is for the run's own held-out split, which stays as it began.
     """
     record, stored = read_record(run), read_trained_on(run)
     if "data" not in record or (stored is not None and (stored.pictures or own_split)):
         # An imported run's pictures are unknown.
-        return (stored or TrainedOn()).sharpened(dataset.examples)
+        return (stored or TrainedOn()).sharpened(dataset.examples if dataset else ())
     digests = stored.digests if stored else frozenset()
     for data in _own_data(record, dataset):
         if splits := find_splits(data, record["data"], digests):
@@ -52,11 +54,18 @@ def recall(run: str | os.PathLike[str], dataset: Dataset, *, own_split: bool = F
             " at hand, so a score might count its training pictures. Put that file back or, if"
             " none of them is scored here, an empty one."
         )
+    if stored.digests:
+        log.warning(
+            "%s has no sketches of its training images, so it cannot recognize those that were"
+            " saved again, resized or flipped.",
+            run,
+        )
     return stored
 
 
-def _own_data(record: Record, dataset: Dataset) -> Iterator[Dataset]:
-    yield dataset
+def _own_data(record: Record, dataset: Dataset | None) -> Iterator[Dataset]:
+    if dataset:
+        yield dataset
     if record["source"]:
         with contextlib.suppress(UserError):
             yield open_on_all_hosts(record["source"], ReadOptions(**record["reading"]))

@@ -6,9 +6,10 @@ The tensors are the weights. The metadata has one entry, `ssd-jax`, with a `Head
 import contextlib
 import functools
 import hashlib
+import logging
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,13 @@ import safetensors.numpy
 
 from ssd_jax.core.errors import UserError
 
-VERSION = 1
+VERSION = 2
 HUB_PREFIX = "hf:"
 _ON_THE_HUB = "model.safetensors"
 _KEY = "ssd-jax"
+_MAX_HEADER_BYTES = 90_000_000  # safetensors reads 100 MB, with its own table and escapes
+
+log = logging.getLogger(__name__)
 
 Run = str | os.PathLike[str]
 
@@ -30,12 +34,25 @@ class _Versioned(msgspec.Struct):
     version: int
 
 
+class Sketch(msgspec.Struct, array_like=True):
+    """What a model file keeps of a training image, to recognize its copies by."""
+
+    name: str  # a hash of the name that Roboflow's versions of it share, if it has one
+    digest: str
+    pixels: bytes  # 8x8 greys and 2x2 colours
+    size: tuple[int, int]
+    boxes: bytes  # corners as little-endian uint16, in 65535ths of the image
+
+
 class Header(_Versioned):
     """All that a model file holds beside its weights."""
 
     record: dict[str, Any]  # as in run.json, with a format of its own
-    trained_on: list[str]  # the digests of the pictures
+    trained_on: list[str]  # the digests of the training images
     checksum: str  # of the weights
+    # Version 1 has neither of these.
+    sketches: Sequence[Sketch] = ()
+    header_checksum: str = ""  # of the header's JSON text, in which this value is left empty
 
 
 def is_model_file(run: Run) -> bool:
@@ -44,16 +61,27 @@ def is_model_file(run: Run) -> bool:
 
 
 def serialize(
-    record: dict[str, Any], weights: Mapping[str, Any], trained_on: Collection[str] = ()
+    record: dict[str, Any],
+    weights: Mapping[str, Any],
+    trained_on: Collection[str] = (),
+    sketches: Sequence[Sketch] = (),
 ) -> bytes:
-    """A model file's content."""
+    """Returns a model file's content."""
     tensors = {name: np.array(value, order="C") for name, value in weights.items()}
-    header = Header(VERSION, record, sorted(trained_on), _checksum(tensors))
+    header = Header(VERSION, record, sorted(trained_on), _checksum(tensors, VERSION), sketches)
+    if len(msgspec.json.encode(header)) > _MAX_HEADER_BYTES:
+        log.warning(
+            "A model file has no room for sketches of %s training images. It will recognize them"
+            " only where they are unchanged, so evaluate the run itself.",
+            f"{len(sketches):,}",
+        )
+        header.sketches = ()
+    header.header_checksum = hashlib.sha256(msgspec.json.encode(header)).hexdigest()
     return safetensors.numpy.save(tensors, {_KEY: msgspec.json.encode(header).decode()})
 
 
 def read_header(run: Run) -> Header:
-    """Reads none of the weights."""
+    """Returns the header, once it has passed its checksum. None of the weights are read."""
     with _opened(run) as file:
         if (text := (file.metadata() or {}).get(_KEY)) is None:
             raise UserError(
@@ -62,15 +90,20 @@ def read_header(run: Run) -> Header:
             )
         if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
             raise UserError(f"{run} has version {version}, of a newer ssd-jax. Upgrade to open it.")
-        return msgspec.json.decode(text, type=Header)
+        header = msgspec.json.decode(text, type=Header)
+    if header.header_checksum or version != 1:
+        unsigned = text.replace(header.header_checksum, "").encode()
+        if hashlib.sha256(unsigned).hexdigest() != header.header_checksum:
+            raise UserError(f"{run} is damaged: the checksum of its header is wrong.")
+    return header
 
 
 def read_weights(run: Run) -> dict[str, np.ndarray]:
     """The weights by name. Those that are stored in half precision become float32."""
-    expected = read_header(run).checksum
+    header = read_header(run)
     with _opened(run) as file:
         tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-    if _checksum(tensors) != expected:
+    if _checksum(tensors, header.version) != header.checksum:
         raise UserError(f"{run} is damaged: the checksum of its weights is wrong.")
     return {n: t.astype(np.float32) if t.dtype == np.float16 else t for n, t in tensors.items()}
 
@@ -105,8 +138,12 @@ def _download(name: str) -> Path:
         ) from None
 
 
-def _checksum(tensors: Mapping[str, np.ndarray]) -> str:
+def _checksum(tensors: Mapping[str, np.ndarray], version: int) -> str:
     digest = hashlib.sha256()
     for name in sorted(tensors):
+        if version > 1:  # the same bytes mean other weights under another name, type or shape
+            digest.update(
+                msgspec.json.encode([name, tensors[name].dtype.name, tensors[name].shape])
+            )
         digest.update(np.ravel(tensors[name]).view(np.uint8).data)
     return digest.hexdigest()

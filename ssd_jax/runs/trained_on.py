@@ -13,10 +13,12 @@ from ssd_jax.data import Example
 from ssd_jax.data.discovery.copies import find_copies, sketch_of
 from ssd_jax.data.discovery.neighbours import Picture
 from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.model_files import is_model_file, read_header
+from ssd_jax.runs.model_files import Sketch, is_model_file, read_header
 from ssd_jax.runs.record import TRAINED_ON, write_whole
 
 SKETCHES = ".sketches.msgpack"
+
+_BOX_UNITS = 2**16 - 1  # to the side of an image, in a model file
 
 _Row = tuple[str, str, bytes, tuple[int, int], list[tuple[float, float, float, float]]]
 
@@ -47,6 +49,18 @@ class TrainedOn(NamedTuple):
             copies |= find_copies([*map(sketch_of, pictures)], sketches)
         return [e for i, e in enumerate(examples) if i not in copies and e.digest not in bare]
 
+    def sketches(self) -> list[Sketch]:
+        """Returns the images in the form that a model file stores."""
+        return [
+            Sketch(*p[:4], (p.boxes.clip(0, 1) * _BOX_UNITS).round().astype("<u2").tobytes())
+            for p in map(sketch_of, self.pictures)
+        ]
+
+
+def _from_sketch(sketch: Sketch) -> Picture:
+    boxes = np.frombuffer(sketch.boxes, "<u2").reshape(-1, 4) / _BOX_UNITS
+    return Picture(sketch.name, sketch.digest, sketch.pixels, sketch.size, boxes)
+
 
 def _identity(picture: Picture) -> tuple[str, str, bytes]:
     return sketch_of(picture)[:3]
@@ -60,10 +74,11 @@ def write_trained_on(run: epath.Path, trained_on: TrainedOn) -> None:
 
 
 def read_trained_on(run: str | os.PathLike[str]) -> TrainedOn | None:
-    """What a run's files tell, or None if it has lost them."""
-    if is_model_file(run):  # which is for sharing, so it has no sketches of the pictures
-        known = frozenset(read_header(run).trained_on)
-        return TrainedOn(known) if known else None
+    """Returns what a run's files or a model file tell, or None if that has been lost."""
+    if is_model_file(run):
+        header = read_header(run)
+        pictures = [_from_sketch(sketch) for sketch in header.sketches]
+        return TrainedOn(frozenset(header.trained_on), pictures) if header.trained_on else None
     sketches, digests = (run_folder(run) / name for name in (SKETCHES, TRAINED_ON))
     if not sketches.exists():
         return TrainedOn(frozenset(digests.read_text().split())) if digests.exists() else None

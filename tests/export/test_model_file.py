@@ -127,6 +127,7 @@ def test_a_wrong_name_on_the_hub_gets_a_message(hub, name, message):
 def test_a_file_exports_again_with_its_history(tiny_run, file, tmp_path):
     (again,) = export(ssd_jax.load(file), tmp_path / "again.safetensors", run=file)
     assert read_trained_on(again).digests == read_trained_on(tiny_run).digests
+    assert read_trained_on(again).sketches() == read_trained_on(tiny_run).sketches() != []
     assert read_record(again)["scores"] == read_record(file)["scores"]
 
 
@@ -142,12 +143,11 @@ def test_it_has_no_steps_to_choose_or_fork(file, tmp_path):
     [
         (lambda whole: whole[:-9], "nor a whole model"),
         (lambda whole: whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
-        (lambda whole: whole.replace(b'version\\":1', b'version\\":2'), "Upgrade"),
-        (
-            lambda whole: whole.replace(b"ssd_jax.models.Tiny", b"subprocess.run.Tiny"),
-            "never brings",
-        ),
-        (lambda whole: whole.replace(b"classes", b"clashes"), "damaged.*classes"),
+        (lambda whole: whole.replace(b'version\\":2', b'version\\":3'), "Upgrade"),
+        (lambda whole: whole.replace(b'version\\":2', b'version\\":1'), "checksum of its header"),
+        (lambda whole: whole.replace(b"123.675", b"128.675"), "checksum of its header"),
+        (lambda whole: whole.replace(b"header_checksum", b"header_checksun"), "checksum"),
+        (lambda whole: whole.replace(b'"F32"', b'"I32"', 1), "checksum of its weights"),
         (lambda _: safetensors.numpy.save({"a": np.ones(1)}), "no detector"),
         (lambda _: pickle.dumps({}), "ssd-jax import"),
     ],
@@ -164,6 +164,28 @@ def test_a_run_that_has_trained_further_does_not_replace_its_export(tiny_run, fi
     with pytest.raises(UserError, match="--overwrite"):
         export(later, out, run=tiny_run)
     assert out.read_bytes() == file.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [("ssd_jax.models.", "subprocess.run.", "never brings"), ("classes", "x", "damaged.*classes")],
+)
+def test_a_right_checksum_does_not_vouch_for_the_record(file, tmp_path, old, new, message):
+    record = json.loads(json.dumps(read_record(file)).replace(old, new))
+    content = model_files.serialize(record, model_files.read_weights(file))
+    (tmp_path / "odd.safetensors").write_bytes(content)
+    with pytest.raises(UserError, match=rf"odd\.safetensors.*{message}"):
+        ssd_jax.load(tmp_path / "odd.safetensors")
+
+
+def test_sketches_that_would_make_it_unreadable_are_left_out(
+    tiny_run, file, tmp_path, monkeypatch, caplog
+):
+    header = safetensors.safe_open(file, "numpy").metadata()["ssd-jax"]
+    monkeypatch.setattr(model_files, "_MAX_HEADER_BYTES", len(header) - 1000)
+    (path,) = export(ssd_jax.load(tiny_run), tmp_path / "model.safetensors", run=tiny_run)
+    assert read_trained_on(path) == (read_trained_on(tiny_run).digests, [])
+    assert "no room for sketches of 13 training images" in caplog.text
 
 
 def test_only_an_export_of_the_same_run_is_replaced_unasked(tiny_run, file, tmp_path):

@@ -1,7 +1,8 @@
 """Windowed runs that released versions stored after two of four steps. Never regenerate them.
 
-`format_2/` is from 8fb1023, and `format_3/`, with mosaics, from e80cc22. The JSON file beside each
-holds what that commit detected with it, and the loss of its third step.
+`format_2/` is from 8fb1023; `format_3/`, with mosaics, from e80cc22; and `format_4/`, with box
+voting, from 050b911, which also exported it as `model_file_1.safetensors`. The JSON file beside
+each run holds what that commit detected with it, and the loss of its third step.
 """
 
 import json
@@ -12,14 +13,19 @@ import numpy as np
 import pytest
 
 import ssd_jax
+from ssd_jax.data import from_arrays, open_dataset
+from ssd_jax.inference.held_out import recall
+from ssd_jax.inference.loading import read_weights
 from ssd_jax.runs.journal import read_journal
+from ssd_jax.runs.record import read_blueprint
+from ssd_jax.runs.trained_on import read_trained_on
 from ssd_jax.training import stored_config, train
 from tests.runs.test_format_1 import data, picture
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["format_2", "format_3"])
+@pytest.fixture(params=["format_2", "format_3", "format_4"])
 def stored(request):
     return Path(__file__).with_name(request.param)
 
@@ -42,4 +48,20 @@ def test_it_resumes(stored, expected, tmp_path):
     losses = [entry["loss"] for entry in read_journal(run)]
     assert len(losses) == 4
     assert losses[2] == pytest.approx(expected["third_loss"], rel=1e-3)
-    assert not ssd_jax.load(run).blueprint.detection.vote
+    assert ssd_jax.load(run).blueprint.detection.vote == (stored.name == "format_4")
+
+
+def test_its_sketches_recognize_turned_copies(stored):
+    turned = (np.rot90(picture(1)).copy(), [[4, 11, 28, 31]], ["b"])
+    other = (picture(5), [[1, 4, 21, 28]], ["b"])
+    examples = open_dataset(from_arrays([turned, other])).examples
+    assert read_trained_on(stored).unseen(examples) == [examples[1]]
+
+
+def test_a_model_file_of_version_1_is_its_run_and_says_that_it_has_no_sketches(caplog):
+    run, file = (Path(__file__).with_name(n) for n in ("format_4", "model_file_1.safetensors"))
+    np.testing.assert_equal(read_weights(file), dict(read_weights(run)))
+    assert read_blueprint(file).normalization == read_blueprint(run).normalization
+    assert ssd_jax.load(file).classes == ("a", "b")
+    assert recall(file).unseen(open_dataset(data()).examples) == []
+    assert "has no sketches" in caplog.text
