@@ -103,7 +103,10 @@ class Evaluate(Loading):
             trained_on = recall(run, dataset, own_split=True)
             split, examples = own["split"], find_held_out(dataset, own, trained_on.digests)
         else:
-            trained_on, (split, examples) = recall(run, dataset), self._examples(dataset)
+            # In other data, or its own that has moved, a run is scored on the split of that name.
+            scored = record["data"]["test"]["split"] if "data" in record else None
+            split, examples = self._examples(dataset, [scored] if scored in HELD_OUT else [])
+            trained_on = recall(run, dataset)
         _announce(split, examples)
         seen = 0
         if self.split is None:
@@ -141,13 +144,15 @@ class Evaluate(Loading):
         only = [self.split] if self.split else HELD_OUT
         dataset = open_dataset(self.data, self.reading, images=False, only=only)
         require_usable(dataset)
-        split, examples = self._examples(dataset)
+        split, examples = self._examples(dataset, HELD_OUT)
         _announce(split, examples)
         predictions = pair_classes(read_detections(path, dataset, examples), dataset.classes)
         return Evaluation(split, examples, score(examples, dataset.classes, predictions))
 
-    def _examples(self, dataset: Dataset) -> tuple[str, Sequence[Example]]:
-        split = self.split or split_to_score(dataset)
+    def _examples(
+        self, dataset: Dataset, preferred: Sequence[str]
+    ) -> tuple[str, Sequence[Example]]:
+        split = self.split or split_to_score(dataset, preferred)
         return split, select_split(dataset, split)
 
 

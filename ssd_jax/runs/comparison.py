@@ -24,6 +24,7 @@ class Group:
     """Runs that differ in their seed alone."""
 
     settings: dict[str, Any]
+    split: str  # the one that they were scored on
     runs: list[str] = dataclasses.field(default_factory=list)
     unscored: list[str] = dataclasses.field(default_factory=list)
     seeds: list[int] = dataclasses.field(default_factory=list)
@@ -52,7 +53,8 @@ def compare(runs: Sequence[str | os.PathLike[str]]) -> list[Group]:
         with blaming_the_record(run):
             settings = _settings(record)
             seed, batch_size = settings.pop("seed"), settings["batch_size"]
-        group = groups.setdefault(json.dumps(settings, sort_keys=True), Group(settings))
+        split = record["data"]["test"]["split"]
+        group = groups.setdefault(json.dumps(settings, sort_keys=True), Group(settings, split))
         figures = _figures(run, batch_size)
         (group.runs if figures else group.unscored).append(str(run))
         group.seeds += [seed] if figures else []
@@ -72,6 +74,7 @@ def table(groups: Sequence[Group]) -> str:
     rows = [["", *titles]]
     rows += [[name, *(_cell(g.settings[name]) for g in groups)] for name in groups[0].settings]
     rows += [["seeds", *(",".join(map(str, group.seeds)) or "-" for group in groups)]]
+    rows += [["scored on", *(_cell(group.split) for group in groups)]]
     summaries = [group.summary()["figures"] for group in groups]
     for name, title in _FIGURES.items():
         rows.append([title, *(_spread(one.get(name), 100) for one in summaries)])

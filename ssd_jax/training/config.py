@@ -38,7 +38,7 @@ class Config:
     train_split: str | None = None
     """By default trainval, else train."""
     test_split: str | None = None
-    """By default test, else val, else a stable fifth of the images."""
+    """By default val, unless that is trained on; else test; else a stable fifth of the images."""
 
     backbone: MakeModule = VGG16
     neck: MakeModule = ExtraLayers

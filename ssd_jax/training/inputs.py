@@ -1,6 +1,7 @@
 """The data of a run, checked before its first step."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,10 +10,13 @@ from typing import Any
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Dataset, Splits, choose_splits, require_usable
 from ssd_jax.data.discovery.stored import describe_split, find_splits
+from ssd_jax.data.text import count, printable, some
 from ssd_jax.inference.scoring import open_on_all_hosts
 from ssd_jax.runs.record import read_record
 from ssd_jax.runs.trained_on import TrainedOn, read_trained_on
 from ssd_jax.training.config import Config
+
+log = logging.getLogger(__name__)
 
 Source = str | os.PathLike[str] | Dataset
 
@@ -67,6 +71,32 @@ def read_inputs(
         if splits := find_splits(dataset, record["data"], digests):
             return Inputs(source, dataset, splits)
     return choose_inputs(config, source, dataset)
+
+
+def report_unused(config: Config, inputs: Inputs) -> list[str]:
+    """Warns of the images that a new run would use and this one does not, and returns their names.
+
+    A run that is resumed or forked keeps its splits, even if the data has grown since it began.
+    """
+    used = {example.name for example in (*inputs.splits.train, *inputs.splits.test)}
+    if len(used) == len(inputs.dataset.examples):
+        return []
+    try:
+        today = choose_splits(inputs.dataset, config.train_split, config.test_split)
+    except UserError:  # a split that the run names may no longer be one
+        return []
+    in_no_split = [problem for problem in today.problems if problem.file == "."]
+    require_usable(dataclasses.replace(inputs.dataset, problems=in_no_split))
+    scored = today.test if today.test_name == inputs.splits.test_name else ()
+    unused = [example.name for example in (*today.train, *scored) if example.name not in used]
+    if unused:
+        log.warning(
+            "The run keeps the images that it began with, so it leaves %s unused: %s. A new run,"
+            " which can start from this one with init, would use them.",
+            count(len(unused), "labelled image"),
+            printable(some(unused)),
+        )
+    return unused
 
 
 def open_data(config: Config, data: Source | None) -> tuple[str | None, Dataset]:

@@ -10,7 +10,8 @@ import jax
 from etils import epath
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.data import Dataset, choose_splits
+from ssd_jax.data import Dataset
+from ssd_jax.data.discovery.splits import validation_splits
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import SCORES
@@ -56,7 +57,5 @@ def on_validation(config: Config, dataset: Dataset) -> Config:
     """A sweep chooses, so it scores `val` or a fifth of the training images, and never `test`."""
     if config.test_split:
         return config
-    pool = choose_splits(dataset, config.train_split).train_name.removeprefix("rest-of-")
-    if {"train", "val"} <= dataset.splits.keys() and config.train_split in (None, "train"):
-        return dataclasses.replace(config, train_split="train", test_split="val")
-    return dataclasses.replace(config, train_split=pool, test_split=f"fifth-of-{pool}")
+    train_split, test_split = validation_splits(dataset, config.train_split)
+    return dataclasses.replace(config, train_split=train_split, test_split=test_split)

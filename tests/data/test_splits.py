@@ -7,6 +7,9 @@ import pytest
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Dataset, Example, choose_splits, fingerprint, select_split
+from ssd_jax.data.discovery.splits import has_spare_test
+from ssd_jax.training import Config
+from ssd_jax.training.sweep import on_validation
 from tests.data.exports import (
     BOX,
     HEIGHT,
@@ -35,7 +38,10 @@ def dataset(everyone, **splits):
     ("splits", "train", "test"),
     [
         ({"trainval": "ab", "train": "a", "val": "b", "test": "c"}, "ab", "c"),
-        ({"train": "a", "val": "b", "test": "c"}, "a", "c"),
+        ({"train": "a", "val": "b", "test": "c"}, "a", "b"),
+        ({"train": "ab", "val": "bd", "test": "c"}, "a", "bd"),
+        ({"train": "ab", "val": "b", "test": "c"}, "ab", "c"),
+        ({"val": "b", "test": "c"}, "ad", "b"),
         ({"train": "a", "val": "b"}, "a", "b"),
         ({"trainval": "abc", "val": "b"}, "ac", "b"),
         ({"test": "c"}, "abd", "c"),
@@ -56,6 +62,39 @@ def test_no_choice_leaks_and_every_reported_name_selects_its_split():
         assert names(select_split(data, chosen.test_name)) == names(chosen.test)
         assert set(names(chosen.train)) <= set(names(select_split(data, chosen.train_name)))
     assert len(choose_splits(data, "all", "none").train) == 10
+
+
+def test_training_on_train_alone_scores_val():
+    data = dataset("abc", trainval="ab", train="a", val="b", test="c")
+    assert choose_splits(data, "train").test_name == "val"
+    assert has_spare_test(data, choose_splits(data, "train"))
+    assert not has_spare_test(data, choose_splits(data))
+
+
+@pytest.mark.parametrize(
+    ("splits", "scored"),
+    [
+        ({"test": "klmnopqrst"}, "fifth-of-all-but-test"),
+        ({"val": "ab", "test": "klmnopqrst"}, "val"),
+        ({"train": "abcdefghijklmnop", "test": "klmnopqrst"}, "fifth-of-train-but-test"),
+        ({"train": "abcdefghij", "val": "klm", "test": "klm"}, "fifth-of-train"),
+        ({"trainval": "abcd", "train": "ab", "val": "cd", "test": "klm"}, "val"),
+    ],
+)
+def test_a_sweep_neither_trains_on_test_nor_scores_it(splits, scored):
+    data = dataset("abcdefghijklmnopqrst", **splits)
+    config = on_validation(Config(), data)
+    chosen = choose_splits(data, config.train_split, config.test_split)
+    assert chosen.train and chosen.test and chosen.test_name == scored
+    assert set(names([*chosen.train, *chosen.test])).isdisjoint(splits["test"])
+
+
+def test_no_fifth_is_drawn_from_an_unlabelled_test_split(tmp_path):
+    for number in range(10):
+        voc(tmp_path / "photos", f"a{number}")
+        voc(tmp_path / "test", f"b{number}", [])
+    chosen = choose_splits(clean(tmp_path))
+    assert sorted(names([*chosen.train, *chosen.test])) == [f"a{number}" for number in range(10)]
 
 
 def test_the_fifth_is_a_fifth_and_stays_when_images_are_added():
@@ -88,11 +127,12 @@ def test_roboflows_augmented_copies_stay_on_one_side():
     assert test and not train & test and len(chosen.train) + len(chosen.test) == 90
 
 
-def test_a_test_split_without_objects_is_not_scored(tmp_path):
+@pytest.mark.parametrize(("empty", "labelled"), [("test", "val"), ("val", "test")])
+def test_a_split_without_objects_is_not_scored(tmp_path, empty, labelled):
     voc(tmp_path / "train", "a")
-    voc(tmp_path / "val", "b")
-    voc(tmp_path / "test", "c", [])
-    assert choose_splits(clean(tmp_path)).test_name == "val"
+    voc(tmp_path / empty, "b", [])
+    voc(tmp_path / labelled, "c")
+    assert choose_splits(clean(tmp_path)).test_name == labelled
 
 
 def test_impossible_choices():

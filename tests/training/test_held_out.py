@@ -1,6 +1,7 @@
 """No run is scored on what it or an ancestor has learned, and each keeps its own splits."""
 
 import dataclasses
+import re
 import shutil
 
 import jax
@@ -8,12 +9,16 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+import ssd_jax
 from ssd_jax import UserError
 from ssd_jax.cli.evaluate import Evaluate
 from ssd_jax.data import ReadOptions, open_dataset
 from ssd_jax.data.discovery import splits
+from ssd_jax.export import export
+from ssd_jax.runs.comparison import compare, table
 from ssd_jax.runs.trained_on import SKETCHES
 from ssd_jax.training import train
+from ssd_jax.training.inputs import read_inputs, report_unused
 from tests import tiny
 from tests.data.exports import DOG, names, voc, voc_xml, write
 from tests.data.scenes import scenery
@@ -47,6 +52,8 @@ def original(tmp_path_factory):
     save(root / "second/train/other.jpg", scenery(20))
     save(root / "second/test/new.jpg", scenery(21))
     save(root / "second/test/smaller.png", scenery(a).resize((160, 120), Image.BICUBIC))
+    save(root / "second/test/again.jpg", Image.open(next(root.glob(f"first/p{a}_*.jpg"))))
+    save(root / "second/test/turned.jpg", scenery(a).transpose(Image.ROTATE_90))
     save(root / f"second/test/p{b}_jpg.rf.flipped.jpg", ImageOps.mirror(scenery(b)))
     save(root / f"second/test/p{c}_jpg.rf.namesake.jpg", scenery(22))
     return root, names(result.held_out), ["new", f"p{c}_jpg.rf.namesake"]
@@ -63,6 +70,15 @@ def test_copies_in_other_data_are_not_scored(original, lost, tmp_path):
     assert names(child.held_out) == scored(tmp_path / "child") == unseen
 
 
+@pytest.mark.parametrize("lost", [(), (SKETCHES,)])
+def test_a_model_file_recognizes_the_copies_that_its_run_does(original, lost, tmp_path):
+    root, _, unseen = original
+    run = shutil.copytree(root / "run", tmp_path / "run", ignore=shutil.ignore_patterns(*lost))
+    (file,) = export(ssd_jax.load(run), tmp_path / "model.safetensors", run=run)
+    assert scored(file, data=str(root / "second")) == unseen
+    assert b"_jpg" not in file.read_bytes()
+
+
 def test_a_run_that_cannot_tell_what_it_learned_is_not_scored(original, tmp_path):
     root, *_ = original
     hidden = shutil.ignore_patterns(".*", "trained_on.txt")  # its data's path too
@@ -70,7 +86,7 @@ def test_a_run_that_cannot_tell_what_it_learned_is_not_scored(original, tmp_path
     with pytest.raises(UserError, match=r"has lost trained_on\.txt"):
         scored(run, data=str(root / "second"))
     write(run / "trained_on.txt", "")
-    assert len(scored(run, data=str(root / "second"))) == 4
+    assert len(scored(run, data=str(root / "second"))) == 6
 
 
 def test_a_run_keeps_splits_that_would_no_longer_be_chosen(original, tmp_path, monkeypatch):
@@ -98,3 +114,34 @@ def test_a_run_that_counted_repeats_resumes_and_is_scored_with_them(tmp_path):
     resumed = train(CONFIG, data, workdir=run)
     jax.tree.map(np.testing.assert_array_equal, resumed.detector.weights, whole.detector.weights)
     assert {len(e.labels) for e in Evaluate(str(run))._score_run(str(run)).examples} == {2}
+
+
+@pytest.fixture(scope="module")
+def three_splits(tmp_path_factory):
+    root = tmp_path_factory.mktemp("three_splits")
+    for number, split in enumerate(["train"] * 8 + ["valid", "test"]):
+        voc(root / "data" / split, f"{split}{number}")
+    return root, train(CONFIG, root / "data", workdir=root / "run")
+
+
+def test_everything_scores_val_until_test_is_asked_for(three_splits, tmp_path):
+    root, result = three_splits
+    run, moved = root / "run", shutil.copytree(root / "data", tmp_path / "moved")
+    assert names(result.held_out) == scored(run) == scored(run, data=str(moved)) == ["valid8"]
+    assert scored(run, split="test") == ["test9"]
+    assert re.search("scored on +val\n", table(compare([run])))
+    assert compare([run])[0].summary()["split"] == "val"
+
+
+def test_added_images_are_counted_as_unused(three_splits, tmp_path, caplog):
+    run, data = (
+        three_splits[0] / "run",
+        shutil.copytree(three_splits[0] / "data", tmp_path / "data"),
+    )
+    assert report_unused(CONFIG, read_inputs(CONFIG, data, run)) == []
+    for folder, name in ("train", "new1"), ("train", "new2"), ("test", "new3"), ("spare", "new4"):
+        voc(data / folder, name)
+    with caplog.at_level("INFO"):
+        assert report_unused(CONFIG, read_inputs(CONFIG, data, run)) == ["new1", "new2"]
+    assert "leaves 2 labelled images unused" in caplog.text
+    assert "in no split: 1 image, new4" in caplog.text

@@ -17,9 +17,9 @@ from ssd_jax.data.discovery.neighbours import Picture
 from ssd_jax.data.example import Dataset, Example, Problem
 from ssd_jax.data.text import count, printable, some
 
-HELD_OUT = ("test", "val")  # the splits to score, in order of preference
+HELD_OUT = ("test", "val")  # the splits that are meant for scoring
 
-FIFTH, REST = "fifth-of-", "rest-of-"
+FIFTH, REST, BUT_TEST = "fifth-of-", "rest-of-", "-but-test"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,18 +36,22 @@ class Splits:
 def choose_splits(dataset: Dataset, train: str | None = None, test: str | None = None) -> Splits:
     """Choose the examples to train on and to score.
 
-    Training takes `trainval`, else `train`, else all. The score takes `test`, else `val`, else a
-    stable fifth of the training split; `test="none"` scores nothing. Whatever the choice, a picture
-    that is scored is left out of training, and so are its copies.
+    Training takes `trainval`, else `train`, else all. The score takes `val` if that lies outside
+    the training split, else `test`, else `val`, else a stable fifth of the training split.
+    `test="none"` scores nothing. Whatever the choice, an image that is scored is left out of
+    training, and so are its copies.
     """
     problems: list[Problem] = []
-    train_name = train or next((n for n in ("trainval", "train") if n in dataset.splits), "all")
+    train_name = train or _default_train(dataset)
+    order = _scoring_order(dataset, train)
+    if not (train or test or _first_labelled(dataset, order)):
+        train_name = _outside_test(dataset, train_name)  # no fifth is drawn from an unlabelled test
     pool = select_split(dataset, train_name)
     if test:
         test_name, held_out = test, select_split(dataset, test)
         kept = _without(pool, held_out, test, problems)
     else:
-        test_name, held_out, kept = _default_test(dataset, train_name, pool, problems)
+        test_name, held_out, kept = _default_test(dataset, order, train_name, pool, problems)
     if not train and (train_name, test_name) == ("trainval", "val") and "train" in dataset.splits:
         problems = [problem for problem in problems if problem.file == "test"]
         train_name, kept = "train", _without(dataset.splits["train"], held_out, "val", problems)
@@ -64,14 +68,29 @@ def choose_splits(dataset: Dataset, train: str | None = None, test: str | None =
     if not _can_train(kept):
         apart = f" that are not also in {test_name!r}" if held_out else ""
         raise UserError(f"The split {train_name!r} has no objects to train on{apart}.")
-    if not train and not train_name.endswith("all") and (spare := in_no_split(dataset)):
+    if not train and "all" not in train_name.split("-") and (spare := in_no_split(dataset)):
         message = f"not trained on, being in no split: {count(len(spare), 'image')}, {some(spare)}"
         problems.append(Problem(".", message))
     return Splits(kept, held_out, train_name, test_name, problems)
 
 
+def validation_splits(dataset: Dataset, train: str | None = None) -> tuple[str, str]:
+    """Returns the names of a split to train on and a split to score, with no image of `test`."""
+    has_both = {"train", "val"} <= dataset.splits.keys()
+    name = (train or ("train" if has_both else _default_train(dataset))).removeprefix(REST)
+    name = _outside_test(dataset, name)
+    pool, val = set(select_split(dataset, name)), dataset.splits.get("val", ())
+    is_test = not set(val).isdisjoint(dataset.splits.get("test", ()))
+    is_trained_on = pool.issubset(val) or (train not in (None, "train") and pool.issuperset(val))
+    return name, "val" if _has_objects(val) and not (is_test or is_trained_on) else FIFTH + name
+
+
 def select_split(dataset: Dataset, name: str) -> Sequence[Example]:
-    """Return one of the data set's own splits, `all`, `none`, `fifth-of-NAME` or `rest-of-NAME`."""
+    """Returns the examples of a split.
+
+    `name` is one of the data set's own, `all`, `none`, `fifth-of-NAME`, `rest-of-NAME`, or
+    `NAME-but-test`, which leaves out the images of `test` and their copies.
+    """
     if name == "all":
         return dataset.examples
     if name in dataset.splits:
@@ -84,16 +103,27 @@ def select_split(dataset: Dataset, name: str) -> Sequence[Example]:
         whole = select_split(dataset, name.removeprefix(REST))
         fifth = {example.name for example in choose_fifth(whole)}
         return [example for example in whole if example.name not in fifth]
+    if name.endswith(BUT_TEST):
+        whole = select_split(dataset, name.removesuffix(BUT_TEST))
+        return _without(whole, dataset.splits.get("test", ()), "test", [])
     if name.isalpha() and (usual := split_named(name)) and usual in dataset.splits:
         return dataset.splits[usual]  # "valid", as the export spells it
     known = printable(", ".join([*dataset.splits, "all"]))
     raise UserError(f"The data has no split {name!r}. It has: {known}.")
 
 
-def split_to_score(dataset: Dataset) -> str:
-    """For a detector that was trained elsewhere: the first held-out split with objects, or all."""
-    labelled = (name for name in HELD_OUT if _has_objects(dataset.splits.get(name, ())))
-    return next(labelled, "all")
+def split_to_score(dataset: Dataset, preferred: Sequence[str] = ()) -> str:
+    """Returns the split to score a detector on that was trained elsewhere.
+
+    That is the first with objects among `preferred` and those that training would score, or `all`.
+    """
+    return _first_labelled(dataset, [*preferred, *_scoring_order(dataset, None)]) or "all"
+
+
+def has_spare_test(dataset: Dataset, splits: Splits) -> bool:
+    """Returns whether the data has a labelled `test` split that these splits make no use of."""
+    test = dataset.splits.get("test", ())
+    return _has_objects(test) and {*splits.train, *splits.test}.isdisjoint(test)
 
 
 def in_no_split(dataset: Dataset) -> list[str]:
@@ -121,11 +151,41 @@ def _can_train(examples: Sequence[Example]) -> bool:
     return any((~example.crowd).any() for example in examples)
 
 
+def _first_labelled(dataset: Dataset, names: Sequence[str]) -> str | None:
+    return next((name for name in names if _has_objects(dataset.splits.get(name, ()))), None)
+
+
+def _default_train(dataset: Dataset) -> str:
+    return next((name for name in ("trainval", "train") if name in dataset.splits), "all")
+
+
+def _scoring_order(dataset: Dataset, train: str | None) -> tuple[str, ...]:
+    """Returns `val` before `test`, so that nobody tunes on `test`, unless `val` is trained on."""
+    name = train or _default_train(dataset)
+    if name == "trainval" or "val" not in dataset.splits:
+        return HELD_OUT
+    pool = set(select_split(dataset, name)) if train or name == "train" else set()
+    return HELD_OUT if pool.issuperset(dataset.splits["val"]) else HELD_OUT[::-1]
+
+
+def _outside_test(dataset: Dataset, name: str) -> str:
+    """Returns the name for a split's images that are not in `test`, unless it has no others."""
+    if not dataset.splits.get("test"):
+        return name
+    outside = select_split(dataset, name + BUT_TEST)
+    differs = len(outside) < len(select_split(dataset, name))
+    return name + BUT_TEST if differs and _can_train(outside) else name
+
+
 def _default_test(
-    dataset: Dataset, train_name: str, pool: Sequence[Example], problems: list[Problem]
+    dataset: Dataset,
+    order: Sequence[str],
+    train_name: str,
+    pool: Sequence[Example],
+    problems: list[Problem],
 ) -> tuple[str, Sequence[Example], list[Example]]:
     """Return the name and the examples of the split to score, and what is left to train on."""
-    for name in (name for name in HELD_OUT if name in dataset.splits):
+    for name in (name for name in order if name in dataset.splits):
         notes: list[Problem] = []
         if not _has_objects(dataset.splits[name]):
             problems.append(Problem(name, "this split has no objects, so it is not scored"))
