@@ -129,7 +129,7 @@ def _steepest_turns(
     The two arrays hold the index of the image and the turn for each entry of the gallery.
     """
     owners = np.flatnonzero([bool(picture.thumbnail) for picture in pictures])
-    steepness = slopes([pictures[index] for index in owners])
+    steepness = slopes([picture for picture in pictures if picture.thumbnail])
     if margin is None:
         turns = steepness.argmax(axis=1)
     else:
