@@ -1,19 +1,33 @@
 """The SSD object detector as pure JAX functions. Each takes one image; `jax.vmap` batches it."""
 
+import importlib
 import os
-from typing import TYPE_CHECKING
-
-from ssd_jax import core
-from ssd_jax.augment import Augmentation
-from ssd_jax.core import *  # noqa: F403
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ssd_jax.augment import Augmentation  # noqa: F401
+    from ssd_jax.core import *  # noqa: F403
     from ssd_jax.inference.detector import Detector, Precision
     from ssd_jax.models.preprocess import Scale
     from ssd_jax.training import Config
 
-__all__ = ["Augmentation", "load"]
-__all__ += core.__all__
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """Imports JAX at the first use of a name, so that the command can set up Ctrl-C before it."""
+    if name == "__all__" or not name.startswith("_"):
+        core, augment = (importlib.import_module(f"ssd_jax.{part}") for part in ("core", "augment"))
+        public = {name: getattr(core, name) for name in core.__all__}
+        public["Augmentation"] = augment.Augmentation
+        globals().update(public, __all__=[*public, "load"])
+    if name not in globals():
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), "__version__"]
 
 
 def load(

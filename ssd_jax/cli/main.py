@@ -1,23 +1,25 @@
 """The `ssd-jax` command."""
 
+import _thread
 import argparse
 import atexit
+import contextlib
 import gc
 import importlib
-import importlib.metadata
+import io
 import logging
 import os
 import re
+import signal
 import sys
+import threading
 import traceback
-from collections.abc import Sequence
+import types
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NoReturn
 
-import jax
-import tyro
-from tqdm.contrib.logging import logging_redirect_tqdm
-
-from ssd_jax.core.errors import UserError
+from ssd_jax import __version__
 
 # Each is a dataclass of its arguments, imported only when it is the one to run.
 COMMANDS = {
@@ -35,9 +37,11 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs a command and exits. A user's mistake gets one message and no traceback."""
+    for stream in sys.stdout, sys.stderr:  # on Windows, a pipe's encoding lacks most scripts
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser("ssd-jax", description="The SSD object detector in JAX.")
-    version = f"ssd-jax {importlib.metadata.version('ssd-jax')}"
-    parser.add_argument("--version", action="version", version=version)
+    parser.add_argument("--version", action="version", version=f"ssd-jax {__version__}")
     parser.add_argument("command", choices=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="see ssd-jax COMMAND --help")
     chosen = parser.parse_args(arguments)
@@ -52,28 +56,72 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Orbax logs a traceback for each failure that it also raises, and that we then explain.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
-        with logging_redirect_tqdm([log]):
-            sys.exit(_run(chosen.command, given))
-    except (UserError, OSError) as error:
-        _fail(f"error: {error}")
-    except Exception:
-        _fail(traceback.format_exc())
+        with _dependable_ctrl_c():
+            sys.exit(_run(chosen.command, given, log))
     except KeyboardInterrupt as interruption:
         log.info("%s", interruption)  # a run says where it has saved
         sys.exit(130)  # not 0, so that a script or a scheduler does not take it for finished
 
 
-def _fail(message: str) -> None:
+def _run(name: str, arguments: list[str], log: logging.Logger) -> int:
+    # Slow imports come only once Ctrl-C is set up.
+    import tyro
+    from tqdm.contrib.logging import logging_redirect_tqdm
+
+    from ssd_jax.core.errors import UserError
+
+    try:
+        module, _, class_name = COMMANDS[name].partition(".")
+        command = getattr(importlib.import_module(f"ssd_jax.cli.{module}"), class_name)
+        with logging_redirect_tqdm([log]):
+            if hasattr(command, "parse"):
+                return command.parse(arguments).run()
+            return tyro.cli(command, args=arguments, prog=f"ssd-jax {name}").run()
+    except (UserError, OSError) as error:
+        _fail(f"error: {error}")
+    except Exception:
+        _fail(traceback.format_exc())
+
+
+@contextlib.contextmanager
+def _dependable_ctrl_c() -> Iterator[None]:
+    """Postpones a `KeyboardInterrupt` for as long as it would go astray.
+
+    A compiled module aborts if one is raised while it is imported, and Python drops one that is
+    raised in a callback of the garbage collector, which JAX has.
+    """
+
+    def postpone() -> None:
+        threading.Timer(0.01, _thread.interrupt_main).start()
+
+    def on_signal(_: int, frame: types.FrameType | None) -> None:
+        callers = (caller.f_code.co_name for caller, _ in traceback.walk_stack(frame))
+        if "_find_and_load" not in callers:  # which is Python's import
+            raise KeyboardInterrupt
+        postpone()
+
+    def on_dropped(error: Any) -> None:
+        if error.exc_type is KeyboardInterrupt:
+            postpone()
+        else:
+            hook(error)
+
+    handler, hook = signal.getsignal(signal.SIGINT), sys.unraisablehook
+    if handler is signal.default_int_handler:  # a background job ignores the signal
+        signal.signal(signal.SIGINT, on_signal)
+    sys.unraisablehook = on_dropped
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        sys.unraisablehook = hook
+
+
+def _fail(message: str) -> NoReturn:
+    import jax
+
     if jax.distributed.is_initialized():
         # An orderly exit waits for the other hosts, which may be waiting for this one.
         print(message, file=sys.stderr, flush=True)
         os._exit(1)
     sys.exit(message)
-
-
-def _run(name: str, arguments: list[str]) -> int:
-    module, _, class_name = COMMANDS[name].partition(".")
-    command = getattr(importlib.import_module(f"ssd_jax.cli.{module}"), class_name)
-    if hasattr(command, "parse"):
-        return command.parse(arguments).run()
-    return tyro.cli(command, args=arguments, prog=f"ssd-jax {name}").run()
