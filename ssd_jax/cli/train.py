@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import functools
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,9 +22,10 @@ from ssd_jax.pages.drawing.sheet import contact_sheet
 from ssd_jax.ports import fetched
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.record import is_run, read_blueprint
-from ssd_jax.training import Config, Result, stored_config, train
+from ssd_jax.runs.record import is_run, read_blueprint, read_record
+from ssd_jax.training import Config, Result, train
 from ssd_jax.training.machine import command_config
+from ssd_jax.training.remedies import CannotGoOn, Remedy
 from ssd_jax.training.settings import MODEL, settings_of
 from ssd_jax.training.start import with_model_of
 from ssd_jax.training.workdir import has_begun
@@ -43,8 +45,8 @@ class Train(Machine):
     """Train a detector, or go on with the same run, and score it on held-out images."""
 
     file: Annotated[str | None, tyro.conf.arg(name="config", metavar="FILE|NAME")]
-    """A file, or finetune, large, mobile, classic, shapes, voc, voc07, voc512 or coco. By default,
-    the stored settings of the run that is resumed or forked, and else finetune."""
+    """A file; finetune, large, mobile, classic, shapes, voc, voc07, voc512 or coco; or a run, for
+    its stored settings. By default, the run that is resumed or forked, and else finetune."""
     settings: Annotated[Any, tyro.conf.arg(name="config")]
     data: str | None = None
     """A folder of labelled images, or tfds:NAME."""
@@ -60,6 +62,8 @@ class Train(Machine):
     """The checkpoint to fork at. By default, the newest."""
     profile: bool = False
     """Trace a few steps into the run's folder, for XProf or TensorBoard."""
+    typed: tyro.conf.Suppress[tuple[str, ...]] = ()
+    """The command line, with its config named, from which the remedies of an error are made."""
 
     @classmethod
     def parse(cls, arguments: list[str]) -> "Train":
@@ -70,14 +74,15 @@ class Train(Machine):
         named = first.parse_known_args(arguments)[0]
         machine, _ = tyro.cli(Machine, args=arguments, return_unknown_args=True, add_help=False)
         start_jax(machine.cluster, deterministic=machine.deterministic)
-        config = _config(**vars(named))
+        name = named.config or _default_config(named.data, named.workdir, named.fork)
+        config = command_config(name)
         default = cls(named.config, mirror(config))
         parsed = tyro.cli(cls, default=default, args=arguments, prog="ssd-jax train", **TYRO)
         minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
         config = override(config, changes(config, parsed.settings) | minutes, arguments)
         if parent := parsed.init or parsed.fork:
             _require_model_of(fetched(parent), config, arguments)
-        return dataclasses.replace(parsed, settings=config)
+        return dataclasses.replace(parsed, settings=config, typed=(*arguments, f"--config={name}"))
 
     def run(self) -> int:
         workdir = self.workdir or self._default_workdir()
@@ -91,6 +96,9 @@ class Train(Machine):
                 step=self.step,
                 profile=self.profile,
             )
+        except CannotGoOn as error:
+            commands = (f"{one.purpose}:\n  {self._command(one)}" for one in error.remedies)
+            raise UserError("\n".join([error.cause, *commands])) from None
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
@@ -99,6 +107,16 @@ class Train(Machine):
         if jax.process_index() == 0:
             _print_result(result, epath.Path(workdir).expanduser())
         return 0
+
+    def _command(self, remedy: Remedy) -> str:
+        """Returns this command with the remedy's arguments, quoted for a shell."""
+        replaced = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for name in {"config", "workdir", "init", "fork", "step", *remedy.arguments}:
+            replaced.add_argument(*{f"--{name}", f"--{name.replace('_', '-')}"})
+        named, others = replaced.parse_known_args(self.typed)
+        kept = [f"--config={named.config}", *others] if remedy.keeps_settings else []
+        changed = (f"--{name}={value}" for name, value in remedy.arguments.items())
+        return shlex.join(["ssd-jax", "train", *kept, *changed])
 
     def _default_workdir(self) -> str:
         if self.fork:
@@ -115,13 +133,13 @@ def run_name(file: str, data: str | None, seed: int, *more: str) -> str:
     return re.sub(r"[^\w.-]+", "-", "-".join([*names, *more, f"seed{seed}"]))
 
 
-def _config(config: str | None, data: str | None, workdir: str | None, fork: str | None) -> Config:
-    if config:
-        return command_config(config)
+def _default_config(data: str | None, workdir: str | None, fork: str | None) -> str:
     # A command that failed before its first step is being corrected, so its settings are dropped.
     if workdir and (has_begun(run_folder(workdir)) or (is_run(workdir) and not (data or fork))):
-        return stored_config(workdir)
-    return stored_config(fork) if fork else command_config("finetune")
+        return str(run_folder(workdir))
+    if fork:
+        read_record(fork)  # which refuses a folder that is no run
+    return str(run_folder(fork)) if fork else "finetune"
 
 
 def _require_model_of(run: str, config: Config, arguments: list[str]) -> None:

@@ -15,13 +15,18 @@ _PACKAGE = Path(ssd_jax.__file__).parent
 _SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
+def shipped_configs() -> dict[str, Path]:
+    """Returns the file of each shipped config, by its name."""
+    return {path.stem: path for path in sorted(_SHIPPED.glob("*.py"))}
+
+
 def load_config(name: str | os.PathLike[str]) -> Config:
     """Runs a config file, or the shipped one of this name.
 
     >>> load_config("voc").steps
     120000
     """
-    shipped = {path.stem: path for path in sorted(_SHIPPED.glob("*.py"))}
+    shipped = shipped_configs()
     path = shipped.get(str(name), Path(name).expanduser())
     if not path.is_file():
         raise UserError(

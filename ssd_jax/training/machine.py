@@ -10,9 +10,10 @@ from ssd_jax import models
 from ssd_jax.data.prefetch import usable_cores
 from ssd_jax.devices import fast_dtype, from_every_host
 from ssd_jax.runs.parts import describe
+from ssd_jax.runs.record import is_run
 from ssd_jax.training.config import Config
-from ssd_jax.training.config_files import load_config
-from ssd_jax.training.settings import with_settings
+from ssd_jax.training.config_files import load_config, shipped_configs
+from ssd_jax.training.settings import stored_config, with_settings
 
 IMAGES_A_CORE, MOST_CORES = 5_600, 8  # about nine minutes; a small batch uses no more cores well
 LEAST_BYTES = 8 * 2**30  # of a device that gets the larger model
@@ -58,6 +59,8 @@ def command_config(name: str) -> Config:
 
     In a config that is built on it, nothing tells a value that its user set from a shipped one.
     """
+    if name not in shipped_configs() and is_run(name):
+        return stored_config(name)
     config = load_config(name)
     return with_settings(config, {"grow": tuple(LARGER)}) if name == "finetune" else config
 

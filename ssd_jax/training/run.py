@@ -9,8 +9,6 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from etils import epath
-
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example
 from ssd_jax.devices import Devices, keep_scratch_memory, on_first_host
@@ -19,10 +17,9 @@ from ssd_jax.inference.held_out import held_out, recall
 from ssd_jax.inference.scoring import predict_and_score
 from ssd_jax.metrics import Scores
 from ssd_jax.models import Blueprint, Network
-from ssd_jax.runs import checkpoints
 from ssd_jax.runs.claim import claim
 from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.record import SCORES, write_json
+from ssd_jax.runs.record import SCORES, read_record, write_json
 from ssd_jax.training.checks import check_parts
 from ssd_jax.training.config import Config
 from ssd_jax.training.curve import HeldOutCurve
@@ -32,6 +29,7 @@ from ssd_jax.training.interruption import Interrupted
 from ssd_jax.training.loop import Diverged, compile_step, run_steps
 from ssd_jax.training.pace import measure_length
 from ssd_jax.training.progress import announce, introduce
+from ssd_jax.training.remedies import divergence
 from ssd_jax.training.review import Review
 from ssd_jax.training.state import to_state
 from ssd_jax.training.step import TABLE_STEPS, TrainStep
@@ -138,7 +136,8 @@ def train(
             )
         except Diverged as error:
             writer.wait()
-            raise UserError(f"{error}\n{_after_divergence(run, config)}") from None
+            origin = Origin(*map(read_record(run).get, Origin._fields))
+            raise divergence(run, str(error), config, origin.arguments) from None
         del batches  # with its decoded pictures
         on_first_host(writer.raise_failure)
         if (reached := int(state.step)) < last and not review.ended:
@@ -160,16 +159,6 @@ def _with_fitted_threshold(detector: Detector, trained_on: Sequence[Example]) ->
         return detector
     log.info("Chose threshold=%g: it balances misses and false alarms in training", threshold)
     return detector.with_threshold(threshold)
-
-
-def _after_divergence(run: epath.Path, config: Config) -> str:
-    lower = f"--config.learning_rate={config.learning_rate / 3:.2g}"
-    if saved := checkpoints.saved_steps(run):
-        return (
-            f"The checkpoints of steps {', '.join(map(str, saved))} are kept. To go on from one at"
-            f" a lower rate: ssd-jax train --fork={run} --step={saved[-1]} {lower}"
-        )
-    return f"Try a lower rate, such as {lower}, in a new --workdir."
 
 
 def _network(config: Config, blueprint: Blueprint, devices: Devices) -> Network:

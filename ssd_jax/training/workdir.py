@@ -27,6 +27,7 @@ from ssd_jax.training import start
 from ssd_jax.training.config import Config
 from ssd_jax.training.inputs import Inputs
 from ssd_jax.training.plan import Choice, Plan, follow, plan, settled, stored_plan
+from ssd_jax.training.remedies import other_run
 from ssd_jax.training.settings import MODEL, OPERATION, learned_settings
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,13 @@ class Origin(NamedTuple):
     @property
     def parent(self) -> str | None:
         return self.fork["run"] if self.fork else self.init
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `train` that give this origin."""
+        if self.fork:
+            return {"fork": self.fork["run"], "step": self.fork["step"]}
+        return {"init": self.init} if self.init else {}
 
     @classmethod
     def of(cls, init: Folder | None, fork: Folder | None, step: int | None) -> "Origin":
@@ -82,7 +90,7 @@ def has_begun(run: epath.Path) -> bool:
 
 def begin_or_resume(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> Begun:
     """The run's detector and its last good state. A folder with another run is refused."""
-    begun = has_begun(run)
+    begun, named_parent = has_begun(run), origin.parent
     if not origin.parent and record.is_run(run):
         stored = record.read_record(run)
         # Stored settings name no weights where another run gave them, so they need that run.
@@ -95,8 +103,8 @@ def begin_or_resume(run: epath.Path, config: Config, inputs: Inputs, origin: Ori
         kept = run if begun else origin.fork["run"]  # type: ignore[index]
         with record.blaming_the_record(kept):
             config = settled(config, record.read_record(kept).get("settings") or describe(config))
-    if begun:
-        _refuse_other_run(run, config, inputs, origin)
+    if begun and (changed := _differences_from(run, config, inputs, origin)):
+        raise other_run(run, changed, config, inputs, origin.arguments, not named_parent)
     checkpoint = checkpoints.restore(run)
     step = checkpoint.step if checkpoint else 0
     if len(set(from_every_host(step))) > 1:
@@ -231,18 +239,11 @@ def _model_in(stored: Record) -> dict[str, Any]:
     return {name: stored.get("settings", {}).get(name) for name in MODEL}
 
 
-def _refuse_other_run(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> None:
+def _differences_from(run: epath.Path, config: Config, inputs: Inputs, origin: Origin) -> list[str]:
     stored = record.read_record(run)
     settings = learned_settings(config)
     if origin.parent:  # the model's were just taken from the record
         settings |= _model_in(stored)
     identity = describe({"settings": settings, "data": inputs.identity(), **origin._asdict()})
     with record.blaming_the_record(run):
-        changed = differences({key: stored.get(key) for key in identity}, identity)
-    if changed:
-        raise UserError(
-            "\n  ".join([f"{run} holds a different run:", *changed])
-            + f"\nTo go on with its own settings: ssd-jax train --workdir={run}"
-            + f"\nTo go on from it with these, such as more steps: --fork={run} for --workdir"
-            + "\nTo start afresh: another --workdir"
-        )
+        return differences({key: stored.get(key) for key in identity}, identity)

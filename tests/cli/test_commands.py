@@ -10,7 +10,6 @@ from PIL import Image
 from pycocotools.coco import COCO
 
 import ssd_jax
-from ssd_jax.cli.main import main
 from ssd_jax.cli.predict import Predict
 from ssd_jax.cli.train import Train
 from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
@@ -19,20 +18,6 @@ from ssd_jax.training import load_config
 from tests import tiny
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def command(*arguments, fails=False):
-        with pytest.raises(SystemExit) as stopped:
-            main([str(argument) for argument in arguments])
-        output = capsys.readouterr()
-        assert bool(stopped.value.code) == fails, stopped.value.code
-        return f"{output.err}{stopped.value.code}" if fails else output.out
-
-    return command
 
 
 def write_coco(folder, **splits):

@@ -46,7 +46,7 @@ def test_a_fork_with_the_same_settings_is_the_same_run(tiny_run, tmp_path):
 
 def test_a_finished_run_is_trained_for_longer_and_loses_nothing(tiny_run, tmp_path):
     before = contents(tiny_run)
-    with pytest.raises(UserError, match=r"(?s)steps was 6 and is now 8.*--fork="):
+    with pytest.raises(UserError, match=r"(?s)steps was 6 and is now 8.*fork=.*step=6"):
         train(tiny.get_config(steps=8), workdir=tiny_run)
     with pytest.raises(UserError, match="at step 6, so a fork needs"):
         train(tiny.get_config(), workdir=tmp_path, fork=tiny_run)
@@ -66,7 +66,7 @@ def explodes_in_step_3(rate, steps):
 
 def test_a_run_that_met_a_nan_goes_on_from_before_it_at_a_lower_rate(tmp_path):
     config = tiny.get_config(schedule=explodes_in_step_3)
-    with pytest.raises(UserError, match=r"(?s)Step 4 .* shapes_00.*--fork=\S+ --step=2 .*=0.0033"):
+    with pytest.raises(UserError, match=r"(?s)Step 4 .* shapes_00.*fork=\S+ step=2, .*=0.0033"):
         train(config, workdir=tmp_path / "a")
     lower = dataclasses.replace(config, learning_rate=0.0033)
     train(lower, workdir=tmp_path / "b", fork=tmp_path / "a", step=2)
