@@ -82,14 +82,14 @@ def decode(container: "InputContainer", name: str, path: Path | None) -> Iterato
     # A raw stream has no timestamps, so its average rate is FFmpeg's default and not its header's.
     is_raw = container.format.flags & import_av().format.Flags.no_timestamps.value
     stated = video.codec_context.framerate if is_raw else video.average_rate or video.guessed_rate
-    rate = stated or _USUAL_RATE
+    rate, tick = stated or _USUAL_RATE, cast(Fraction, video.time_base)
     show, start, time = None, None, float(-1 / rate)
     for number, picture in enumerate(_pictures(container, video, name, is_file=bool(path))):
         show = show or _Player(video, picture)
         # AVI stores only the times of decoding, and FFmpeg's guesses at the others are unordered.
         stamp = picture.dts if container.format.name == "avi" else picture.pts
         start = stamp if start is None else start
-        since = None if stamp is None else float((stamp - start) * video.time_base)
+        since = None if stamp is None or start is None else float((stamp - start) * tick)
         time = since if since is not None and since > time else time + float(1 / rate)
         read, size = functools.partial(show, picture), show.size_of(picture)
         yield Frame(read, name, path, number, time, rate, not path, size, resized=read)
