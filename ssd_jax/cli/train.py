@@ -25,7 +25,7 @@ from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import is_run, read_blueprint, read_record
 from ssd_jax.training import Config, Result, train
 from ssd_jax.training.machine import command_config
-from ssd_jax.training.remedies import CannotGoOn, Remedy
+from ssd_jax.training.remedies import CannotGoOn, Remedy, with_added_images
 from ssd_jax.training.settings import MODEL, settings_of
 from ssd_jax.training.start import with_model_of
 from ssd_jax.training.workdir import has_begun
@@ -105,8 +105,25 @@ class Train(Machine):
             advice = f"--config.accumulate={2 * self.settings.accumulate} needs about half as much"
             raise UserError(f"The device ran out of memory. {advice}.") from error
         if jax.process_index() == 0:
-            _print_result(result, epath.Path(workdir).expanduser())
+            run = epath.Path(workdir).expanduser()
+            _print_result(result, run)
+            self._print_next_steps(result, run)
+            print(f"The model is in {run}")
         return 0
+
+    def _print_next_steps(self, result: Result, run: epath.Path) -> None:
+        if result.unused:
+            remedy = with_added_images(run, len(result.unused))
+            print(f"{remedy.purpose}:\n  {self._command(remedy)}")
+        if result.has_spare_test:
+            command = ["ssd-jax", "evaluate", str(run), "--split=test"]
+            try:
+                read_blueprint(run)
+            except UserError:  # the model has parts of the user's own
+                command.append(f"--config={self.file}")
+            print(
+                f"To score the test split, once, after your last change:\n  {shlex.join(command)}"
+            )
 
     def _command(self, remedy: Remedy) -> str:
         """Returns this command with the remedy's arguments, quoted for a shell."""
@@ -175,4 +192,3 @@ def _print_result(result: Result, run: epath.Path) -> None:
             f"AP on {result.split}, {len(result.held_out):,} images:\n\n{result.scores.table()}\n"
         )
         print(f"Some of its detections: {run / 'detections.png'}")
-    print(f"The model is in {run}")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from ssd_jax.core.errors import UserError
+from ssd_jax.data.text import count
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.parts import describe
@@ -92,6 +93,12 @@ def divergence(
         purpose, origin = "To go on from one at a lower rate", {"fork": str(run), "step": saved[-1]}
     arguments = {**next(_unused_beside(run)), **origin, "config.learning_rate": rate}
     return CannotGoOn(cause, [Remedy(purpose, arguments)])
+
+
+def with_added_images(run: epath.Path, number: int) -> Remedy:
+    """Returns the remedy for a run that leaves this many labelled images unused."""
+    purpose = f"To start a new run from it that also uses the {count(number, 'added image')}"
+    return Remedy(purpose, next(_unused_beside(run)) | {"init": str(run)})
 
 
 def _resumes_on(run: epath.Path, inputs: Inputs) -> bool:

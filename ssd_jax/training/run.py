@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example
+from ssd_jax.data.discovery.splits import has_spare_test
 from ssd_jax.devices import Devices, keep_scratch_memory, on_first_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.held_out import held_out, recall
@@ -24,7 +25,7 @@ from ssd_jax.training.checks import check_parts
 from ssd_jax.training.config import Config
 from ssd_jax.training.curve import HeldOutCurve
 from ssd_jax.training.feed import make_batches
-from ssd_jax.training.inputs import Source, read_inputs, with_repeats_of
+from ssd_jax.training.inputs import Source, read_inputs, report_unused, with_repeats_of
 from ssd_jax.training.interruption import Interrupted
 from ssd_jax.training.loop import Diverged, compile_step, run_steps
 from ssd_jax.training.pace import measure_length
@@ -54,6 +55,8 @@ class Result(NamedTuple):
     split: str
     held_out: Sequence[Example]
     scores: Scores | None  # None if nothing was held out
+    unused: Sequence[str] = ()  # the names of labelled images that were added after it began
+    has_spare_test: bool = False  # whether `evaluate` can still score an untouched test split
 
 
 def train(
@@ -95,6 +98,7 @@ def train(
         config, plan, blueprint, checkpoint, last, resumed = begin_or_resume(
             run, config, inputs, origin
         )
+        unused = report_unused(config, inputs) if earlier else []
         network = _network(config, blueprint.for_training(), devices)
         train_step = TrainStep(config, network, config.steps or last, devices)
         check_parts(train_step, checkpoint.weights)
@@ -150,7 +154,8 @@ def train(
         scores = predict_and_score(detector, test, inputs.classes)[1] if test else None
         if scores:
             on_first_host(lambda: write_json(run / SCORES, scores.to_json()))
-    return Result(detector, inputs.splits.test_name, test, scores)
+    spare_test = bool(inputs.source) and has_spare_test(inputs.dataset, inputs.splits)
+    return Result(detector, inputs.splits.test_name, test, scores, unused, spare_test)
 
 
 def _with_fitted_threshold(detector: Detector, trained_on: Sequence[Example]) -> Detector:

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from ssd_jax.cli import evaluate
 from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.runs.record import read_record
 from ssd_jax.training import loop
 from tests import tiny
 from tests.cli.test_commands import write_coco
+from tests.data.exports import voc
 
 pytestmark = pytest.mark.slow
 
@@ -99,3 +101,36 @@ def test_after_a_nan_with_parts_of_ones_own(step, fork, data, follow_advice, mon
     (record,) = follow_advice(*TRAIN, "--config=own.py", "--config.learning_rate=0.006").values()
     assert record["settings"]["learning_rate"] == 0.002
     assert (record["fork"] and record["fork"]["step"]) == fork
+
+
+def advised(output, name):
+    (line,) = (line for line in output.splitlines() if line.startswith(f"  ssd-jax {name} "))
+    return shlex.split(line)[1:]
+
+
+@pytest.mark.parametrize("again", [TRAIN, ("train", f"--fork={TRAIN[-1]}", "--step=4")])
+def test_after_labelled_images_are_added(command, tmp_path, again):
+    for number in range(12):
+        voc(tmp_path / "my data" / ("train" if number < 10 else "val"), f"old{number}")
+    assert "added image" not in command(*TRAIN)
+    for number in range(3):
+        voc(tmp_path / "my data/train", f"new{number}")
+    output = command(*again)
+    assert "the 3 added images" in output
+    run = command(*advised(output, "train")).split("The model is in ")[1].strip()
+    assert read_record(run)["data"]["train"]["images"] == 13
+
+
+@pytest.mark.parametrize("own_part", [False, True])
+def test_the_test_split_is_scored_once_at_the_end(command, data, own_part, monkeypatch):
+    said = []
+    monkeypatch.setattr(evaluate.log, "info", lambda text, *values: said.append(text % values))
+    Path("my config.py").write_text(
+        "from ssd_jax import models\nfrom tests import tiny\n"
+        "class Head(models.ConvHead):\n    pass\n"
+        "def get_config():\n    return tiny.get_config(head=Head)"
+    )
+    output = command(*TRAIN, *["--config=my config.py"] * own_part)
+    assert "AP on val, 3 images" in output
+    command(*advised(output, "evaluate"))
+    assert "Scoring test, 4 images" in said

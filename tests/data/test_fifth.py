@@ -170,3 +170,17 @@ def test_a_coco_file_takes_no_split_from_a_folder_that_only_mentions_one(tmp_pat
 def test_a_list_that_only_mentions_a_split_keeps_its_own_name(tmp_path):
     devkit(tmp_path, "abc", train="ab", crash_test="c")
     assert split_names(clean(tmp_path)) == {"train": ["a", "b"], "crash_test": ["c"]}
+
+
+@pytest.mark.parametrize(
+    ("files", "splits"),
+    [
+        ("photos crash-test", {}),
+        ("pets_train pets_val", {"train": ["0"], "val": ["1"]}),
+        ("photos instances_test2017", {"test": ["1"]}),
+    ],
+)
+def test_which_annotation_files_are_splits(tmp_path, files, splits):
+    for index, file in enumerate(files.split()):
+        coco(tmp_path / f"{file}.json", {f"{index}.jpg": DOG})
+    assert split_names(clean(tmp_path)) == splits

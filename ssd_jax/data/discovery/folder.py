@@ -141,6 +141,14 @@ class Folder:
         splits = (self.split_folders.get(place) for place in around if place not in ignoring)
         return next(filter(None, splits), None)
 
+    def split_of_file(self, path: Path) -> str | None:
+        """Returns the split that an annotation file's own name gives, or else its folder's."""
+        if split_named(path.stem):
+            siblings = [each.stem for each in self.with_suffix(path.suffix.lower())]
+            if split := splits_among(siblings).get(path.stem):
+                return split
+        return self.split_of(path)
+
     @functools.cached_property
     def split_folders(self) -> dict[Home, str]:
         """The folders whose names make them splits."""

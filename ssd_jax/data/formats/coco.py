@@ -133,7 +133,7 @@ def _annotation_files(folder: Folder, problems: list[Problem]) -> dict[Path, str
     years = {path: re.findall(r"^instances_[a-z]+(20\d\d)$", path.stem) for path in paths}
     splits = {}
     for path, year in years.items():
-        split = listings.split_of_file(path, folder)
+        split = folder.split_of_file(path)
         older = split and year and year != max(years.values())
         splits[path] = f"{year[0]}-{split}" if older else split
     return dict(sorted(splits.items(), key=lambda item: (item[1] != "train", item[1] is None)))
@@ -190,7 +190,7 @@ def _read_document(
             Problem(folder.show(path), message, len(strays) == len(document.annotations))
         )
     names, listing.category_ids = _categories(document)
-    split = listings.split_of_file(path, folder)
+    split = folder.split_of_file(path)
     tool = str(document.info.get("contributor")) if type(document.info) is dict else ""
     records: dict[str, Record] = {}
     for id_, image in images.items():

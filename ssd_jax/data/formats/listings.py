@@ -24,10 +24,6 @@ class Listing:
     category_ids: dict[str, int] | None = None
 
 
-def split_of_file(path: Path, folder: Folder) -> str | None:
-    return split_named(path.stem) or folder.split_of(path)
-
-
 def family(path: Path) -> tuple[str, ...]:
     """A file's name without its split.
 

@@ -154,7 +154,7 @@ def _only_lists_images(path: Path) -> bool:
 
 def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list[Listing]:
     """Return a listing for each split that the file holds."""
-    own_split = listings.split_of_file(path, folder)
+    own_split = folder.split_of_file(path)
     images: dict[tuple[str | None, str], list[_Row]] = defaultdict(list)
     for row in _rows(path):
         if not row.text("image"):
