@@ -14,6 +14,7 @@ def get_config() -> Config:
     return dataclasses.replace(
         load_config("voc"),
         data=None,
+        published=None,  # the paper scored test-dev, whose ground truth is not public
         priors=ssd_jax.COCO300,
         canvas_scale=640 / 300,  # no COCO photograph is larger
         schedule=functools.partial(optimizers.step_decay, drops=(280 / 400, 360 / 400)),

@@ -8,12 +8,13 @@ import functools
 import ssd_jax
 from ssd_jax import models
 from ssd_jax.data.download import download_voc
-from ssd_jax.training import Config, optimizers
+from ssd_jax.training import Config, Published, optimizers
 
 
 def get_config() -> Config:
     return Config(
         data=download_voc,
+        published=Published("77.2 mAP", "VOC 2007 and 2012 trainval", images=16_551),
         backbone=models.VGG16,
         weights="timm/vgg16.tv_in1k",
         priors=ssd_jax.VOC300,

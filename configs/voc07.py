@@ -8,13 +8,14 @@ import functools
 
 import ssd_jax
 from ssd_jax.data.download import download_voc
-from ssd_jax.training import Config, load_config, optimizers
+from ssd_jax.training import Config, Published, load_config, optimizers
 
 
 def get_config() -> Config:
     return dataclasses.replace(
         load_config("voc"),
         data=functools.partial(download_voc, with_2012=False),
+        published=Published("68.0 mAP", "VOC 2007 trainval", images=5_011),
         augment=ssd_jax.Augmentation(max_zoom=1.0),
         schedule=functools.partial(optimizers.step_decay, drops=(40 / 60, 50 / 60)),
         steps=60_000,

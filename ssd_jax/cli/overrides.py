@@ -28,7 +28,7 @@ def mirror(value: Any) -> Any:
     """A dataclass instance with a field for each setting of `value` that can be typed."""
     fields, defaults = [], {}
     for name, setting in settings_of(value).items():
-        if name == "data" or isinstance(setting, PriorSpec):
+        if name in ("data", "published") or isinstance(setting, PriorSpec):
             continue
         if not _is_plain(setting):
             setting = mirror(setting)

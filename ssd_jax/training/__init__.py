@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ssd_jax.training.config import Config
+from ssd_jax.training.config import Config, Published
 from ssd_jax.training.config_files import load_config
 from ssd_jax.training.interruption import Interrupted
 from ssd_jax.training.settings import stored_config
@@ -10,7 +10,7 @@ from ssd_jax.training.settings import stored_config
 if TYPE_CHECKING:
     from ssd_jax.training.run import Result, train
 
-__all__ = ["Config", "Interrupted", "Result", "load_config", "stored_config", "train"]
+__all__ = ["Config", "Interrupted", "Published", "Result", "load_config", "stored_config", "train"]
 
 
 def __getattr__(name: str) -> Any:

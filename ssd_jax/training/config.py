@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import optax
@@ -28,12 +28,22 @@ _RESERVED = "logits objects priors image levels variances matcher box_loss class
 _PARTS = "backbone neck head augment objective matcher box_loss optimizer schedule".split()  # noqa: SIM905
 
 
+class Published(NamedTuple):
+    """A recipe's published score, and the training data that it holds for."""
+
+    score: str
+    data: str
+    images: int
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     """One experiment. Where the paper has a value, that is the default."""
 
     data: str | Callable[[], Any] | None = None
     """What to train on when no data is given, or a function that fetches it."""
+    published: Published | None = None
+    """The recipe's published score. A run on other data says that it does not apply."""
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     train_split: str | None = None
     """By default trainval, else train."""

@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from ssd_jax.data import printable
 from ssd_jax.runs.parts import describe
+from ssd_jax.training.config import Published
 from ssd_jax.training.inputs import Inputs
 from ssd_jax.training.plan import Plan, shown
 from ssd_jax.training.step import TrainStep
@@ -39,6 +40,21 @@ def introduce(inputs: Inputs, train_step: TrainStep, plan: Plan) -> None:
     for name, text in lines.items():
         log.info("%s: %s", name, printable(text))
     announce(plan)
+    warn_of_other_data(config.published, len(splits.train))
+
+
+def warn_of_other_data(published: Published | None, images: int) -> None:
+    """Says that a published score does not apply to a run that trains on this many images."""
+    # A few images may be left out as copies of scored ones.
+    if published and not math.isclose(images, published.images, rel_tol=0.01):
+        log.warning(
+            "The published %s does not apply to this run: it needs the %s images of %s, and this"
+            " run trains on %s.",
+            published.score,
+            f"{published.images:,}",
+            published.data,
+            f"{images:,}",
+        )
 
 
 def announce(plan: Plan) -> None:

@@ -22,7 +22,7 @@ OPERATION = (
     "evaluate_every",
     "log_every",
 )
-_NOT_LEARNED = (*OPERATION, "data", "reading", "callbacks")
+_NOT_LEARNED = (*OPERATION, "data", "published", "reading", "callbacks")
 # Trained weights fix these.
 MODEL = ("backbone", "neck", "head", "priors", "image_size", "antialias", "variances", "weights")
 

@@ -10,6 +10,7 @@ from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
 from ssd_jax.models import Network
 from ssd_jax.training import load_config
 from ssd_jax.training.feed import make_batches
+from ssd_jax.training.progress import warn_of_other_data
 from ssd_jax.training.step import TrainStep
 
 pytestmark = pytest.mark.slow
@@ -38,3 +39,19 @@ def test_a_step_moves_the_trained_weights_and_no_others(name):
     assert all(name.startswith("box_heads.") for name in kernels - moved)
     assert any(name.startswith("box_heads.") for name in kernels & moved)
     assert network.uses_batch_statistics or moved <= set(network.trainable)
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "score"),
+    [
+        ("voc", 5_011, "77.2"),
+        ("voc", 16_545, None),
+        ("voc07", 5_011, None),
+        ("voc07", 16_551, "68.0"),
+    ],
+)
+def test_a_published_score_is_said_not_to_apply_to_other_years(name, images, score, caplog):
+    warn_of_other_data(load_config(name).published, images)
+    assert [f"{score} mAP does not apply" in line for line in caplog.messages] == [True] * bool(
+        score
+    )
