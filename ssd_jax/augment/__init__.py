@@ -2,8 +2,7 @@
 
 from ssd_jax.augment.color import distort_colors
 from ssd_jax.augment.pipeline import Augmentation
-from ssd_jax.augment.resampling import resample
-from ssd_jax.augment.windows import crop_objects, sample_crop, sample_zoom_out
+from ssd_jax.augment.windows import crop_objects, resample, sample_crop, sample_zoom_out
 
 __all__ = [
     "Augmentation",

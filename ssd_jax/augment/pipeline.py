@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ssd_jax.augment.color import distort_colors
-from ssd_jax.augment.resampling import resample
-from ssd_jax.augment.windows import MIN_IOUS, crop_objects, sample_crop, sample_zoom_out
+from ssd_jax.augment.windows import MIN_IOUS, crop_objects, resample, sample_crop, sample_zoom_out
 from ssd_jax.core.checks import check_objects, check_pixels
 from ssd_jax.core.structs import Objects
 

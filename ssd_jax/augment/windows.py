@@ -4,12 +4,14 @@ A window is `[4]` corners in fractions of the picture. It may reach outside the 
 whose xmin exceeds its xmax mirrors it.
 """
 
+import functools
 from collections.abc import Sequence
 
 import chex
 import jax
 import jax.numpy as jnp
 
+from ssd_jax.augment._tpu import interpolate_by_product
 from ssd_jax.core.boxes import iou, to_centers
 from ssd_jax.core.structs import Objects
 
@@ -95,3 +97,48 @@ def crop_objects(objects: Objects, window: jax.Array) -> Objects:
     centers = to_centers(boxes)[:, :2]
     inside = ((centers >= 0) & (centers <= 1)).all(axis=1)
     return Objects(boxes.clip(0, 1), objects.labels, objects.valid & inside)
+
+
+def resample(
+    image: jax.Array, window: jax.Array, size: tuple[int, int], extent: jax.Array | None = None
+) -> tuple[jax.Array, jax.Array]:
+    """Samples a window bilinearly, with half-pixel centres and no antialiasing.
+
+    Args:
+        image: `[h, w, channels]`.
+        window: `[4]` corners in fractions of the picture, mirrored if xmin exceeds xmax.
+        size: The result's (height, width).
+        extent: The picture's (height, width), if it fills only the top left of `image`.
+
+    Returns:
+        Float32 pixels `[height, width, channels]`, and `[height, width]` that is true where they
+        lie inside the picture.
+
+    >>> pixels, inside = resample(jnp.array([[[0], [8]]]), jnp.array([1.0, 0, 0, 1]), (1, 4))
+    >>> pixels.ravel().tolist()
+    [8.0, 6.0, 2.0, 0.0]
+    """
+    chex.assert_rank(image, 3)
+    chex.assert_shape(window, (4,))
+    inside = []
+    for axis, length in enumerate(image.shape[:2] if extent is None else extent):
+        start, stop = window[1 - axis], window[3 - axis]
+        fractions = start + (jnp.arange(size[axis]) + 0.5) / size[axis] * (stop - start)
+        image = jax.lax.platform_dependent(
+            image,
+            (fractions * length - 0.5).clip(0, length - 1),
+            tpu=functools.partial(interpolate_by_product, axis=axis),
+            default=functools.partial(interpolate, axis=axis),
+        )
+        inside.append((fractions >= 0) & (fractions <= 1))
+    return image, inside[0][:, None] & inside[1]
+
+
+def interpolate(image: jax.Array, positions: jax.Array, axis: int) -> jax.Array:
+    """The rows (axis 0) or columns (axis 1) of an image at `[n]` fractional positions inside it."""
+    index = positions.astype(jnp.int32)
+    # Two gathers are some twenty times cheaper than the matrix products of `jax.image`.
+    before = jnp.take(image, index, axis, mode="clip").astype(jnp.float32)
+    after = jnp.take(image, index + 1, axis, mode="clip").astype(jnp.float32)
+    weight = jnp.expand_dims((positions - index).astype(jnp.float32), (1 - axis, 2))
+    return before + weight * (after - before)

@@ -3,13 +3,10 @@
 from ssd_jax.core.boxes import decode, encode, iou, to_centers, to_corners
 from ssd_jax.core.detection import detect, nms, sigmoid_scores, softmax_scores
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.losses.confidence import confidence_loss, hard_negatives
-from ssd_jax.core.losses.focal import quality_focal_loss
-from ssd_jax.core.losses.giou import giou_loss
-from ssd_jax.core.losses.localization import localization_loss, smooth_l1
-from ssd_jax.core.losses.multibox import ClassLoss, mean_loss, multibox_loss
+from ssd_jax.core.losses.confidence import confidence_loss, hard_negatives, quality_focal_loss
+from ssd_jax.core.losses.localization import giou_loss, localization_loss, smooth_l1
+from ssd_jax.core.losses.multibox import ClassLoss, mean_loss, multibox_loss, targets
 from ssd_jax.core.matching.adaptive import match_adaptive
-from ssd_jax.core.matching.targets import targets
 from ssd_jax.core.matching.threshold import match
 from ssd_jax.core.priors import COCO300, VOC300, VOC512, PriorSpec, make_priors, prior_levels
 from ssd_jax.core.structs import (

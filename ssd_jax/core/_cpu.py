@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from ssd_jax.core.selection import Best
+from ssd_jax.core.boxes import iou
+from ssd_jax.core.selection import Best, first_max
 
 FEW_PRIORS = 1024  # a trained detector seldom has more with a score above 0.01
 
 Result = TypeVar("Result")
+State = TypeVar("State")
 
 
 def one_by_one_on_cpu(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -53,13 +55,64 @@ def sparse_candidates(scores: jax.Array, count: int) -> Best:
     ranks = jnp.cumsum(found, axis=0, dtype=jnp.int32)
 
     def copy() -> jax.Array:
-        slots, empty = (
-            jnp.where(found, ranks - 1, count),
-            jnp.full((classes, count), size, jnp.int32),
-        )
+        slots = jnp.where(found, ranks - 1, count)
+        empty = jnp.full((classes, count), size, jnp.int32)
         return empty.at[columns, slots].set(rows[:, None], mode="drop")
 
     fixed = jax.lax.stop_gradient(scores)
     fits = (live.sum() <= few) & (ranks[-1].max() <= count)
     places = jax.lax.cond(fits, copy, lambda: jax.lax.top_k(fixed.T, count)[1])
     return scores.at[places, columns[:, None]].get(mode="fill", fill_value=-jnp.inf), places % size
+
+
+def stop_early_on_cpu(
+    turns: int, needed: jax.Array, turn: Callable[[jax.Array, State], State], start: State
+) -> State:
+    """A `fori_loop` whose turns change nothing after the first `needed`, which a CPU stops at.
+
+    An accelerator takes them all: the host would have to wait for it to learn when to stop.
+    """
+    return jax.lax.platform_dependent(
+        cpu=lambda: jax.lax.fori_loop(0, needed, turn, start),
+        default=lambda: jax.lax.fori_loop(0, turns, turn, start),
+    )
+
+
+@jax.custom_batching.sequential_vmap  # or every image would loop as long as the most crowded
+def visit_objects(boxes: jax.Array, valid: jax.Array, corners: jax.Array) -> tuple[Best, Best]:
+    """Each prior's best object, and each object's own prior. Equal to `best_pairs`."""
+    count, columns = len(corners), corners.T
+    rows = jnp.argsort(~valid, stable=True).astype(jnp.int32)  # the real ones first
+
+    def overlaps_of(row: jax.Array) -> jax.Array:
+        return iou(boxes[row][None], columns.T)[0]
+
+    def visit(turn: jax.Array, state: tuple[Best, Best]) -> tuple[Best, Best]:
+        (overlap, index), (wanted_overlap, wanted) = state
+        row = rows[turn]
+        overlaps = overlaps_of(row)
+        best, prior = first_max(overlaps)
+        by_prior = jnp.maximum(overlaps, overlap), jnp.where(overlaps > overlap, row, index)
+        return by_prior, (wanted_overlap.at[row].set(best), wanted.at[row].set(prior))
+
+    def serve_best(state: tuple[Best, Best]) -> tuple[Best, Best]:
+        """The waiting object with the highest overlap takes its prior, or looks for a free one."""
+        (wanted_overlap, wanted), (own_overlap, own) = state
+        overlap, row = first_max(wanted_overlap)
+
+        def take() -> tuple[Best, Best]:
+            served = own_overlap.at[row].set(overlap), own.at[row].set(wanted[row])
+            return (wanted_overlap.at[row].set(0), wanted), served
+
+        def look_again() -> tuple[Best, Best]:
+            best, prior = first_max(overlaps_of(row).at[own].set(-1, mode="drop"))
+            return (wanted_overlap.at[row].set(best), wanted.at[row].set(prior)), (own_overlap, own)
+
+        return jax.lax.cond((own == wanted[row]).any(), look_again, take)
+
+    dtype = jnp.result_type(boxes, corners)
+    by_prior = jnp.full(count, -1, dtype), jnp.zeros(count, jnp.int32)
+    nothing = jnp.zeros(len(boxes), dtype), jnp.full(len(boxes), count, jnp.int32)
+    by_prior, wishes = jax.lax.fori_loop(0, valid.sum(), visit, (by_prior, nothing))
+    _, own = jax.lax.while_loop(lambda state: state[0][0].max() > 0, serve_best, (wishes, nothing))
+    return by_prior, own

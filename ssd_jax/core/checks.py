@@ -5,7 +5,9 @@ Values are known only outside `jit` and `vmap`, so these checks cost a compiled 
 
 from typing import Any
 
+import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ssd_jax.core.errors import UserError
@@ -39,6 +41,17 @@ def check_objects(objects: Objects) -> None:
             raise UserError("These objects look like pixels. Divide them by the image's size.")
         if (labels[valid.astype(bool)] < 1).any():
             raise UserError("An object's label counts from 1: label 0 is background.")
+
+
+def cleaned(objects: Objects) -> Objects:
+    """The objects with at least one row, and with whatever the padding held set to zero."""
+    chex.assert_shape(objects.boxes, (None, 4))
+    chex.assert_shape([objects.labels, objects.valid], (len(objects.boxes),))
+    check_objects(objects)
+    if len(objects.boxes) == 0:
+        return Objects(jnp.zeros((1, 4)), jnp.zeros(1, jnp.int32), jnp.zeros(1, bool))
+    boxes, labels, valid = map(jnp.asarray, objects)
+    return Objects(jnp.where(valid[:, None], boxes, 0), labels, valid)
 
 
 def check_pixels(images: Any) -> None:

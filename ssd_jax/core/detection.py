@@ -83,12 +83,10 @@ def _suppress(
     def pick(state: State, _: None) -> tuple[State, tuple[jax.Array, jax.Array, jax.Array]]:
         remaining, group_best = state
         score, group = first_max(group_best)
-        row, rivals = remaining[group], boxes[group]
+        row, members = remaining[group], boxes[group]
         index = first_max(row)[1]
-        dropped = (iou(rivals[index][None], rivals)[0] > threshold) | (
-            jnp.arange(len(row)) == index
-        )
-        row = jnp.where(dropped, -jnp.inf, row)
+        overlapping = iou(members[index][None], members)[0] > threshold
+        row = jnp.where(overlapping | (jnp.arange(len(row)) == index), -jnp.inf, row)
         state = remaining.at[group].set(row), group_best.at[group].set(row.max())
         return state, (group, index, score > -jnp.inf)
 
@@ -178,14 +176,14 @@ def keep_best(
     best, prior = candidates(logits, least)  # each [C, per_class]
     if across_classes:
         best, prior = best.reshape(1, -1), prior.reshape(1, -1)
-    rivals = boxes[prior]
-    group, index, valid = _suppress(rivals, best, nms_threshold, max_detections)
+    grouped_boxes = boxes[prior]
+    group, index, valid = _suppress(grouped_boxes, best, nms_threshold, max_detections)
 
     def refined(pick: tuple[jax.Array, jax.Array]) -> jax.Array:
         box, group = pick
-        return voted_box(box, rivals[group], best[group], nms_threshold)
+        return voted_box(box, grouped_boxes[group], best[group], nms_threshold)
 
-    kept = rivals[group, index]
+    kept = grouped_boxes[group, index]
     if vote:
         kept = jax.lax.map(refined, (kept, group), batch_size=_ROWS_AT_ONCE)
     kept = kept.clip(0, 1)

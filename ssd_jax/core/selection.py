@@ -20,9 +20,8 @@ def first_max(values: jax.Array, axis: int = -1) -> Best:
     axis %= values.ndim
     best = values.max(axis, keepdims=True)
     positions = jax.lax.broadcasted_iota(jnp.int32, values.shape, axis)
-    return best.squeeze(axis), jnp.where(values == best, positions, values.shape[axis] - 1).min(
-        axis
-    )
+    first = jnp.where(values == best, positions, values.shape[axis] - 1).min(axis)
+    return best.squeeze(axis), first
 
 
 def pick_columns(values: jax.Array, columns: jax.Array) -> jax.Array:

@@ -1,17 +1,21 @@
 """The networks. An SSD is a backbone, a neck and two heads for each map, all Flax NNX modules."""
 
 from ssd_jax.models.backbones.convnext import ConvNeXt
-from ssd_jax.models.backbones.mobilenet import MobileNetV2
-from ssd_jax.models.backbones.mobilenet_v3 import MobileNetV3
+from ssd_jax.models.backbones.mobilenet import MobileNetV2, MobileNetV3
 from ssd_jax.models.backbones.resnet import ResNet
 from ssd_jax.models.backbones.tiny import TinyNet
 from ssd_jax.models.backbones.vgg import VGG16
 from ssd_jax.models.blueprint import Blueprint, DetectionSettings
 from ssd_jax.models.heads import ConvHead, DepthwiseHead, SharedHead
-from ssd_jax.models.necks import RESNET_EXTRAS, SSD300_EXTRAS, SSD512_EXTRAS, ExtraLayers
+from ssd_jax.models.necks import (
+    RESNET_EXTRAS,
+    SSD300_EXTRAS,
+    SSD512_EXTRAS,
+    ExtraLayers,
+    FeaturePyramid,
+)
 from ssd_jax.models.network import Network
 from ssd_jax.models.preprocess import Preprocess
-from ssd_jax.models.pyramid import FeaturePyramid
 from ssd_jax.models.ssd import CAFFE, IMAGENET, SSD, Normalization
 
 __all__ = [

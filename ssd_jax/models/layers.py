@@ -13,7 +13,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from ssd_jax.core.boxes import widen
-from ssd_jax.models._cpu import convolution, depthwise, pooling
+from ssd_jax.models._cpu import convolution
+from ssd_jax.models._cpu.slices import max_of_slices, shift_and_add
 
 
 def conv(
@@ -82,7 +83,7 @@ class DepthwiseConv(nnx.Module):
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
             feature_group_count=x.shape[3],
         )
-        on_cpu = functools.partial(depthwise.shift_and_add, stride=self.stride)
+        on_cpu = functools.partial(shift_and_add, stride=self.stride)
         x, kernel = x.astype(self.dtype), self.kernel[...].astype(self.dtype)
         return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=plain)
 
@@ -94,7 +95,7 @@ def max_pool(x: jax.Array, stride: int) -> jax.Array:
         padding = (1, 1), (1, 1)
         return nnx.max_pool(x, window_shape=(3, 3), strides=(stride, stride), padding=padding)
 
-    slices = functools.partial(pooling.max_of_slices, size=3, stride=stride, padding=1)
+    slices = functools.partial(max_of_slices, size=3, stride=stride, padding=1)
     return jax.lax.platform_dependent(x, cpu=slices, cuda=slices, default=plain)
 
 
@@ -109,7 +110,7 @@ def halve(x: jax.Array, *, round_up: bool = False) -> jax.Array:
     def plain(x: jax.Array) -> jax.Array:
         return x.reshape(len(x), rows, 2, columns, 2, x.shape[3]).max(axis=(2, 4))
 
-    slices = functools.partial(pooling.max_of_slices, size=2, stride=2)
+    slices = functools.partial(max_of_slices, size=2, stride=2)
     return jax.lax.platform_dependent(x, cpu=slices, cuda=slices, default=plain)
 
 

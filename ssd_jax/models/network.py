@@ -130,13 +130,11 @@ class Network:
         state = nnx.map_state(lambda path, old: old.replace(weights[_dotted(path)]), self._state)
         # Layers such as dropout draw from the step's key, so a checkpoint needs no random state.
         keys = iter(jax.random.split(key, len(jax.tree.leaves(self._random_state))))
-        random_state = nnx.map_state(
-            lambda _, old: old.replace(
-                next(keys) if isinstance(old, nnx.RngKey) else jnp.uint32(0)
-            ),
-            self._random_state,
-        )
-        return nnx.merge(graph, random_state, state)
+
+        def reseed(_: Any, old: nnx.Variable) -> nnx.Variable:
+            return old.replace(next(keys) if isinstance(old, nnx.RngKey) else jnp.uint32(0))
+
+        return nnx.merge(graph, nnx.map_state(reseed, self._random_state), state)
 
 
 def _dotted(path: tuple[Any, ...]) -> str:

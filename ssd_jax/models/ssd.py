@@ -91,17 +91,15 @@ class SSD(nnx.Module):
         self.neck = neck([shape[2] for shape in features], rngs=rngs, dtype=dtype)
         self.box_heads, self.class_heads = nnx.List[nnx.Module](), nnx.List[nnx.Module]()
         self.other_heads = nnx.Dict[nnx.List]({name: nnx.List() for name, _ in self.widths[2:]})
-        forms = [
-            (shape[2], len(level.shapes)) for shape, level in zip(maps, priors.levels, strict=True)
-        ]
-        self.per_cell = tuple(per_cell for _, per_cell in forms)
-        for channels, per_cell in forms:
+        self.per_cell = tuple(len(level.shapes) for level in priors.levels)
+        levels = list(zip((shape[2] for shape in maps), self.per_cell, strict=True))
+        for channels, per_cell in levels:
             for name, width in self.widths:
                 self._heads(name).append(head(channels, per_cell * width, rngs=rngs, dtype=dtype))
             if getattr(self.box_heads[0], "shared", False):
-                if len(set(forms)) > 1:
+                if len(set(levels)) > 1:
                     raise ValueError(
-                        f"A shared head needs levels alike in (channels, priors): {forms}."
+                        f"A shared head needs levels alike in (channels, priors): {levels}."
                     )
                 break
 

@@ -114,12 +114,10 @@ def _usual_conventions(port: Port, count: int, path: Path) -> dict[str, Any]:
 
 
 def _convert(port: Port, tensors: Tensors, network: Network, path: Path) -> Weights:
-    weights = {
-        ours: to_weight(
-            tensors.get(theirs), theirs, network.shapes[ours], path, ours.endswith(".kernel")
-        )
-        for ours, theirs in port.names.items()
-    }
+    weights = {}
+    for ours, theirs in port.names.items():
+        shape, is_kernel = network.shapes[ours], ours.endswith(".kernel")
+        weights[ours] = to_weight(tensors.get(theirs), theirs, shape, path, is_kernel)
     # A fork with more layers, such as an SSD512, would otherwise load and detect wrongly.
     for name in sorted(tensors.keys() - port.names.values()):
         if name.endswith((".weight", ".bias")):

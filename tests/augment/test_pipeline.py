@@ -11,7 +11,7 @@ from ssd_jax import Augmentation, iou, pad_objects
 from ssd_jax.augment import distort_colors, resample, sample_crop
 from ssd_jax.augment._tpu import interpolate_by_product
 from ssd_jax.augment.color import adjust_hsv
-from ssd_jax.augment.resampling import interpolate
+from ssd_jax.augment.windows import interpolate
 from tests.strategies import rngs
 
 pytestmark = pytest.mark.slow

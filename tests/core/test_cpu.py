@@ -18,7 +18,7 @@ from ssd_jax import (
     to_corners,
 )
 from ssd_jax.core import _cpu as cpu
-from ssd_jax.core.matching._cpu import visit_objects
+from ssd_jax.core._cpu import visit_objects
 from ssd_jax.core.matching.threshold import best_pairs
 from ssd_jax.core.selection import pick_columns
 from tests.strategies import random_boxes, rngs

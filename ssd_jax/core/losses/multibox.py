@@ -8,16 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssd_jax.core.boxes import VARIANCES, decode
-from ssd_jax.core.checks import LARGEST_FRACTION
+from ssd_jax.core.boxes import VARIANCES, decode, encode
+from ssd_jax.core.checks import LARGEST_FRACTION, check_priors, cleaned
 from ssd_jax.core.detection import softmax_scores
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.losses.confidence import confidence_loss
 from ssd_jax.core.losses.localization import localization_loss
-from ssd_jax.core.matching.targets import targets
 from ssd_jax.core.matching.threshold import match
 from ssd_jax.core.parts import call_part, name_of, require_shape, takes
-from ssd_jax.core.structs import Loss, Matches, Objects
+from ssd_jax.core.structs import BACKGROUND, IGNORED, Loss, Matches, Objects, Targets
 
 # What an objective gives: `positives`, the terms of the loss, and perhaps `logged` scalars.
 Sums = Loss | Mapping[str, Any]
@@ -28,6 +27,36 @@ class ClassLoss(NamedTuple):
 
     loss: Callable[..., jax.Array] = confidence_loss
     scores: Callable[[jax.Array], jax.Array] = softmax_scores
+
+
+def targets(
+    objects: Objects,
+    priors: jax.Array,
+    matches: Matches,
+    *,
+    variances: tuple[float, float] = VARIANCES,
+) -> Targets:
+    """What each prior should predict.
+
+    Returns:
+        `offsets` `[P, 4]` toward each prior's object, and `labels` `[P]`. A background prior has
+        offsets too, but the loss does not use them.
+
+    >>> from ssd_jax import match, pad_objects
+    >>> priors = jnp.array([[0.25, 0.25, 0.5, 0.5], [0.75, 0.75, 0.5, 0.5]])
+    >>> objects = pad_objects([[0.5, 0.5, 1.0, 1.0]], [7], size=2)
+    >>> targets(objects, priors, match(objects, priors)).labels.tolist()
+    [0, 7]
+    """
+    objects = cleaned(objects)
+    chex.assert_shape([matches.index, matches.positive], (len(priors),))
+    check_priors(priors)
+    ignored = False if matches.ignored is None else matches.ignored
+    rest = jnp.where(ignored, IGNORED, BACKGROUND)
+    return Targets(
+        offsets=encode(objects.boxes[matches.index], priors, variances=variances),
+        labels=jnp.where(matches.positive, objects.labels[matches.index], rest),
+    )
 
 
 def multibox_loss(
@@ -104,12 +133,9 @@ def mean_loss(losses: Sums, *, box_weight: float = 1.0) -> jax.Array:
 
 def summed_loss(losses: Sums, box_weight: float) -> jax.Array:
     """All terms added up, undivided."""
-    return jnp.asarray(
-        sum(
-            jnp.sum(sums) * (box_weight if name == "localization" else 1)
-            for name, sums in terms(losses).items()
-        )
-    )
+    weights = {"localization": box_weight}
+    totals = (jnp.sum(sums) * weights.get(name, 1) for name, sums in terms(losses).items())
+    return jnp.asarray(sum(totals))
 
 
 def divisor(losses: Sums) -> jax.Array:

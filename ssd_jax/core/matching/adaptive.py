@@ -5,11 +5,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ssd_jax.core._cpu import stop_early_on_cpu
 from ssd_jax.core.boxes import iou, paired_iou, to_centers, to_corners, widen
-from ssd_jax.core.checks import check_priors
+from ssd_jax.core.checks import check_priors, cleaned
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.matching._cpu import stop_early_on_cpu
-from ssd_jax.core.matching.targets import cleaned
 from ssd_jax.core.selection import first_max
 from ssd_jax.core.structs import Matches, Objects
 

@@ -6,10 +6,9 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from ssd_jax.core._cpu import visit_objects
 from ssd_jax.core.boxes import iou, to_corners, widen
-from ssd_jax.core.checks import check_fraction, check_priors
-from ssd_jax.core.matching._cpu import visit_objects
-from ssd_jax.core.matching.targets import cleaned
+from ssd_jax.core.checks import check_fraction, check_priors, cleaned
 from ssd_jax.core.selection import Best
 from ssd_jax.core.structs import Matches, Objects
 

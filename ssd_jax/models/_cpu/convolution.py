@@ -8,11 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from ssd_jax.models._cpu import winograd
-from ssd_jax.models._cpu.taps import taps_along
+from ssd_jax.models._cpu.slices import Pair, taps_along
 
 LEAST_WORK = 2**22  # input values × output channels: a smaller layer never repays the compiling
-
-Pair = tuple[jax.Array, jax.Array]
 
 
 class Geometry(NamedTuple):

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ssd_jax.models._cpu.taps import taps_along
+from ssd_jax.models._cpu.slices import taps_along
 
 _POINTS = (0, 1, -1, 0.5, -2)  # where polynomials are evaluated: these round less than ±2
 _STRIP = 2**21  # values of a map that are transformed at a time, to stay in the cache
@@ -25,9 +25,8 @@ def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     weights = _of_kernel(of_kernel, kernel.reshape(9, *kernel.shape[2:]))
     rows, columns = (math.ceil(cells / tile) for cells in x.shape[1:3])
     y = (inputs @ weights).reshape(tile + 2, tile + 2, len(x), rows, columns, -1)
-    y = _combine(
-        to_output.T, [y[:, column] for column in range(tile + 2)], 4
-    )  # [6, B, rows, columns, 4, K]
+    by_column = [y[:, column] for column in range(tile + 2)]
+    y = _combine(to_output.T, by_column, 4)  # [6, B, rows, columns, 4, K]
     y = _combine(to_output.T, list(y), 2)  # [B, rows, 4, columns, 4, K]
     return y.reshape(len(x), rows * tile, columns * tile, -1)[:, : x.shape[1], : x.shape[2]]
 

@@ -1,4 +1,11 @@
-"""MobileNetV2 (Sandler et al., 2018), with the names that timm's checkpoints use."""
+"""MobileNetV2 (Sandler et al., 2018) and MobileNetV3-Large (Howard et al., 2019).
+
+The layers have the names that timm's checkpoints use. As in SSDLite, each output is the last
+expanded feature map at its stride: the narrow maps between the blocks would give a depthwise head
+too few channels.
+"""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -7,50 +14,94 @@ from jax.typing import DTypeLike
 
 from ssd_jax.models.layers import DepthwiseConv, batch_norm, conv
 
-# (outputs, blocks, stride), from table 2 of the paper
-_GROUPS = ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
-_EXPANSION = 6
+Activation = Callable[[jax.Array], jax.Array]
+# (kernel size, stride, expanded channels, squeeze-and-excitation channels or 0, output channels)
+BlockSpec = tuple[int, int, int, int, int]
+
+# (output channels, blocks, stride), from table 2 of MobileNetV2's paper.
+_V2_GROUPS = ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
+_V2_EXPANSION = 6
+
+# Groups of `BlockSpec`, from table 1 of MobileNetV3's paper.
+_V3_WITH_RELU = (
+    ((3, 2, 64, 0, 24), (3, 1, 72, 0, 24)),
+    ((5, 2, 72, 24, 40), (5, 1, 120, 32, 40), (5, 1, 120, 32, 40)),
+)
+_V3_WITH_HARD_SWISH = (
+    ((3, 2, 240, 0, 80), (3, 1, 200, 0, 80), (3, 1, 184, 0, 80), (3, 1, 184, 0, 80)),
+    ((3, 1, 480, 120, 112), (3, 1, 672, 168, 112)),
+    ((5, 2, 672, 168, 160), (5, 1, 960, 240, 160), (5, 1, 960, 240, 160)),
+)
 
 
-class SeparableBlock(nnx.Module):
-    """The first block, which filters and projects without expanding."""
+class SqueezeExcite(nnx.Module):
+    """Scales each channel by a gate that is computed from the mean of the whole feature map."""
 
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
-        self.conv_dw = DepthwiseConv(inputs, rngs=rngs, dtype=dtype)
-        self.bn1 = batch_norm(inputs, rngs=rngs, dtype=dtype)
-        self.conv_pw = conv(inputs, outputs, 1, bias=False, rngs=rngs, dtype=dtype)
-        self.bn2 = batch_norm(outputs, rngs=rngs, dtype=dtype)
+    def __init__(self, channels: int, squeezed: int, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
+        self.conv_reduce = conv(channels, squeezed, 1, rngs=rngs, dtype=dtype)
+        self.conv_expand = conv(squeezed, channels, 1, rngs=rngs, dtype=dtype)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return self.bn2(self.conv_pw(nnx.relu6(self.bn1(self.conv_dw(x)))))
+        summary = nnx.relu(self.conv_reduce(x.mean(axis=(1, 2), keepdims=True)))
+        return x * nnx.hard_sigmoid(self.conv_expand(summary))
+
+
+class FirstBlock(nnx.Module):
+    """A depthwise convolution and a 1×1 projection to 16 channels, with no expansion."""
+
+    def __init__(
+        self, inputs: int, activation: Activation, rngs: nnx.Rngs, dtype: DTypeLike
+    ) -> None:
+        self.conv_dw = DepthwiseConv(inputs, rngs=rngs, dtype=dtype)
+        self.bn1 = batch_norm(inputs, rngs=rngs, dtype=dtype)
+        self.conv_pw = conv(inputs, 16, 1, bias=False, rngs=rngs, dtype=dtype)
+        self.bn2 = batch_norm(16, rngs=rngs, dtype=dtype)
+        self.activation = activation
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = self.bn2(self.conv_pw(self.activation(self.bn1(self.conv_dw(x)))))
+        return x + y if x.shape == y.shape else y
 
 
 class InvertedResidual(nnx.Module):
-    """Expands, filters each channel, and projects. Gives its output and the expanded map."""
+    """A 1×1 expansion, a depthwise convolution, an optional `SqueezeExcite` and a 1×1 projection.
+
+    A call returns the block's output and its expanded feature map.
+    """
 
     def __init__(
-        self, inputs: int, outputs: int, stride: int, rngs: nnx.Rngs, dtype: DTypeLike
+        self, inputs: int, spec: BlockSpec, activation: Activation, rngs: nnx.Rngs, dtype: DTypeLike
     ) -> None:
-        width = _EXPANSION * inputs
+        size, stride, width, squeezed, outputs = spec
         self.conv_pw = conv(inputs, width, 1, bias=False, rngs=rngs, dtype=dtype)
-        self.bn1 = batch_norm(width, rngs=rngs, dtype=dtype)
-        self.conv_dw = DepthwiseConv(width, stride=stride, rngs=rngs, dtype=dtype)
-        self.bn2 = batch_norm(width, rngs=rngs, dtype=dtype)
+        self.conv_dw = DepthwiseConv(width, size=size, stride=stride, rngs=rngs, dtype=dtype)
+        self.se = SqueezeExcite(width, squeezed, rngs, dtype) if squeezed else None
         self.conv_pwl = conv(width, outputs, 1, bias=False, rngs=rngs, dtype=dtype)
-        self.bn3 = batch_norm(outputs, rngs=rngs, dtype=dtype)
+        self.bn1, self.bn2, self.bn3 = (
+            batch_norm(channels, rngs=rngs, dtype=dtype) for channels in (width, width, outputs)
+        )
+        self.activation = activation
 
     def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        expanded = nnx.relu6(self.bn1(self.conv_pw(x)))
-        y = self.bn3(self.conv_pwl(nnx.relu6(self.bn2(self.conv_dw(expanded)))))
+        expanded = self.activation(self.bn1(self.conv_pw(x)))
+        y = self.activation(self.bn2(self.conv_dw(expanded)))
+        y = self.bn3(self.conv_pwl(self.se(y) if self.se else y))
         return (x + y if x.shape == y.shape else y), expanded
 
 
-class MobileNetV2(nnx.Module):
-    """Gives the maps at strides 8, 16 and 32.
+class LastBlock(nnx.Module):
+    """MobileNetV3's final 1×1 expansion."""
 
-    As in SSDLite, each is the last expanded map at its stride: the narrow ones between the blocks
-    would give a depthwise head too few channels.
-    """
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
+        self.conv = conv(inputs, outputs, 1, bias=False, rngs=rngs, dtype=dtype)
+        self.bn1 = batch_norm(outputs, rngs=rngs, dtype=dtype)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return nnx.hard_swish(self.bn1(self.conv(x)))
+
+
+class MobileNetV2(nnx.Module):
+    """MobileNetV2 as a backbone, which returns the feature maps at strides 8, 16 and 32."""
 
     stages = (
         ("conv_stem", "bn1", "blocks.0"),
@@ -63,22 +114,59 @@ class MobileNetV2(nnx.Module):
     def __init__(self, *, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
         self.conv_stem = conv(3, 32, 3, stride=2, bias=False, rngs=rngs, dtype=dtype)
         self.bn1 = batch_norm(32, rngs=rngs, dtype=dtype)
-        self.blocks = nnx.List[nnx.List]([nnx.List([SeparableBlock(32, 16, rngs, dtype)])])
+        self.blocks = nnx.List[nnx.List]([nnx.List([FirstBlock(32, nnx.relu6, rngs, dtype)])])
         inputs = 16
-        for outputs, count, stride in _GROUPS:
-            first = InvertedResidual(inputs, outputs, stride, rngs, dtype)
-            rest = [InvertedResidual(outputs, outputs, 1, rngs, dtype) for _ in range(count - 1)]
-            self.blocks.append(nnx.List([first, *rest]))
-            inputs = outputs
+        for outputs, count, stride in _V2_GROUPS:
+            self.blocks.append(nnx.List())
+            for index in range(count):
+                spec = 3, stride if index == 0 else 1, _V2_EXPANSION * inputs, 0, outputs
+                self.blocks[-1].append(InvertedResidual(inputs, spec, nnx.relu6, rngs, dtype))
+                inputs = outputs
         self.conv_head = conv(inputs, 1280, 1, bias=False, rngs=rngs, dtype=dtype)
         self.bn2 = batch_norm(1280, rngs=rngs, dtype=dtype)
 
     def __call__(self, images: jax.Array) -> list[jax.Array]:
         first, *blocks = (block for group in self.blocks for block in group)
-        x = first(nnx.relu6(self.bn1(self.conv_stem(images))))
-        maps = []
-        for block in blocks:
-            x, expanded = block(x)
-            if block.conv_dw.stride == 2:
-                maps.append(expanded)
-        return [*maps[-2:], nnx.relu6(self.bn2(self.conv_head(x)))]
+        x, maps = _run_blocks(blocks, first(nnx.relu6(self.bn1(self.conv_stem(images)))))
+        return [*maps, nnx.relu6(self.bn2(self.conv_head(x)))]
+
+
+class MobileNetV3(nnx.Module):
+    """MobileNetV3-Large as a backbone, which returns the feature maps at strides 8, 16 and 32."""
+
+    stages = (
+        ("conv_stem", "bn1", "blocks.0"),
+        ("blocks.1",),
+        ("blocks.2",),
+        ("blocks.3", "blocks.4"),
+        ("blocks.5", "blocks.6"),
+    )
+
+    def __init__(self, *, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
+        self.conv_stem = conv(3, 16, 3, stride=2, bias=False, rngs=rngs, dtype=dtype)
+        self.bn1 = batch_norm(16, rngs=rngs, dtype=dtype)
+        self.blocks = nnx.List[nnx.List]([nnx.List([FirstBlock(16, nnx.relu, rngs, dtype)])])
+        inputs = 16
+        halves = (_V3_WITH_RELU, nnx.relu), (_V3_WITH_HARD_SWISH, nnx.hard_swish)
+        for groups, activation in halves:
+            for specs in groups:
+                self.blocks.append(nnx.List())
+                for spec in specs:
+                    self.blocks[-1].append(InvertedResidual(inputs, spec, activation, rngs, dtype))
+                    inputs = spec[-1]
+        self.blocks.append(nnx.List([LastBlock(inputs, 960, rngs, dtype)]))
+
+    def __call__(self, images: jax.Array) -> list[jax.Array]:
+        first, *blocks, last = (block for group in self.blocks for block in group)
+        x, maps = _run_blocks(blocks, first(nnx.hard_swish(self.bn1(self.conv_stem(images)))))
+        return [*maps, last(x)]
+
+
+def _run_blocks(blocks: list[InvertedResidual], x: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+    """Returns the last block's output, and the last expanded feature maps at strides 8 and 16."""
+    maps = []
+    for block in blocks:
+        x, expanded = block(x)
+        if block.conv_dw.stride == 2:
+            maps.append(expanded)
+    return x, maps[-2:]

@@ -38,9 +38,8 @@ class ResidualBlock(nnx.Module):
         self.bn1, self.bn2 = norm(width), norm(width)
         self.downsample = nnx.List[nnx.Conv | nnx.BatchNorm]()
         if stride > 1 or inputs != self.outputs:
-            self.downsample.extend(
-                [layer(inputs, self.outputs, 1, stride=stride), norm(self.outputs)]
-            )
+            self.downsample.append(layer(inputs, self.outputs, 1, stride=stride))
+            self.downsample.append(norm(self.outputs))
 
     def __call__(self, x: jax.Array) -> jax.Array:
         y = self.bn2(self.conv2(nnx.relu(self.bn1(self.conv1(x)))))
@@ -63,12 +62,10 @@ class ResNet(nnx.Module):
         self.bn1 = batch_norm(64, rngs=rngs, dtype=dtype)
         layers, channels = [], 64
         for stage, count in enumerate(_BLOCKS_BY_DEPTH[depth]):
-            blocks = nnx.List[ResidualBlock]()
+            blocks, width = nnx.List[ResidualBlock](), 64 << stage
             for index in range(count):
                 stride = 2 if stage > 0 and index == 0 else 1
-                blocks.append(
-                    ResidualBlock(channels, 64 << stage, stride, depth == 50, rngs, dtype)
-                )
+                blocks.append(ResidualBlock(channels, width, stride, depth == 50, rngs, dtype))
                 channels = blocks[index].outputs
             layers.append(blocks)
         self.layer1, self.layer2, self.layer3, self.layer4 = layers

@@ -16,9 +16,8 @@ class TinyNet(nnx.Module):
         inputs = 3
         for factor, stride in ((1, 2), (2, 2), (4, 2), (4, 1), (4, 2), (4, 1)):
             outputs = factor * width
-            self.convs.append(
-                conv(inputs, outputs, 3, stride=stride, bias=False, rngs=rngs, dtype=dtype)
-            )
+            layer = conv(inputs, outputs, 3, stride=stride, bias=False, rngs=rngs, dtype=dtype)
+            self.convs.append(layer)
             self.norms.append(batch_norm(outputs, rngs=rngs, dtype=dtype))
             inputs = outputs
 
