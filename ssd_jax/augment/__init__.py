@@ -1,4 +1,4 @@
-"""The reference's augmentation, on the device."""
+"""The data augmentation of the original SSD, as JAX functions that run on the device."""
 
 from ssd_jax.augment.color import distort_colors
 from ssd_jax.augment.pipeline import Augmentation

@@ -17,17 +17,18 @@ def distort_colors(
     hue: float = 36.0,
     probability: float = 0.5,
 ) -> jax.Array:
-    """Applies each change with `probability`, saturating after each one.
+    """Returns the image with random changes of brightness, contrast, saturation and hue.
 
-    Brightness comes first. Contrast comes before or after the other two, at even odds.
+    Each change is applied with `probability`, and the pixels are clipped to 0 to 255 after each.
+    Brightness comes first. Contrast comes before or after the other two, with equal chances.
 
     Args:
         key: A random key.
         image: `[height, width, 3]` RGB from 0 to 255.
-        brightness: The largest shift, out of 255.
+        brightness: The largest change of brightness, out of 255.
         contrast: Pixels are multiplied by 1 ± this.
         saturation: HSV saturation is multiplied by 1 ± this.
-        hue: The largest turn, in degrees.
+        hue: The largest rotation of the hue, in degrees.
         probability: The chance of each change.
 
     Returns:
@@ -48,7 +49,7 @@ def distort_colors(
 
 
 def adjust_hsv(image: jax.Array, saturation: jax.Array, degrees: jax.Array) -> jax.Array:
-    """Multiplies the HSV saturation of `[..., 3]` RGB, up to 1, and turns its hue.
+    """Returns `[..., 3]` RGB with its saturation multiplied, up to 1, and its hue rotated.
 
     >>> adjust_hsv(jnp.array([255.0, 0.0, 0.0]), 1.0, 120.0).round().tolist()
     [0.0, 255.0, 0.0]

@@ -1,4 +1,4 @@
-"""The whole augmentation of one image: zoom, crop and flip as one window, then colour."""
+"""The whole augmentation of one image: zoom, crop and flip in one resampling, and then colour."""
 
 import dataclasses
 from typing import Literal
@@ -14,7 +14,9 @@ from ssd_jax.core.structs import Objects
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
-    """A pure function of one image, with the reference's settings as its defaults.
+    """Randomly zooms, crops, flips and recolours one image and its objects when it is called.
+
+    The defaults are the settings of the original SSD.
 
     >>> from ssd_jax import pad_objects
     >>> image, objects = jnp.zeros((64, 64, 3), jnp.uint8), pad_objects([[0, 0, 1, 1]], [1], 4)
@@ -24,25 +26,25 @@ class Augmentation:
     """
 
     brightness: float = 32.0
-    """The largest shift, out of 255."""
+    """The largest change of brightness, out of 255."""
     contrast: float = 0.5
     """Pixels are multiplied by 1 ± this."""
     saturation: float = 0.5
     """Saturation is multiplied by 1 ± this."""
     hue: float = 36.0
-    """The largest turn, in degrees. Use 0 if colour tells classes apart."""
+    """The largest rotation of the hue, in degrees. Use 0 if colour tells classes apart."""
     max_zoom: float = 4.0
     """Half of the images shrink by up to this factor. 1 turns that off."""
     min_scale: float = 0.3
-    """The smallest crop, as the root of its share of the area. 1 turns cropping off."""
+    """The square root of the smallest crop's share of the area. 1 turns cropping off."""
     max_aspect: float = 2.0
-    """The most that a crop stretches the picture."""
+    """The largest factor by which a crop changes the image's aspect ratio."""
     min_ious: tuple[float, ...] = MIN_IOUS
-    """The IoU with some object that each crop sampler demands."""
+    """For each crop sampler, the IoU that its crop must have with at least one object."""
     flip: bool | Literal["auto"] = True
     """Mirror half of the images. With auto, training does unless a class mirrors another."""
     fill: tuple[float, float, float] = (123.0, 117.0, 104.0)
-    """The colour around a shrunken picture."""
+    """The RGB colour that surrounds an image that is zoomed out."""
 
     def __post_init__(self) -> None:
         if not (self.max_zoom >= 1 and self.max_aspect >= 1 and 0 < self.min_scale <= 1):
@@ -56,9 +58,10 @@ class Augmentation:
         size: tuple[int, int] = (300, 300),
         extent: jax.Array | None = None,
     ) -> tuple[jax.Array, Objects]:
-        """Augments `[h, w, 3]` RGB from 0 to 255; gives `[*size, 3]` floats and their objects.
+        """Returns the augmented image as `[*size, 3]` floats, and its objects.
 
-        `extent` is the picture's (height, width), if it fills only the top left of `image`.
+        `image` is `[h, w, 3]` RGB from 0 to 255. If it is padded at the bottom and the right,
+        `extent` is its (height, width) without that padding.
         """
         check_pixels(image)
         check_objects(objects)
@@ -78,7 +81,7 @@ class Augmentation:
         return image, crop_objects(objects, window)
 
     def window(self, key: jax.Array, objects: Objects) -> jax.Array:
-        """Draws the `[4]` window that zooms out, crops and flips."""
+        """Returns a random `[4]` window that combines the zoom out, the crop and the flip."""
         zoom_key, crop_key, flip_key = jax.random.split(key, 3)
         canvas = sample_zoom_out(zoom_key, max_zoom=self.max_zoom)
         crop = sample_crop(

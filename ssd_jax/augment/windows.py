@@ -1,7 +1,7 @@
-"""Random windows: what part of the picture, and of the space around it, the network sees.
+"""Windows: drawing one at random, and taking the objects and the pixels that lie in it.
 
-A window is `[4]` corners in fractions of the picture. It may reach outside the picture, and one
-whose xmin exceeds its xmax mirrors it.
+A window is the region that the network sees, as `[4]` corners in fractions of the image. It may
+reach outside the image. A window whose xmin exceeds its xmax mirrors the image.
 """
 
 import functools
@@ -22,7 +22,9 @@ MIN_IOUS = (0.1, 0.3, 0.5, 0.7, 0.9)
 def sample_zoom_out(
     key: jax.Array, *, max_zoom: float = 4.0, probability: float = 0.5
 ) -> jax.Array:
-    """A `[4]` window 1 to `max_zoom` times the picture's size, with the picture anywhere inside.
+    """Returns a random `[4]` window that contains the image and is up to `max_zoom` times as wide.
+
+    With the chance 1 − `probability`, the window is the image itself.
 
     >>> window = sample_zoom_out(jax.random.key(0), probability=1.0)
     >>> bool((window[:2] <= 0).all() and (window[2:] >= 1).all())
@@ -42,18 +44,19 @@ def sample_crop(
     max_aspect: float = 2.0,
     trials: int = 50,
 ) -> jax.Array:
-    """A `[4]` window inside the picture, picked evenly from the offers of several samplers.
+    """Returns a random `[4]` window inside the image, chosen among the offers of several samplers.
 
-    One sampler offers the whole picture and one any window. Each of the others offers the first of
-    its trials whose IoU with some object reaches its entry of `min_ious`, or nothing.
+    One sampler offers the whole image, and one a window with no constraint. Each of the others
+    offers the first of its trials whose IoU with some object reaches its entry of `min_ious`, or
+    nothing if none does. Every offer is equally likely to be chosen.
 
     Args:
         key: A random key.
-        objects: n padded rows.
-        min_ious: One for each constrained sampler.
-        min_scale: The least root of a window's area.
+        objects: The ground truth, padded to n rows.
+        min_ious: The IoU that each constrained sampler demands.
+        min_scale: The square root of the smallest window's share of the area.
         max_aspect: A window's width over its height lies between this and its inverse.
-        trials: The windows that a sampler tries.
+        trials: The number of windows that each sampler tries.
 
     >>> from ssd_jax import pad_objects
     >>> sample_crop(jax.random.key(0), pad_objects([[0.2, 0.2, 0.6, 0.7]], [1], 4)).shape
@@ -72,6 +75,7 @@ def sample_crop(
 
 
 def _random_windows(key: jax.Array, count: int, min_scale: float, max_aspect: float) -> jax.Array:
+    """Returns `[count, 4]` windows inside the image, of random scale, aspect ratio and position."""
     draws = jax.random.uniform(key, (count, 4))
     scale = min_scale + draws[:, 0] * (1 - min_scale)
     aspect = 1 / max_aspect + draws[:, 1] * (max_aspect - 1 / max_aspect)
@@ -82,7 +86,9 @@ def _random_windows(key: jax.Array, count: int, min_scale: float, max_aspect: fl
 
 
 def crop_objects(objects: Objects, window: jax.Array) -> Objects:
-    """The objects as a `[4]` window sees them: clipped, and valid if their centre is inside.
+    """Returns the objects with their boxes in fractions of a `[4]` window, and clipped to it.
+
+    An object stays valid only if its centre is inside the window.
 
     >>> from ssd_jax import pad_objects
     >>> objects = pad_objects([[0.0, 0.0, 0.25, 0.5], [0.5, 0.5, 1.0, 1.0]], [1, 2], 2)
@@ -102,17 +108,17 @@ def crop_objects(objects: Objects, window: jax.Array) -> Objects:
 def resample(
     image: jax.Array, window: jax.Array, size: tuple[int, int], extent: jax.Array | None = None
 ) -> tuple[jax.Array, jax.Array]:
-    """Samples a window bilinearly, with half-pixel centres and no antialiasing.
+    """Returns a window of the image, resized bilinearly with half-pixel centres, not antialiased.
 
     Args:
         image: `[h, w, channels]`.
-        window: `[4]` corners in fractions of the picture, mirrored if xmin exceeds xmax.
+        window: `[4]` corners in fractions of the image, mirrored if xmin exceeds xmax.
         size: The result's (height, width).
-        extent: The picture's (height, width), if it fills only the top left of `image`.
+        extent: The image's (height, width) without its padding at the bottom and the right, if any.
 
     Returns:
         Float32 pixels `[height, width, channels]`, and `[height, width]` that is true where they
-        lie inside the picture.
+        lie inside the image.
 
     >>> pixels, inside = resample(jnp.array([[[0], [8]]]), jnp.array([1.0, 0, 0, 1]), (1, 4))
     >>> pixels.ravel().tolist()
@@ -135,7 +141,7 @@ def resample(
 
 
 def interpolate(image: jax.Array, positions: jax.Array, axis: int) -> jax.Array:
-    """The rows (axis 0) or columns (axis 1) of an image at `[n]` fractional positions inside it."""
+    """Returns an image's rows (axis 0) or columns (axis 1) at `[n]` fractional positions."""
     index = positions.astype(jnp.int32)
     # Two gathers are some twenty times cheaper than the matrix products of `jax.image`.
     before = jnp.take(image, index, axis, mode="clip").astype(jnp.float32)

@@ -1,4 +1,4 @@
-"""The method, as pure functions of one image. Each name here is public as `ssd_jax.NAME`."""
+"""The SSD method as pure functions of one image. Each name here is public as `ssd_jax.NAME`."""
 
 from ssd_jax.core.boxes import decode, encode, iou, to_centers, to_corners
 from ssd_jax.core.detection import detect, nms, sigmoid_scores, softmax_scores

@@ -1,6 +1,7 @@
-"""The forms that the method takes on a CPU. Each equals the plain form that accelerators run.
+"""Faster forms of matching, the class loss and detection for a CPU.
 
-A loop or a branch that depends on the data is cheap on a CPU, and would stall an accelerator.
+Each gives the same result as the plain form that accelerators run. They use loops and branches that
+depend on the data, which are cheap on a CPU and would stall an accelerator.
 """
 
 import functools
@@ -13,17 +14,17 @@ import jax.numpy as jnp
 from ssd_jax.core.boxes import iou
 from ssd_jax.core.selection import Best, first_max
 
-FEW_PRIORS = 1024  # a trained detector seldom has more with a score above 0.01
+FEW_PRIORS = 1024  # a trained detector seldom has more priors that score above 0.01
 
 Result = TypeVar("Result")
 State = TypeVar("State")
 
 
 def one_by_one_on_cpu(function: Callable[..., Result]) -> Callable[..., Result]:
-    """The same function of arrays, except that on a CPU `vmap` runs it an image at a time.
+    """Wraps a function of arrays so that, on a CPU, `vmap` runs it for one image at a time.
 
-    One image's intermediate arrays stay in the cache. A whole batch's are mapped afresh by the
-    operating system at every call, which takes longer than the arithmetic.
+    One image's intermediate arrays stay in the processor's cache. The operating system would have
+    to allocate those of a whole batch at every call, which takes longer than the arithmetic.
 
     >>> jax.vmap(one_by_one_on_cpu(lambda row: row.sum()))(jnp.ones((2, 3))).tolist()
     [3.0, 3.0]
@@ -39,14 +40,15 @@ def one_by_one_on_cpu(function: Callable[..., Result]) -> Callable[..., Result]:
 
 
 def gather_columns(values: jax.Array, columns: jax.Array) -> jax.Array:
-    """`pick_columns`, reading one value a row."""
+    """Returns `values[i, columns[i]]` for each row i, like `pick_columns` but with a gather."""
     return jnp.take_along_axis(values, columns[:, None], axis=1)[:, 0]
 
 
 def sparse_candidates(scores: jax.Array, count: int) -> Best:
-    """The values and rows that `top_k` finds in each column of `[P, C]` scores, in any order.
+    """Returns the `count` best scores of each class, and their priors, each `[C, count]`.
 
-    Nearly all scores are minus infinity. If the rest fit, they are copied and nothing is sorted.
+    The `[P, C]` scores are minus infinity below the score threshold, which nearly all are. If the
+    others fit in the result, they are copied without sorting, so the order is not that of `top_k`.
     """
     (size, classes), columns = scores.shape, jnp.arange(scores.shape[1])
     live, few = scores.max(axis=1) > -jnp.inf, min(FEW_PRIORS, size)
@@ -68,9 +70,10 @@ def sparse_candidates(scores: jax.Array, count: int) -> Best:
 def stop_early_on_cpu(
     turns: int, needed: jax.Array, turn: Callable[[jax.Array, State], State], start: State
 ) -> State:
-    """A `fori_loop` whose turns change nothing after the first `needed`, which a CPU stops at.
+    """Returns `fori_loop(0, turns, turn, start)`, but runs only `needed` turns on a CPU.
 
-    An accelerator takes them all: the host would have to wait for it to learn when to stop.
+    The later turns must change nothing. An accelerator runs them all, because the host would have
+    to wait for it at every turn to learn when to stop.
     """
     return jax.lax.platform_dependent(
         cpu=lambda: jax.lax.fori_loop(0, needed, turn, start),
@@ -78,11 +81,11 @@ def stop_early_on_cpu(
     )
 
 
-@jax.custom_batching.sequential_vmap  # or every image would loop as long as the most crowded
+@jax.custom_batching.sequential_vmap  # or each image would loop as long as the most crowded one
 def visit_objects(boxes: jax.Array, valid: jax.Array, corners: jax.Array) -> tuple[Best, Best]:
-    """Each prior's best object, and each object's own prior. Equal to `best_pairs`."""
+    """Returns the same as `best_pairs`, with a loop over the objects that skips the padding."""
     count, columns = len(corners), corners.T
-    rows = jnp.argsort(~valid, stable=True).astype(jnp.int32)  # the real ones first
+    rows = jnp.argsort(~valid, stable=True).astype(jnp.int32)  # the real objects come first
 
     def overlaps_of(row: jax.Array) -> jax.Array:
         return iou(boxes[row][None], columns.T)[0]
@@ -96,7 +99,7 @@ def visit_objects(boxes: jax.Array, valid: jax.Array, corners: jax.Array) -> tup
         return by_prior, (wanted_overlap.at[row].set(best), wanted.at[row].set(prior))
 
     def serve_best(state: tuple[Best, Best]) -> tuple[Best, Best]:
-        """The waiting object with the highest overlap takes its prior, or looks for a free one."""
+        """Gives the best waiting object the prior that it wants, or picks a new one if taken."""
         (wanted_overlap, wanted), (own_overlap, own) = state
         overlap, row = first_max(wanted_overlap)
 

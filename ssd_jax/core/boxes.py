@@ -1,4 +1,4 @@
-"""Box geometry: the two forms, overlap, and offsets from a prior."""
+"""Box geometry: corner and centre forms, IoU, and the offsets between a prior and a box."""
 
 import math
 
@@ -12,12 +12,13 @@ MAX_LOG_SCALE = math.log(1e6)
 
 
 def widen(values: ArrayLike) -> jax.Array:
-    """Casts to at least float32: half precision cannot tell neighbouring pixels apart."""
+    """Casts values to at least float32, since half precision cannot resolve a pixel."""
     array = jnp.asarray(values)
     return array.astype(jnp.promote_types(array.dtype, jnp.float32))
 
 
 def _halves(boxes: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """Returns the first two and the last two coordinates of `[..., 4]` boxes."""
     boxes = widen(boxes)
     chex.assert_shape(boxes, (..., 4))
     return boxes[..., :2], boxes[..., 2:]
@@ -44,7 +45,7 @@ def to_centers(boxes: ArrayLike) -> jax.Array:
 
 
 def iou(a: ArrayLike, b: ArrayLike) -> jax.Array:
-    """Intersection over union of every pair of corner boxes.
+    """Returns the intersection over union (IoU) of every pair of boxes in corner form.
 
     Args:
         a: `[n, 4]`.
@@ -62,7 +63,7 @@ def iou(a: ArrayLike, b: ArrayLike) -> jax.Array:
 
 
 def paired_iou(a: ArrayLike, b: ArrayLike) -> tuple[jax.Array, jax.Array]:
-    """The IoU of each of `[n, 4]` corner boxes with its partner, and the area of their union.
+    """Returns the IoU of `a[i]` with `b[i]`, and the area of their union, for `[n, 4]` corners.
 
     >>> [part.tolist() for part in paired_iou(jnp.array([[0, 0, 2, 2]]), jnp.array([[0, 0, 2, 1]]))]
     [[0.5], [4.0]]
@@ -73,7 +74,10 @@ def paired_iou(a: ArrayLike, b: ArrayLike) -> tuple[jax.Array, jax.Array]:
 
 
 def _iou_and_union(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """One array a coordinate keeps the long axis last, where it vectorises."""
+    """Returns the IoU and the union's area of boxes whose first axis is the four coordinates.
+
+    That layout keeps the long axis last, where the arithmetic vectorises.
+    """
     (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = a, b
     width = jnp.maximum(jnp.minimum(ax1, bx1) - jnp.maximum(ax0, bx0), 0)
     height = jnp.maximum(jnp.minimum(ay1, by1) - jnp.maximum(ay0, by0), 0)
@@ -85,12 +89,12 @@ def _iou_and_union(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
 def encode(
     boxes: ArrayLike, priors: ArrayLike, *, variances: tuple[float, float] = VARIANCES
 ) -> jax.Array:
-    """The offsets that turn each prior into its box (equation 2 of the paper).
+    """Returns the offsets that turn each prior into its box (equation 2 of the paper).
 
     Args:
         boxes: `[P, 4]` corners.
         priors: `[P, 4]` in centre form.
-        variances: The units of the centre's shift and of the log-size.
+        variances: The divisors of the centre's shift and of the logarithm of the size's ratio.
 
     Returns:
         `[P, 4]` offsets, finite even for a box of no size.
@@ -115,13 +119,13 @@ def decode(
     variances: tuple[float, float] = VARIANCES,
     max_log_scale: float = MAX_LOG_SCALE,
 ) -> jax.Array:
-    """Undoes `encode`.
+    """Returns the boxes that the offsets make of their priors. This is the inverse of `encode`.
 
     Args:
         offsets: `[P, 4]`.
         priors: `[P, 4]` in centre form.
         variances: As in `encode`.
-        max_log_scale: Caps a box's growth over its prior, so that huge offsets stay finite.
+        max_log_scale: Caps the logarithm of a box's size over its prior's, to keep boxes finite.
 
     Returns:
         `[P, 4]` corners, not clipped.

@@ -1,6 +1,6 @@
-"""Mistakes of unit, which shapes cannot show: pixels for fractions, or the reverse.
+"""Checks for mistakes that shapes cannot show, such as boxes in pixels where fractions are due.
 
-Values are known only outside `jit` and `vmap`, so these checks cost a compiled step nothing.
+Values are known only outside `jit` and `vmap`, so these checks add nothing to a compiled step.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ LARGEST_FRACTION = 8  # a box may reach outside its image, but never this far
 
 
 def check_fraction(name: str, value: Any) -> None:
-    """For a score or an IoU.
+    """Raises `UserError` if a threshold on scores or IoUs is not between 0 and 1.
 
     >>> check_fraction("nms_threshold", 45)
     Traceback (most recent call last):
@@ -28,13 +28,13 @@ def check_fraction(name: str, value: Any) -> None:
 
 
 def check_priors(priors: Any) -> None:
-    """Refuses priors in pixels."""
+    """Raises `UserError` if the priors are in pixels instead of fractions of the image."""
     if _known(priors) and (np.abs(np.asarray(priors)[..., :2]) > LARGEST_FRACTION).any():
         raise UserError("These priors look like pixels. Divide them by the image's size.")
 
 
 def check_objects(objects: Objects) -> None:
-    """Refuses objects in pixels, and labels that count from 0."""
+    """Raises `UserError` if the objects' boxes are in pixels, or their labels count from 0."""
     if _known(objects):
         boxes, labels, valid = map(np.asarray, objects)
         if (np.abs(boxes[valid.astype(bool)]) > LARGEST_FRACTION).any():
@@ -44,7 +44,7 @@ def check_objects(objects: Objects) -> None:
 
 
 def cleaned(objects: Objects) -> Objects:
-    """The objects with at least one row, and with whatever the padding held set to zero."""
+    """Checks the objects, and returns them with the padding's boxes zeroed and at least one row."""
     chex.assert_shape(objects.boxes, (None, 4))
     chex.assert_shape([objects.labels, objects.valid], (len(objects.boxes),))
     check_objects(objects)
@@ -55,7 +55,7 @@ def cleaned(objects: Objects) -> Objects:
 
 
 def check_pixels(images: Any) -> None:
-    """Refuses images from 0 to 1."""
+    """Raises `UserError` if the images run from 0 to 1 instead of from 0 to 255."""
     if _known(images):
         values = np.asarray(images)
         if values.size and values.max() <= 1 and (values % 1).any():
@@ -63,4 +63,5 @@ def check_pixels(images: Any) -> None:
 
 
 def _known(tree: Any) -> bool:
+    """Returns whether the values of all arrays in a pytree can be read, as none is being traced."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))

@@ -1,4 +1,4 @@
-"""From the network's outputs to detections."""
+"""Turns the network's outputs into detections: scores, decoding and non-maximum suppression."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from ssd_jax.core.selection import Best, first_max
 from ssd_jax.core.structs import Detections
 from ssd_jax.core.voting import voted_box
 
-_ROWS_AT_ONCE = 256  # so that memory does not grow with the square of a crowd
+_ROWS_AT_ONCE = 256  # so that memory does not grow with the square of the number of detections
 
 
 def softmax_scores(logits: jax.Array) -> jax.Array:
@@ -27,7 +27,9 @@ def softmax_scores(logits: jax.Array) -> jax.Array:
 
 
 def sigmoid_scores(logits: jax.Array) -> jax.Array:
-    """Scores each class against the background alone, so that classes do not compete.
+    """Turns `[P, C + 1]` logits into `[P, C]` scores that do not compete with each other.
+
+    Each score is the sigmoid of the class's logit minus the background's.
 
     >>> sigmoid_scores(jnp.zeros((1, 4))).tolist()
     [[0.5, 0.5, 0.5]]
@@ -36,7 +38,7 @@ def sigmoid_scores(logits: jax.Array) -> jax.Array:
 
 
 def log_odds(logits: jax.Array) -> jax.Array:
-    """Each class's logit less the background's, `[P, C]`."""
+    """Returns each class's logit minus the background's, as `[P, C]`."""
     chex.assert_rank(logits, 2)
     logits = widen(logits)
     return logits[:, 1:] - logits[:, :1]
@@ -45,7 +47,9 @@ def log_odds(logits: jax.Array) -> jax.Array:
 def nms(
     boxes: jax.Array, scores: jax.Array, threshold: float = 0.45, max_out: int = 200
 ) -> tuple[jax.Array, jax.Array]:
-    """Greedy non-maximum suppression. Of equal scores, the lower index comes first.
+    """Returns the indices of the boxes that greedy non-maximum suppression keeps.
+
+    Of two boxes with equal scores, the one with the lower index comes first.
 
     Args:
         boxes: `[n, 4]` corners.
@@ -73,10 +77,11 @@ def nms(
 def _suppress(
     boxes: jax.Array, scores: jax.Array, threshold: float, max_out: int
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Suppresses within each of G groups of `[G, K]` boxes; gives the best (group, index, valid).
+    """Runs non-maximum suppression within each of G groups of `[G, K, 4]` boxes.
 
-    Taking the best box of any group next yields the picks in their final order, so the loop runs
-    `max_out` times however many groups there are, and each turn touches one group.
+    Returns the group, the index in that group and the validity of the `max_out` best kept boxes.
+    Each turn keeps the best remaining box of any group, so the loop runs `max_out` times however
+    many groups there are, and the boxes come out in their final order.
     """
     State = tuple[jax.Array, jax.Array]
 
@@ -116,14 +121,14 @@ def detect(
         offsets: `[P, 4]`.
         logits: `[P, C + 1]`, background first.
         priors: `[P, 4]` in centre form.
-        score_threshold: Only scores above it count.
+        score_threshold: Scores at or below this are dropped.
         nms_threshold: As in `nms`.
-        max_per_class: The candidates of each class that enter suppression.
-        max_detections: The rows of the result.
+        max_per_class: The most candidates of each class that enter suppression.
+        max_detections: The number of rows in the result.
         across_classes: Whether a box also suppresses those of other classes.
-        clip_first: Clip to the image before suppression, as torchvision does, not only after.
-        vote: Whether each kept box becomes the `voted_box` of those that it would drop.
-        scores: From logits to `[P, C]` scores.
+        clip_first: Whether boxes are also clipped before suppression, as in torchvision.
+        vote: Whether each kept box is replaced by the `voted_box` of the boxes that it suppresses.
+        scores: The function that turns logits into `[P, C]` scores.
         variances: As in `decode`.
         max_log_scale: As in `decode`.
 
@@ -156,7 +161,11 @@ def keep_best(
     vote: bool,
     scores: Callable[[jax.Array], jax.Array] = widen,
 ) -> Detections:
-    """`detect`, from decoded `[P, 4]` corners. By default `logits` are `[P, C]` scores already."""
+    """Returns one image's detections from `[P, 4]` corners that are already decoded.
+
+    The arguments are those of `detect`, except that by default `logits` are taken as `[P, C]`
+    scores.
+    """
     check_fraction("score_threshold", score_threshold)
     check_fraction("nms_threshold", nms_threshold)
     if clip_first:
@@ -201,8 +210,8 @@ def keep_best(
 def _duplicates(boxes: jax.Array, groups: jax.Array, threshold: float) -> jax.Array:
     """Marks each of `[n, 4]` boxes, sorted best first, that overlaps a better box of its group.
 
-    Voting and clipping move boxes after suppression, and bring a few of them together. Unlike in
-    `nms`, a marked box marks others too, so that no box has to wait for the verdict on another.
+    Voting and clipping move boxes after suppression, so a few of them overlap again. Unlike in
+    `nms`, a marked box still marks others, which lets all boxes be tested at once.
     """
     ranks = jnp.arange(len(boxes))
 

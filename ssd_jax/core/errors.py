@@ -2,4 +2,4 @@
 
 
 class UserError(Exception):
-    """A wrong file, folder or setting. Commands print its message alone, with no traceback."""
+    """Raised for a wrong file, folder or setting. Commands print it without a traceback."""

@@ -1,4 +1,4 @@
-"""Calling a part that users may swap, such as a matcher or a loss."""
+"""Calls and checks a part: a function or class that users may swap, such as a matcher or a loss."""
 
 import functools
 import inspect
@@ -10,9 +10,10 @@ from ssd_jax.core.errors import UserError
 
 
 def call_part(part: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
-    """Calls `part`, adding those offered keywords that it names. `jit` drops the unused ones.
+    """Calls `part` with the arguments, and with each `offered` keyword that it has a parameter for.
 
-    The keywords of a `functools.partial` stay as they were set.
+    Keywords whose value is None are not passed, and those that a `functools.partial` has set are
+    not overridden. Under `jit`, an offered value that no part takes is never computed.
 
     >>> call_part(lambda x, scale: x * scale, 2, scale=3, shift=1)
     6
@@ -40,7 +41,7 @@ def call_part(part: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
         try:
             return part(*arguments, **given)
         except TypeError as error:
-            # A wrapper with **kwargs hides what the function behind it takes, until that refuses.
+            # A wrapper with **kwargs hides the real signature, so retry without the keyword.
             refused = re.search(r"unexpected keyword argument '(\w+)'", str(error))
             if not (refused and refused[1] in given and refused[1] not in named):
                 raise
@@ -48,12 +49,12 @@ def call_part(part: Callable[..., Any], *arguments: Any, **offered: Any) -> Any:
 
 
 def takes(part: Callable[..., Any], name: str) -> bool:
-    """Whether a part has a parameter of this name."""
+    """Returns whether a part has a parameter of this name."""
     return name in inspect.signature(part).parameters
 
 
 def require_shape(part: Callable[..., Any], what: str, value: Any, shape: tuple[int, ...]) -> None:
-    """Refuses a part's result here, where its name is still known."""
+    """Raises a `UserError` that names the part if its result, called `what`, has another shape."""
     actual = () if isinstance(value, int | float) else getattr(value, "shape", None)
     if actual != shape:
         found = f"is {value!r:.60}" if actual is None else f"has the shape {list(actual)}"
@@ -62,13 +63,13 @@ def require_shape(part: Callable[..., Any], what: str, value: Any, shape: tuple[
 
 
 def require_pair(part: Callable[..., Any], what: str, value: Any) -> tuple[Any, Any]:
-    """A part's two results."""
+    """Returns the two values in a part's result, or raises a `UserError` that names the part."""
     if not (isinstance(value, tuple | list) and len(value) == 2):
         raise UserError(f"{name_of(part)} must return {what}.")
     return value[0], value[1]
 
 
 def name_of(part: Any) -> str:
-    """What a message calls a part."""
+    """Returns the name by which messages refer to a part, looking through a `functools.partial`."""
     part = getattr(part, "func", part)
     return getattr(part, "__name__", type(part).__name__)

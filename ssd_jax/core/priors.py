@@ -1,4 +1,4 @@
-"""Priors: the default boxes that each cell of each feature map owns."""
+"""Priors: the default boxes, or anchors, that are centred on each cell of each feature map."""
 
 import dataclasses
 import math
@@ -20,11 +20,11 @@ class Level:
     step: tuple[float, float]  # between the centres of cells, as (down, across)
     min_size: float
     max_size: float | None  # None leaves out the second, larger square
-    ratios: tuple[float, ...]  # each a gives an a:1 and a 1:a box
+    ratios: tuple[float, ...]  # each aspect ratio r adds an r:1 box and a 1:r box
 
     @property
     def shapes(self) -> list[tuple[float, float]]:
-        """The (width, height) of one cell's priors, in the reference's order."""
+        """Returns the (width, height) of each prior of a cell, in the original Caffe order."""
         small = self.min_size
         shapes = [(small, small)]
         if self.max_size is not None:
@@ -36,13 +36,13 @@ class Level:
 
     @property
     def count(self) -> int:
-        """The number of priors on the map."""
+        """Returns the number of priors on this feature map."""
         return math.prod(self.cells) * len(self.shapes)
 
 
 @dataclasses.dataclass(frozen=True)
 class PriorSpec:
-    """Priors by level, finest first.
+    """The layout of all priors: one `Level` for each feature map, finest first.
 
     >>> [level.count for level in VOC300.levels]
     [5776, 2166, 600, 150, 36, 4]
@@ -50,9 +50,9 @@ class PriorSpec:
 
     image_size: Size
     levels: tuple[Level, ...]
-    # What is capped at 1: nothing in the reference, sizes in torchvision, centres too in amdegroot.
+    # What is clipped to 1: nothing in Caffe, sizes in torchvision, and centres too in amdegroot.
     clip: Literal["nothing", "sizes", "all"] = "nothing"
-    in_pixels: bool = False  # whether sizes stay as they are at another input size
+    in_pixels: bool = False  # whether `fit` keeps the priors' sizes in pixels
 
     @classmethod
     def square(
@@ -63,7 +63,11 @@ class PriorSpec:
         sizes: Sequence[float],
         per_cell: Sequence[int],
     ) -> "PriorSpec":
-        """Builds a spec as the paper tabulates one: map k uses `sizes[k]` and `sizes[k + 1]`."""
+        """Returns the layout for a square input, from a table like the paper's.
+
+        Feature map k has `maps[k]` cells a side, `steps[k]` pixels apart. Each cell has
+        `per_cell[k]` priors, whose sizes come from `sizes[k]` and `sizes[k + 1]`.
+        """
         if any(count < 2 or count % 2 for count in per_cell):
             raise ValueError(f"Priors come in pairs, so per_cell={per_cell} must be even.")
         rows = zip(maps, steps, sizes[:-1], sizes[1:], per_cell, strict=True)
@@ -75,7 +79,9 @@ class PriorSpec:
 
     @classmethod
     def points(cls, image_size: int, steps: Sequence[int], cells_wide: float = 3.0) -> "PriorSpec":
-        """One square for each cell, which is all that `match_adaptive` needs.
+        """Returns a layout with one square prior a cell, which is all that `match_adaptive` needs.
+
+        There is a feature map for each stride in `steps`, and a prior is `cells_wide` cells wide.
 
         >>> [level.count for level in PriorSpec.points(320, steps=(8, 16, 32, 64)).levels]
         [1600, 400, 100, 25]
@@ -87,10 +93,10 @@ class PriorSpec:
         return cls((image_size, image_size), levels, in_pixels=True)
 
     def fit(self, image_size: Size, maps: Sequence[Size]) -> "PriorSpec":
-        """The same priors for another input size or other maps, whose cells tile the image evenly.
+        """Returns this layout adapted to another input size, or to other sizes of feature map.
 
-        Sizes keep their share of the image's area. Those of `points` keep their pixels, as the
-        steps between their cells do.
+        The priors keep their share of the image's area, and the cells tile the image evenly. In a
+        layout from `points`, the priors' sizes and steps instead stay the same in pixels.
 
         >>> spec = VOC300.fit((600, 600), [(n, n) for n in (75, 38, 19, 10, 8, 6)])
         >>> spec.levels[0].step, spec.levels[0].min_size
@@ -115,7 +121,11 @@ class PriorSpec:
         return dataclasses.replace(self, image_size=image_size, levels=levels)
 
     def _step(self, level: Level, image_size: Size, cells: Size) -> tuple[float, float]:
-        """A network's stride stays as it is, even where its last cell reaches past the image."""
+        """Returns the distance between the centres of a level's cells in the fitted layout.
+
+        A layout in pixels keeps the network's stride, even if the last cell then reaches past the
+        image.
+        """
         strided = tuple(map(math.ceil, np.divide(image_size, level.step))) == tuple(cells)
         if self.in_pixels and strided:
             return level.step
@@ -141,7 +151,7 @@ VOC512 = PriorSpec.square(
 
 
 def make_priors(spec: PriorSpec = VOC300) -> jax.Array:
-    """All priors, ordered by level, row, column and shape.
+    """Returns all the priors of a layout, ordered by level, row, column and shape.
 
     Returns:
         `[P, 4]` as (cx, cy, w, h), in fractions of the image.
@@ -157,7 +167,7 @@ def make_priors(spec: PriorSpec = VOC300) -> jax.Array:
 
 
 def prior_levels(spec: PriorSpec = VOC300) -> np.ndarray:
-    """The level of each prior, `[P]`. It is NumPy, so it stays static under `jit`.
+    """Returns the index of each prior's feature map, as `[P]` in NumPy, which is static in `jit`.
 
     >>> prior_levels()[[0, 5775, 5776, -1]].tolist()
     [0, 0, 1, 5]
@@ -166,6 +176,7 @@ def prior_levels(spec: PriorSpec = VOC300) -> np.ndarray:
 
 
 def _level_priors(level: Level) -> np.ndarray:
+    """Returns the priors of one feature map as `[count, 4]` (cx, cy, w, h) in pixels."""
     rows, columns = np.indices(level.cells) + 0.5
     centers = np.stack([columns * level.step[1], rows * level.step[0]], axis=-1)
     halves = np.broadcast_arrays(centers[:, :, None], np.array(level.shapes))

@@ -1,4 +1,4 @@
-"""Picking the largest values without sorting. Ties go to the lowest index."""
+"""Finds the largest values of an array without sorting it. Ties go to the lowest index."""
 
 import functools
 
@@ -10,9 +10,9 @@ Best = tuple[jax.Array, jax.Array]  # maxima, and their positions
 
 
 def first_max(values: jax.Array, axis: int = -1) -> Best:
-    """The maximum along an axis and its first position.
+    """Returns the maximum along an axis, and the first index at which it occurs.
 
-    Two plain reductions vectorise, where the paired reduction inside `argmax` does not.
+    This takes two plain reductions, which vectorise. The paired reduction inside `argmax` does not.
 
     >>> [int(part) for part in first_max(jnp.array([1, 7, 7]))]
     [7, 1]
@@ -25,9 +25,10 @@ def first_max(values: jax.Array, axis: int = -1) -> Best:
 
 
 def pick_columns(values: jax.Array, columns: jax.Array) -> jax.Array:
-    """From each row of `[n, m]` values, the one in its column, or NaN if there is none.
+    """Returns `values[i, columns[i]]` for each row i, or NaN where that column does not exist.
 
-    A mask fuses with the work around it, where a gather's gradient is a pass of its own.
+    It uses a mask, which XLA fuses with the work around it. A gather's gradient would need a
+    separate pass over the array.
 
     >>> pick_columns(jnp.array([[1.0, 2.0], [3.0, 4.0]]), jnp.array([1, 2])).tolist()
     [2.0, nan]
@@ -46,9 +47,9 @@ def largest(values: jax.Array, count: jax.Array | int) -> jax.Array:
     width = jnp.finfo(values.dtype).bits
     bits = jax.lax.bitcast_convert_type(values, f"uint{width}")
     sign = jnp.ones((), bits.dtype) << (width - 1)
-    keys = jnp.where(bits >= sign, ~bits, bits | sign)  # integers in the floats' order
+    keys = jnp.where(bits >= sign, ~bits, bits | sign)  # integers that sort as the floats do
 
-    # A CPU's time follows the comparisons, and an accelerator's the number of passes.
+    # A CPU is fastest with the fewest comparisons, and an accelerator with the fewest passes.
     by_bits, by_nibbles = (functools.partial(_cut, digit_bits=bits) for bits in (1, 4))
     cut = jax.lax.platform_dependent(keys, count, cpu=by_bits, default=by_nibbles)
     above, tied = keys > cut, keys == cut
@@ -56,7 +57,7 @@ def largest(values: jax.Array, count: jax.Array | int) -> jax.Array:
 
 
 def _cut(keys: jax.Array, count: jax.Array, digit_bits: int) -> jax.Array:
-    """The largest key that `count` of the keys reach, found a digit at a time from the top."""
+    """Returns the `count`-th largest of the unsigned keys, found `digit_bits` bits at a time."""
     digits = jnp.arange(1, 2**digit_bits, dtype=keys.dtype)
     shifts = jnp.arange(0, 8 * keys.dtype.itemsize, digit_bits, dtype=keys.dtype)
 

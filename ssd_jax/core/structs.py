@@ -19,7 +19,7 @@ Outputs = dict[str, jax.Array]  # a model's predictions by name, each [P, number
 
 
 class Objects(NamedTuple):
-    """The labelled objects of one image, padded to n rows."""
+    """The ground-truth objects of one image, padded to n rows."""
 
     boxes: jax.Array  # [n, 4]
     labels: jax.Array  # [n], from 1
@@ -27,25 +27,28 @@ class Objects(NamedTuple):
 
 
 class Matches(NamedTuple):
-    """Which object each of P priors answers for."""
+    """The assignment of each of P priors to a ground-truth object or to the background."""
 
     index: jax.Array  # type: ignore[assignment]  # [P], a row of Objects
     overlap: jax.Array  # [P], the IoU with that object
     positive: jax.Array  # [P]
     ignored: jax.Array | None = None  # [P], priors that are neither object nor background
-    soft_targets: jax.Array | None = None  # [P], the score from 0 to 1 that a positive aims at
+    soft_targets: jax.Array | None = None  # [P], a positive's target score, from 0 to 1
     box_weights: jax.Array | None = None  # [P], how much a positive counts in the box loss
 
 
 class Targets(NamedTuple):
-    """What each of P priors should predict."""
+    """The offsets and the label that each of P priors should predict."""
 
     offsets: jax.Array  # [P, 4]
     labels: jax.Array  # [P]: a class, BACKGROUND or IGNORED
 
 
 class Loss(NamedTuple):
-    """Sums over priors, left undivided so that images, devices and micro-batches add up."""
+    """One image's losses, summed over its priors, and its number of positive priors.
+
+    The sums are not divided, so that those of images, devices and micro-batches can be added.
+    """
 
     localization: jax.Array
     confidence: jax.Array
@@ -63,16 +66,16 @@ class Detections(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Prediction:
-    """The detections of one image as they leave the device: in its pixels, without padding."""
+    """The detections of one image as NumPy arrays, in its pixels and without padding."""
 
     boxes: np.ndarray  # [k, 4]
     labels: np.ndarray  # [k], where label i is classes[i - 1]
-    scores: np.ndarray  # [k], falling
+    scores: np.ndarray  # [k], in descending order
     classes: tuple[str, ...]
 
     @property
     def names(self) -> list[str]:
-        """The class name of each detection."""
+        """Returns the class name of each detection."""
         return [self.classes[label - 1] for label in self.labels]
 
 
@@ -85,7 +88,7 @@ def pad_objects(boxes: ArrayLike, labels: ArrayLike, size: int) -> Objects:
         size: The number of rows in the result, at least n.
 
     Raises:
-        ValueError: For what shapes cannot catch: pixel boxes, swapped corners or label 0.
+        ValueError: For boxes in pixels, swapped corners, label 0, or more than `size` objects.
 
     >>> pad_objects([[0.1, 0.2, 0.5, 0.6]], [3], size=3).valid.tolist()
     [True, False, False]

@@ -1,4 +1,4 @@
-"""Box voting (Gidaris and Komodakis, 2015): the dropped boxes refine the kept one."""
+"""Box voting (Gidaris and Komodakis, 2015): the suppressed boxes refine the box that is kept."""
 
 import chex
 import jax
@@ -6,15 +6,17 @@ import jax.numpy as jnp
 
 from ssd_jax.core.boxes import iou
 
-SHARPNESS = 4  # a vote weighs its score to this power, so that many poor boxes count for little
+SHARPNESS = 4  # a box's weight is its score to this power, so that poor boxes count for little
 LEAST_WEIGHT = 1e-30
 
 
 def voted_box(box: jax.Array, boxes: jax.Array, scores: jax.Array, threshold: float) -> jax.Array:
-    """The weighted mean of those `boxes` that overlap `box`. Their errors partly cancel.
+    """Returns the mean of the `boxes` that overlap `box`, weighted by their scores.
+
+    The errors of the single boxes partly cancel in the mean.
 
     Args:
-        box: `[4]` corners. Without any voter, it stays as it is.
+        box: `[4]` corners. It is returned unchanged if no box overlaps it enough.
         boxes: `[n, 4]` corners, usually with `box` among them.
         scores: `[n]`. A score of minus infinity marks padding.
         threshold: A box votes if its IoU with `box` exceeds this.

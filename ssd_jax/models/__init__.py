@@ -1,4 +1,4 @@
-"""The networks. An SSD is a backbone, a neck and two heads for each map, all Flax NNX modules."""
+"""The networks, as Flax NNX modules: a backbone, a neck, and two heads for each feature map."""
 
 from ssd_jax.models.backbones.convnext import ConvNeXt
 from ssd_jax.models.backbones.mobilenet import MobileNetV2, MobileNetV3

@@ -1,4 +1,4 @@
-"""Heads: from one map to `outputs` numbers for each of its cells."""
+"""Heads, which predict `outputs` numbers for each cell of a feature map."""
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,10 @@ class ConvHead(nnx.Module):
 
 
 class SharedHead(nnx.Module):
-    """One head for all levels, so that what is learned at one size holds at the others."""
+    """One head for all feature maps, so that what it learns at one scale holds at the others.
+
+    It has `depth` 3×3 convolutions with group norm, and then a 1×1 convolution.
+    """
 
     shared = True
 
@@ -47,10 +50,10 @@ class SharedHead(nnx.Module):
 
 
 class DepthwiseHead(nnx.Module):
-    """A 3×3 filter for each channel, then a 1×1 convolution.
+    """A head of a 3×3 depthwise convolution and a 1×1 convolution.
 
-    SSDLite has batch norm and an activation between the two. Without them, an image's outputs in
-    training do not depend on the rest of a small batch.
+    SSDLite has batch norm and an activation between the two. They are left out here, so that an
+    image's outputs in training do not depend on the rest of a small batch.
     """
 
     def __init__(

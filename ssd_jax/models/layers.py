@@ -1,6 +1,7 @@
-"""The layers that the networks share. Maps are `[batch, height, width, channels]`.
+"""The layers that the networks share. Feature maps are `[batch, height, width, channels]`.
 
-The `default` of each `platform_dependent` is the form to read, and the one that is exported.
+Some layers have a faster form for one kind of device. The `default` of each `platform_dependent` is
+the plain form, which is the one to read and the one that is exported.
 """
 
 import functools
@@ -29,7 +30,10 @@ def conv(
     rngs: nnx.Rngs,
     dtype: DTypeLike,
 ) -> nnx.Conv:
-    """A convolution as Caffe has it. Flax's `SAME` would pad unevenly at stride 2."""
+    """Returns a convolution layer with Caffe's initialisation and its symmetric padding.
+
+    Flax's `SAME` padding would be asymmetric at stride 2.
+    """
     return nnx.Conv(
         inputs,
         outputs,
@@ -52,12 +56,12 @@ def convolve(
     padding: Sequence[tuple[int, int]],
     **options: Any,
 ) -> jax.Array:
-    """`lax.conv_general_dilated`, as `nnx.Conv` calls it for `conv`."""
+    """Computes `lax.conv_general_dilated` for the layers of `conv`, in a faster form on a CPU."""
 
     def plain(x: jax.Array, kernel: jax.Array) -> jax.Array:
         return jax.lax.conv_general_dilated(x, kernel, strides, padding, **options)
 
-    if not convolution.pays(x, kernel):
+    if not convolution.is_faster(x, kernel):
         return plain(x, kernel)
     geometry = convolution.Geometry(tuple(strides), tuple(padding), tuple(options["rhs_dilation"]))
     on_cpu = functools.partial(convolution.convolve, geometry=geometry)
@@ -65,7 +69,7 @@ def convolve(
 
 
 class DepthwiseConv(nnx.Module):
-    """One filter of an odd `size` for each channel, evenly padded, and without a bias."""
+    """A depthwise convolution with an odd kernel `size`, symmetric padding and no bias."""
 
     def __init__(
         self, channels: int, *, size: int = 3, stride: int = 1, rngs: nnx.Rngs, dtype: DTypeLike
@@ -89,7 +93,7 @@ class DepthwiseConv(nnx.Module):
 
 
 def max_pool(x: jax.Array, stride: int) -> jax.Array:
-    """3×3 max pooling, padded by one cell."""
+    """Returns the 3×3 max pooling of a feature map that is padded by one cell."""
 
     def plain(x: jax.Array) -> jax.Array:
         padding = (1, 1), (1, 1)
@@ -100,7 +104,7 @@ def max_pool(x: jax.Array, stride: int) -> jax.Array:
 
 
 def halve(x: jax.Array, *, round_up: bool = False) -> jax.Array:
-    """2×2 max pooling."""
+    """Returns the 2×2 max pooling of a feature map. `round_up` keeps an odd last row or column."""
     if round_up:
         padding = (0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)
         x = jnp.pad(x, padding, constant_values=-jnp.inf)
@@ -116,21 +120,27 @@ def halve(x: jax.Array, *, round_up: bool = False) -> jax.Array:
 
 @jax.custom_jvp
 def relu(x: jax.Array) -> jax.Array:
-    """`nnx.relu`, whose gradient needs only the output, so that cuDNN's convolution applies it."""
+    """Returns `max(x, 0)`, with a gradient that needs only the output.
+
+    cuDNN can then fuse the activation into the convolution before it.
+    """
     return nnx.relu(x)
 
 
-# XLA would rewrite `output > 0` to read the input.
+# The test is `!= 0`, because XLA would rewrite `output > 0` to read the input.
 relu.defjvps(lambda tangent, output, _: jnp.where(output != 0, tangent, 0))
 
 
 def batch_norm(channels: int, *, rngs: nnx.Rngs, dtype: DTypeLike) -> nnx.BatchNorm:
-    """Batch norm with the momentum that the pretrained backbones were trained with."""
+    """Returns a batch norm layer with the momentum of the pretrained backbones' training."""
     return nnx.BatchNorm(channels, momentum=0.9, dtype=dtype, rngs=rngs)
 
 
 class NormedConv(nnx.Module):
-    """A convolution and group norm, which unlike batch norm suits any batch, and sharing."""
+    """A convolution followed by group norm.
+
+    Unlike batch norm, group norm works with any batch size, and in a layer that levels share.
+    """
 
     def __init__(
         self,
@@ -150,7 +160,7 @@ class NormedConv(nnx.Module):
 
 
 class L2Norm(nnx.Module):
-    """Gives each cell's vector unit length, then a learned scale for each channel."""
+    """Normalises each cell's vector to unit length, and applies a learned scale per channel."""
 
     def __init__(self, channels: int, scale: float, epsilon: float) -> None:
         self.scale = nnx.Param(jnp.full(channels, scale, jnp.float32))

@@ -1,4 +1,4 @@
-"""Necks: from the backbone's maps to the maps that the heads read."""
+"""Necks, which turn the backbone's feature maps into those that the heads read."""
 
 import functools
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ RESNET_EXTRAS = ((128, 256, 3, 2, 1), (128, 256, 3, 2, 1), (128, 256, 3, 1, 0))
 
 
 class ExtraBlock(nnx.Module):
-    """A 1×1 convolution, then one that makes the map smaller."""
+    """A 1×1 convolution, followed by a convolution that makes the feature map smaller."""
 
     def __init__(self, inputs: int, extra: Extra, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
         squeezed, outputs, kernel, stride, padding = extra
@@ -38,7 +38,11 @@ class ExtraBlock(nnx.Module):
 
 
 class ExtraLayers(nnx.Module):
-    """The paper's neck: it adds coarser maps, and L2-normalises the first `normalized` of all."""
+    """The paper's neck, which appends a coarser feature map for each entry of `extras`.
+
+    The first `normalized` feature maps are L2-normalised, with a learned scale that starts at
+    `scale`.
+    """
 
     def __init__(
         self,
@@ -67,9 +71,10 @@ class ExtraLayers(nnx.Module):
 
 
 class FeaturePyramid(nnx.Module):
-    """Gives a map of `width` channels for each of the backbone's, and `extras` coarser ones.
+    """A feature pyramid (Lin et al., 2017), which adds each coarse feature map to the finer one.
 
-    `shared` further layers then run on every map, for the box and class heads together.
+    It returns a map of `width` channels for each of the backbone's maps, and `extras` coarser ones.
+    Every map then passes through the same `shared` further layers, before the box and class heads.
     """
 
     def __init__(
@@ -101,7 +106,7 @@ class FeaturePyramid(nnx.Module):
 
 
 def _doubled(x: jax.Array, rows: int, columns: int) -> jax.Array:
-    """Repeats each cell 2×2 times. The finer map may have an odd side, or one cell more."""
+    """Returns a map upsampled 2×2 by repetition, and cut or padded to `rows` × `columns`."""
     batch, height, width, channels = x.shape
     x = jnp.broadcast_to(x[:, :, None, :, None], (batch, height, 2, width, 2, channels))
     x = x.reshape(batch, 2 * height, 2 * width, channels)[:, :rows, :columns]

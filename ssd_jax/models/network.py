@@ -20,18 +20,18 @@ Weights = dict[str, Any]  # arrays by dotted path, such as "backbone.conv1.kerne
 
 
 class Network:
-    """Holds an `SSD`'s structure and no arrays, so that plain `jax.jit` and `jax.grad` apply.
+    """An `SSD` as pure functions of its weights, so that plain `jax.jit` and `jax.grad` apply.
 
     Args:
-        blueprint: What to build.
-        dtype: What the layers compute in.
+        blueprint: The description of the model to build.
+        dtype: The type that the layers compute in.
         frozen_stages: How many of the backbone's `stages`, from the input on, do not learn.
-        frozen_batch_norm: Whether all of the backbone's batch norm stays as it is.
+        frozen_batch_norm: Whether the backbone's batch norm keeps its weights and statistics.
 
     Attributes:
         shapes: The shape of each weight.
         trainable: The names of the weights that learn by gradient.
-        uses_batch_statistics: Whether an image's outputs in training depend on the others.
+        uses_batch_statistics: Whether an image's outputs in training depend on its batch.
     """
 
     def __init__(
@@ -67,34 +67,37 @@ class Network:
         self.trainable = tuple(name for name in parameters if not _under(name, frozen))
 
     def init(self, key: jax.Array, given: Mapping[str, Any] | None = None) -> Weights:
-        """The `given` weights, and fresh ones for the rest."""
+        """Returns all the weights: those that are `given`, and initial values for the rest."""
         given = dict(given or {})
 
         def fresh(key: jax.Array) -> Weights:
             weights = _flatten(nnx.state(self._build(nnx.Rngs(key)), nnx.Not(nnx.RngState)))
             return {name: value for name, value in weights.items() if name not in given}
 
-        # It runs once, and optimising its random number generators would take ten times as long.
+        # This program runs only once, and compiling it with optimisation takes ten times as long.
         unoptimized: dict[str, Any] = {"xla_backend_optimization_level": 0}
         weights = jax.jit(fresh).lower(key).compile(unoptimized)(key) | given
         self.check(weights)
         return weights
 
     def apply(self, weights: Weights, images: jax.Array) -> Outputs:
-        """The outputs by name, each `[B, P, ...]`, for `[B, height, width, 3]` RGB, 0 to 255."""
+        """Returns the outputs by name, each `[B, P, ...]`, in inference mode.
+
+        `images` are `[B, height, width, 3]` RGB from 0 to 255.
+        """
         with self._precision():
             return self._merge(self._graph, weights, jax.random.key(0)).outputs(images)
 
     def apply_training(
         self, weights: Weights, images: jax.Array, key: jax.Array
     ) -> tuple[Outputs, Weights]:
-        """The outputs in training mode, and the updated statistics of batch norm."""
+        """Returns the outputs in training mode, and the updated statistics of batch norm."""
         model = self._merge(self._training_graph, weights, key)
         with self._precision():
             return model.outputs(images), _flatten(nnx.state(model, nnx.BatchStat))
 
     def check(self, weights: Weights) -> None:
-        """Refuses weights that are not exactly this network's."""
+        """Raises `UserError` unless the weights have exactly this network's names and shapes."""
         found = {name: tuple(value.shape) for name, value in weights.items()}
         for name in sorted(self.shapes.keys() | found.keys()):
             if found.get(name) != self.shapes.get(name):
@@ -105,12 +108,18 @@ class Network:
 
     @functools.cached_property
     def class_weights(self) -> list[str]:
-        """The weights whose last axis runs over a cell's priors and, within each, the classes."""
+        """Returns the names of the weights whose shape depends on the number of classes.
+
+        Their last axis runs over a cell's priors and, within each prior, over the classes.
+        """
         more = dataclasses.replace(self.blueprint, classes=(*self.blueprint.classes, ""))
         return [name for name, shape in Network(more).shapes.items() if shape != self.shapes[name]]
 
     def _precision(self) -> contextlib.AbstractContextManager[None]:
-        """Accelerators round the inputs of a float32 convolution to fewer bits, unless told."""
+        """Returns a context in which float32 layers compute in full float32.
+
+        By default, accelerators round the inputs of a float32 convolution to fewer bits.
+        """
         return jax.default_matmul_precision(None if self.dtype == "bfloat16" else "float32")
 
     def _build(self, rngs: nnx.Rngs) -> SSD:
@@ -127,6 +136,7 @@ class Network:
         )
 
     def _merge(self, graph: nnx.GraphDef[SSD], weights: Weights, key: jax.Array) -> SSD:
+        """Returns the NNX model that has this graph and these weights."""
         state = nnx.map_state(lambda path, old: old.replace(weights[_dotted(path)]), self._state)
         # Layers such as dropout draw from the step's key, so a checkpoint needs no random state.
         keys = iter(jax.random.split(key, len(jax.tree.leaves(self._random_state))))
@@ -146,10 +156,12 @@ def _flatten(state: nnx.State) -> Weights:
 
 
 def _under(name: str, paths: Collection[str]) -> bool:
+    """Returns whether a dotted name is one of the paths, or lies inside one."""
     return any(f"{name}.".startswith(f"{path}.") for path in paths)
 
 
 def _stage_paths(backbone: nnx.Module, count: int) -> list[str]:
+    """Returns the dotted paths of the layers in the backbone's first `count` stages."""
     stages = getattr(backbone, "stages", ())
     if count > len(stages):
         raise UserError(

@@ -1,4 +1,4 @@
-"""The single shot detector: pixels in, offsets and logits for every prior out."""
+"""The single shot detector, which predicts offsets and logits for every prior from an image."""
 
 import functools
 import itertools
@@ -24,7 +24,7 @@ MakeModule = Callable[..., Any]  # a module's class, or a `functools.partial` of
 
 
 class Normalization(NamedTuple):
-    """The mean and deviation of RGB pixels from 0 to 255 that a backbone expects."""
+    """The mean and standard deviation by which a backbone's RGB input, 0 to 255, is normalised."""
 
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
@@ -40,27 +40,33 @@ class _SameKey(nnx.RngStream):
 
 
 def shapes_only() -> nnx.Rngs:
-    """For a model whose values are never computed. Counting traced draws takes quadratic time."""
+    """Returns random streams for building a model of which only the shapes are needed.
+
+    Every draw gives the same key. Tracing the usual counter takes time that grows with the square
+    of the number of layers.
+    """
     rngs = nnx.Rngs(0)
     rngs.params = _SameKey(0, tag="params")  # type: ignore[attr-defined]
     return rngs
 
 
 class SSD(nnx.Module):
-    """With its defaults, the paper's SSD300.
+    """A backbone, a neck and heads. With its default arguments, it is the paper's SSD300.
 
     Args:
-        num_classes: The classes besides background.
-        priors: They give the input's size, and the priors of a cell at each level.
-        backbone: `(rngs=, dtype=)` makes a module from images to a list of maps.
-        neck: `(channels, rngs=, dtype=)` makes a module from those to a map for each level.
-        head: `(channels, outputs, rngs=, dtype=)` makes a module for one map. One whose
-            `shared` is true reads every map.
-        outputs: Further outputs, as the numbers for each prior by name. Each gets heads of its
-            own. The name `offsets` changes their usual 4.
-        normalization: What the backbone expects.
-        rngs: For the initial weights.
-        dtype: What the layers compute in. Weights stay float32.
+        num_classes: The number of classes besides background.
+        priors: The layout of the priors, which also gives the input's size.
+        backbone: Called with `(rngs=, dtype=)`. Its module turns images into a list of feature
+            maps.
+        neck: Called with `(channels, rngs=, dtype=)`. Its module turns the backbone's feature maps
+            into one for each level of the priors.
+        head: Called with `(channels, outputs, rngs=, dtype=)`. Its module reads one feature map,
+            or all of them if it has a true attribute `shared`.
+        outputs: The name of each further output, and how many numbers it has for a prior. Each
+            gets its own heads. An entry `offsets` replaces the usual 4 offsets.
+        normalization: How the backbone's input is normalised.
+        rngs: The random streams for the initial weights.
+        dtype: The type that the layers compute in. Weights stay float32.
 
     >>> model = nnx.eval_shape(lambda: SSD(20, rngs=nnx.Rngs(0)))
     >>> offsets, logits = nnx.eval_shape(lambda model: model(jnp.zeros((1, 300, 300, 3))), model)
@@ -104,12 +110,15 @@ class SSD(nnx.Module):
                 break
 
     def __call__(self, images: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """From `[B, height, width, 3]` RGB, 0 to 255, to `[B, P, 4]` and `[B, P, C + 1]`."""
+        """Returns `[B, P, 4]` offsets and `[B, P, C + 1]` logits.
+
+        `images` are `[B, height, width, 3]` RGB from 0 to 255.
+        """
         outputs = self.outputs(images)
         return outputs["offsets"], outputs["logits"]
 
     def outputs(self, images: jax.Array) -> Outputs:
-        """`offsets`, `logits` and any further outputs, by name."""
+        """Returns `offsets`, `logits` and any further outputs by name, each `[B, P, ...]`."""
         chex.assert_shape(images, (None, *self.image_size, 3))
         check_pixels(images)
         mean, std = map(jnp.array, self.normalization)
@@ -131,7 +140,7 @@ class SSD(nnx.Module):
 
 
 def output_widths(num_classes: int, outputs: Mapping[str, int]) -> dict[str, int]:
-    """The numbers that each output has for a prior.
+    """Returns how many numbers each output has for one prior.
 
     >>> output_widths(20, {"centerness": 1})
     {'offsets': 4, 'logits': 21, 'centerness': 1}
@@ -140,7 +149,7 @@ def output_widths(num_classes: int, outputs: Mapping[str, int]) -> dict[str, int
 
 
 def fit_priors(priors: PriorSpec, backbone: MakeModule, neck: MakeModule, size: Size) -> PriorSpec:
-    """The priors for the maps that a network gives at this input size."""
+    """Returns the priors adapted to the feature maps that a network has at this input size."""
     return priors.fit(size, [shape[:2] for shape in map_shapes(backbone, neck, size)[1]])
 
 
@@ -148,7 +157,10 @@ def fit_priors(priors: PriorSpec, backbone: MakeModule, neck: MakeModule, size: 
 def map_shapes(
     backbone: MakeModule, neck: MakeModule, image_size: Size
 ) -> tuple[list[tuple[int, int, int]], list[tuple[int, int, int]]]:
-    """The (rows, columns, channels) of the backbone's maps and of the neck's, without computing."""
+    """Returns the (rows, columns, channels) of the backbone's feature maps, and of the neck's.
+
+    The networks are only traced, and nothing is computed.
+    """
 
     def run() -> tuple[list[jax.Array], list[jax.Array]]:
         options = {"rngs": shapes_only(), "dtype": jnp.float32}
@@ -161,6 +173,7 @@ def map_shapes(
 
 
 def _maps(part: MakeModule, maps: Any) -> list[jax.Array]:
+    """Returns a backbone's or neck's result, after checking that it is a list of feature maps."""
     if not isinstance(maps, list | tuple) or any(getattr(x, "ndim", 0) != 4 for x in maps):
         raise ValueError(f"{name_of(part)} must give a list of [batch, rows, columns, channels].")
     return list(maps)

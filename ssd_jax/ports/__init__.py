@@ -1,4 +1,4 @@
-"""Checkpoints of other SSD ports, as ordinary runs."""
+"""Imports the checkpoints of other SSD implementations, here called ports, as ordinary runs."""
 
 from ssd_jax.ports.importing import Conventions, import_checkpoint, read_checkpoint
 from ssd_jax.ports.published import fetched

@@ -1,4 +1,4 @@
-"""Class names, which no port's checkpoint stores."""
+"""Class names for an imported checkpoint, which does not store any."""
 
 import collections
 from collections.abc import Sequence
@@ -23,7 +23,9 @@ refrigerator, N/A, book, clock, vase, scissors, teddy bear, hair drier, toothbru
 
 
 def usual_classes(count: int) -> tuple[str, tuple[str, ...]]:
-    """What this many classes besides background usually are, and their names.
+    """Returns a description and the names of the usual class list that has `count` classes.
+
+    The count excludes background. If no known list has that many, the classes are numbered.
 
     >>> usual_classes(90)[1][10:13]
     ('fire hydrant', 'unused 12', 'stop sign')
@@ -42,7 +44,10 @@ def usual_classes(count: int) -> tuple[str, tuple[str, ...]]:
 
 
 def read_classes(path: Path, count: int) -> tuple[str, ...]:
-    """`count` names from a file with one on each line. A first line for background is optional."""
+    """Returns the `count` class names in a text file, which has one name on each line.
+
+    The file may begin with a line for the background, which is skipped.
+    """
     try:
         names = [tidy(line) for line in read_lines(path)]
     except FileError as error:
@@ -63,5 +68,9 @@ def read_classes(path: Path, count: int) -> tuple[str, ...]:
 
 
 def _name_gaps(names: Sequence[str]) -> tuple[str, ...]:
-    """Classes pair by name, so each gap needs its own. Dropping them would change the softmax."""
+    """Returns the names with each `N/A` replaced by `unused LABEL`.
+
+    Classes are paired by name, so names must be unique. Dropping the unused labels instead would
+    change the softmax.
+    """
     return tuple(f"unused {label}" if name == _GAP else name for label, name in enumerate(names, 1))

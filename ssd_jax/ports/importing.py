@@ -1,4 +1,4 @@
-"""From a port's checkpoint to a detector and its run."""
+"""Converts a checkpoint of another SSD implementation to a detector, and stores that as a run."""
 
 import dataclasses
 import logging
@@ -24,7 +24,10 @@ _CONVERTED_FROM_CAFFE = "ssd_300_VOC0712"
 
 @dataclasses.dataclass(frozen=True)
 class Conventions:
-    """What a checkpoint's tensors cannot tell. Each that is not given is assumed, and stated."""
+    """Facts about a checkpoint that its tensors do not show.
+
+    For each that is not given, the usual value of the checkpoint's port is assumed and printed.
+    """
 
     classes: Path | None = None
     """A file of class names, one a line. By default VOC's or COCO's, if their number fits."""
@@ -57,7 +60,7 @@ def import_checkpoint(
 def read_checkpoint(
     checkpoint: str | os.PathLike[str], given: Conventions = _ASSUMED, *, quiet: bool = False
 ) -> tuple[Blueprint, Weights]:
-    """The detector that gives what the checkpoint gives in its own port, and its weights."""
+    """Returns the blueprint and the weights of a detector that reproduces a port's checkpoint."""
     path = Path(checkpoint).expanduser()
     tensors = read_tensors(path)
     port = _recognize(tensors, path)
@@ -82,6 +85,7 @@ def read_checkpoint(
 
 
 def _recognize(tensors: Tensors, path: Path) -> Port:
+    """Returns the port of which more than half of the tensor names occur in the checkpoint."""
     for port in (TORCHVISION, AMDEGROOT):
         if 2 * len(tensors.keys() & port.names.values()) > len(port.names):
             return port
@@ -93,7 +97,10 @@ def _recognize(tensors: Tensors, path: Path) -> Port:
 
 
 def _count_classes(port: Port, tensors: Tensors, path: Path) -> int:
-    """By the commonest width among the class heads, so that a misshapen one is the one named."""
+    """Returns the number of classes besides background, from the widths of the class heads.
+
+    The most common width is taken, so that a later error names the head that is misshapen.
+    """
     names = [port.names[f"class_heads.{level}.conv.bias"] for level in range(len(VOC300.levels))]
     counts = [
         tensors[name].size // len(level.shapes) - 1 if name in tensors else 0
@@ -106,6 +113,7 @@ def _count_classes(port: Port, tensors: Tensors, path: Path) -> int:
 
 
 def _usual_conventions(port: Port, count: int, path: Path) -> dict[str, Any]:
+    """Returns the `channels`, `priors` and `clip` that the checkpoint was probably made with."""
     if port is AMDEGROOT and path.name.lower().startswith(_CONVERTED_FROM_CAFFE.lower()):
         return {"channels": "bgr", "priors": "voc", "clip": "nothing"}
     # amdegroot's model picks its priors by the number of classes.
@@ -114,6 +122,7 @@ def _usual_conventions(port: Port, count: int, path: Path) -> dict[str, Any]:
 
 
 def _convert(port: Port, tensors: Tensors, network: Network, path: Path) -> Weights:
+    """Returns the network's weights from a port's tensors, all of which must have a place."""
     weights = {}
     for ours, theirs in port.names.items():
         shape, is_kernel = network.shapes[ours], ours.endswith(".kernel")

@@ -1,4 +1,4 @@
-"""What each port calls the tensors of SSD300, and how it runs them."""
+"""The names that each port gives to SSD300's tensors, and its settings for inference."""
 
 import dataclasses
 import functools
@@ -31,14 +31,14 @@ class Port:
     """Another implementation of SSD300 on VGG-16."""
 
     name: str
-    scale: str  # the tensor of the L2 normalisation
-    layers: Sequence[str]  # its convolutions, in the order of `_LAYERS`
+    scale: str  # the name of the L2 normalisation's scale
+    layers: Sequence[str]  # the names of its convolutions, in the order of `_LAYERS`
     clip: Literal["sizes", "all"]
     blueprint: Blueprint  # without classes and priors, which depend on the checkpoint
 
     @property
     def names(self) -> dict[str, str]:
-        """The port's name for each of our weights."""
+        """Returns the port's name for each of our weights."""
         return {"neck.norms.0.scale": self.scale} | {
             f"{ours}.{leaf}": f"{theirs}.{kind}"
             for ours, theirs in zip(_LAYERS, self.layers, strict=True)
@@ -59,7 +59,7 @@ TORCHVISION = Port(
     clip="sizes",
     blueprint=Blueprint(
         classes=(),
-        neck=functools.partial(ExtraLayers, epsilon=1e-24),  # its 1e-12 is outside the root
+        neck=functools.partial(ExtraLayers, epsilon=1e-24),  # it has 1e-12 outside the square root
         normalization=Normalization((0.48235 * 255, 0.45882 * 255, 0.40784 * 255), CAFFE.std),
         preprocess=Preprocess(antialias=False),
         detection=DetectionSettings(
@@ -79,7 +79,7 @@ AMDEGROOT = Port(
     clip="all",
     blueprint=Blueprint(
         classes=(),
-        neck=functools.partial(ExtraLayers, epsilon=1e-20),  # its 1e-10 is outside the root
+        neck=functools.partial(ExtraLayers, epsilon=1e-20),  # it has 1e-10 outside the square root
         normalization=CAFFE,
         preprocess=Preprocess(antialias=False),
         detection=DetectionSettings(max_per_class=200, fixed_caps=True),

@@ -1,4 +1,4 @@
-"""Published detectors, which go by a name and are fetched on first use."""
+"""Published detectors, which users refer to by name and which are downloaded on first use."""
 
 import logging
 import os
@@ -22,7 +22,10 @@ ADDRESSES = {
 
 
 def fetched(run: str | os.PathLike[str]) -> str:
-    """The model file of a published detector's name. Any other run is returned as it is."""
+    """Returns the path of a published detector's model file, which is downloaded on first use.
+
+    Any `run` that is not the name of a published detector is returned unchanged.
+    """
     address = ADDRESSES.get(name := os.fspath(run))
     if address is None or Path(name).exists():
         return name
@@ -38,6 +41,7 @@ def fetched(run: str | os.PathLike[str]) -> str:
 
 
 def _download(address: str, folder: str) -> Path:
+    """Downloads a checkpoint into the folder, checks its SHA-256, and returns its path."""
     import pooch
 
     path = Path(folder, Path(address).name)

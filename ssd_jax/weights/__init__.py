@@ -1,1 +1,1 @@
-"""Tensor files, and pretrained backbones."""
+"""Reads tensor files, and loads pretrained backbones from them."""

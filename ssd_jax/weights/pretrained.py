@@ -1,4 +1,4 @@
-"""A backbone's pretrained weights, from Hugging Face or a file, without PyTorch."""
+"""Loads a backbone's pretrained weights from Hugging Face or a file, without PyTorch."""
 
 import json
 import logging
@@ -30,7 +30,7 @@ _TORCH_NAMES = {
 
 
 class Pretrained(NamedTuple):
-    """A backbone's weights, and the RGB input that they expect."""
+    """A backbone's weights, and the normalisation of RGB input that they expect."""
 
     weights: Weights
     normalization: Normalization
@@ -40,16 +40,16 @@ class Pretrained(NamedTuple):
 def load_backbone(
     network: Network, source: str, channels: Literal["rgb", "bgr"] = "rgb"
 ) -> Pretrained:
-    """Every weight of the network's backbone.
+    """Returns the pretrained value of every weight in the network's backbone.
 
-    A tensor has the name of its path in the backbone. A backbone whose names differ from its
-    checkpoint's has a method `adapt` that renames them.
+    A weight is read from the tensor that is named after its path in the backbone. A backbone whose
+    names differ from its checkpoint's has a method `adapt` that renames the tensors.
 
     Args:
-        network: The model to fill.
+        network: The model whose backbone the weights are for.
         source: A model's name on Hugging Face, such as `timm/resnet18.a1_in1k`, which may end in
-            `@REVISION`. Or a file.
-        channels: The order that the stored weights read their input in.
+            `@REVISION`, or the path of a file.
+        channels: The order of colour channels that the stored weights were trained on.
     """
     path, revision = locate(source)
     stored = read_tensors(path)
@@ -92,7 +92,10 @@ def load_backbone(
 
 
 def _mirrored_kernels(backbone: nnx.Module) -> set[str]:
-    """Flax's transposed convolutions by default mirror PyTorch's window, and swap in and out."""
+    """Returns the names of the kernels that must be mirrored and transposed when they are loaded.
+
+    By default, Flax's transposed convolution mirrors PyTorch's kernel and swaps its channel axes.
+    """
     return {
         ".".join(map(str, ("backbone", *path, "kernel")))
         for path, module in nnx.iter_modules(backbone)
@@ -101,13 +104,16 @@ def _mirrored_kernels(backbone: nnx.Module) -> set[str]:
 
 
 def torch_name(name: str) -> str:
-    """The name that a backbone's weight has in a PyTorch checkpoint."""
+    """Returns the name that a backbone's weight has in a PyTorch checkpoint."""
     path, _, leaf = name.removeprefix("backbone.").rpartition(".")
     return f"{path}.{_TORCH_NAMES.get(leaf, leaf)}"
 
 
 def _refuse_deeper(tensors: Tensors, used: set[str], source: str) -> None:
-    """A deeper network's checkpoint has every tensor of a shallower one, so it would load."""
+    """Raises `UserError` if the checkpoint has unused layers inside the backbone's stages.
+
+    A deeper network's checkpoint has every tensor of a shallower one, so it would otherwise load.
+    """
     stages = {name.partition(".")[0] for name in used}
     for name in sorted(tensors.keys() - used):
         if name.endswith(".weight") and name.partition(".")[0] in stages:
@@ -115,7 +121,11 @@ def _refuse_deeper(tensors: Tensors, used: set[str], source: str) -> None:
 
 
 def locate(source: str) -> tuple[Path, str | None]:
-    """The weights file of a path or of `OWNER/MODEL[@REVISION]`, and the latter's commit."""
+    """Returns the weights file for a path or a Hugging Face name, and the name's commit or None.
+
+    A name has the form `OWNER/MODEL[@REVISION]`, and its files are downloaded unless they are
+    cached.
+    """
     path = Path(source).expanduser()
     if path.is_file():
         return path, None
@@ -138,7 +148,10 @@ def locate(source: str) -> tuple[Path, str | None]:
 
 
 def stated_normalization(weights: Path) -> Normalization | None:
-    """What the config beside a `model.safetensors` states, in the weights' order of channels."""
+    """Returns the normalisation in the config beside a `model.safetensors`, or None without one.
+
+    Its channels are in the order that the weights read, which may be BGR.
+    """
     for name, keys in _CONFIGS.items():
         path = weights.with_name(name)
         if weights.name != _WEIGHTS or not path.is_file():
@@ -154,6 +167,7 @@ def stated_normalization(weights: Path) -> Normalization | None:
 
 
 def _to_pixels(mean: list[float], std: list[float]) -> Normalization:
+    """Converts a mean and a standard deviation for pixels from 0 to 1 to those for 0 to 255."""
     values = np.round(255 * np.array([mean, std], float), 6)
     if values.shape != (2, 3) or not np.isfinite(values).all() or values[1].min() <= 0:
         raise ValueError("it needs three means and three positive deviations")

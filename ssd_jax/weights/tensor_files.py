@@ -1,4 +1,4 @@
-"""Named tensors from a safetensors or PyTorch file, and from PyTorch's layout to Flax's."""
+"""Reads named tensors from a safetensors or PyTorch file, and converts them to Flax's layout."""
 
 import re
 from pathlib import Path
@@ -11,13 +11,14 @@ from ssd_jax.weights import torch_files
 
 Tensors = dict[str, np.ndarray]
 
+# The keys under which training scripts store a state dict.
 _WRAPPERS = ("model", "state_dict", "model_state_dict", "net")
-# Of DataParallel, torch.compile and Lightning.
+# The prefixes that DataParallel, torch.compile and Lightning add to the names of tensors.
 _PREFIX = re.compile(r"^((module|_orig_mod|model)\.)+")
 
 
 def read_tensors(path: Path) -> Tensors:
-    """The model's tensors, by the names that the bare model gives them. No stored code runs."""
+    """Returns a file's tensors by name, without wrappers' prefixes. No code in the file is run."""
     if not path.is_file():
         raise UserError(f"There is no file {path}.")
     with path.open("rb") as file:
@@ -31,6 +32,7 @@ def read_tensors(path: Path) -> Tensors:
 
 
 def _read(path: Path, start: bytes) -> Tensors:
+    """Returns a file's tensors, in the format that its first bytes, `start`, indicate."""
     if start.startswith(b"PK\x03\x04"):
         return _state_dict(torch_files.open_zip(path))
     if torch_files.LEGACY_MAGIC in start:
@@ -43,6 +45,7 @@ def _read(path: Path, start: bytes) -> Tensors:
 
 
 def _state_dict(file: torch_files.TorchFile) -> Tensors:
+    """Returns the tensors of the state dict that a PyTorch file holds."""
     saved: Any = file.saved if isinstance(file.saved, dict) else {}
     saved = next((saved[key] for key in _WRAPPERS if isinstance(saved.get(key), dict)), saved)
     tensors = {
@@ -58,10 +61,11 @@ def _state_dict(file: torch_files.TorchFile) -> Tensors:
 def to_weight(
     tensor: np.ndarray | None, name: str, shape: tuple[int, ...], source: str | Path, kernel: bool
 ) -> np.ndarray:
-    """The tensor called `name` as a float32 weight of this shape, or an error that names it.
+    """Returns a tensor as a float32 weight of this shape, or raises a `UserError` with its `name`.
 
-    A `kernel`, of a linear layer or a convolution, turns from PyTorch's (out, in, *window) to
-    (*window, in, out). Shapes cannot tell that, since a square one fits either way.
+    If `kernel` is true, the tensor belongs to a linear layer or a convolution, and is transposed
+    from PyTorch's (out, in, *window) to (*window, in, out). The caller has to say so, because a
+    square kernel has the right shape either way.
     """
     if tensor is None:
         raise UserError(f"{source} does not fit the model: it lacks {name}.")
@@ -70,15 +74,18 @@ def to_weight(
         raise UserError(
             f"{source} does not fit the model: {name} is {tensor.shape}, and {needed} is needed."
         )
-    turned = np.moveaxis(tensor, (0, 1), (-1, -2)) if kernel else tensor
-    weight = np.array(turned, np.float32, order="C")
+    transposed = np.moveaxis(tensor, (0, 1), (-1, -2)) if kernel else tensor
+    weight = np.array(transposed, np.float32, order="C")
     if tensor.dtype.kind in "biu" or not np.isfinite(weight).all():
         raise UserError(f"{source} is not usable: {name} does not hold finite floats.")
     return weight
 
 
 def bgr_to_rgb(weights: Tensors) -> Tensors:
-    """Weights that read RGB as these read BGR: the kernel that meets the pixels is reversed."""
+    """Converts weights that were trained on BGR images to weights for RGB images.
+
+    This reverses the input channels of the first convolution, which is the one that has three.
+    """
     return {
         name: value[:, :, ::-1].copy() if value.ndim == 4 and value.shape[2] == 3 else value
         for name, value in weights.items()

@@ -1,7 +1,8 @@
-"""What `torch.save` wrote, read without PyTorch and without running anything in the file.
+"""Reads the files of `torch.save` without PyTorch, and without running any code in them.
 
-The file is a pickle that refers to flat buffers, its storages. The pickle may name any function
-to call, so none is ever imported: it gets a stand-in that only notes or drops its arguments.
+Such a file is a pickle that refers to flat buffers, which PyTorch calls storages. A pickle can name
+any function to call, so nothing that it names is imported. Each name gets a stand-in, which only
+records or discards its arguments.
 """
 
 import collections
@@ -18,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
-MAX_PICKLE_BYTES = 2**23  # names and shapes only: an SSD's take 10 KiB
+MAX_PICKLE_BYTES = 2**23  # a pickle holds only names and shapes, about 10 KiB for an SSD
 
 _DTYPES: dict[str, np.dtype] = {
     f"{kind}Storage": np.dtype(dtype)
@@ -48,13 +49,13 @@ class Tensor(NamedTuple):
 
 
 class TorchFile(NamedTuple):
-    """The saved object, with a `Tensor` for each tensor, and the way to a storage's bytes."""
+    """The saved object, with a `Tensor` in place of each tensor, and a reader of its storages."""
 
     saved: Any
     read_storage: Callable[[str], bytes | memoryview]
 
     def array(self, tensor: Tensor) -> np.ndarray:
-        """A read-only view, which NumPy refuses if it reaches outside its storage."""
+        """Returns a tensor as a read-only array. NumPy refuses one that exceeds its storage."""
         dtype, data = _DTYPES[tensor.storage.kind], self.read_storage(tensor.storage.key)
         offset = (tensor.storage.start + tensor.offset) * dtype.itemsize
         strides = [stride * dtype.itemsize for stride in tensor.strides]
@@ -65,13 +66,13 @@ class TorchFile(NamedTuple):
 
 
 def open_zip(path: Path) -> TorchFile:
-    """The format since PyTorch 1.6: an uncompressed archive of the pickle and the storages."""
+    """Opens a file in the format of PyTorch 1.6 and later: an uncompressed zip archive."""
     data = path.read_bytes()
     archive = zipfile.ZipFile(io.BytesIO(data))
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "data.pkl" not in entries:
         raise ValueError("it is an archive of other files, so unpack it first")
-    # Only TorchScript's code and a second packing are compressed, and that could fill the memory.
+    # `torch.save` never compresses, and unpacking a compressed entry could fill the memory.
     if any(entry.compress_type for entry in entries.values()) or len(data) < sum(
         entry.file_size for entry in entries.values()
     ):
@@ -81,7 +82,7 @@ def open_zip(path: Path) -> TorchFile:
 
 
 def open_legacy(path: Path) -> TorchFile:
-    """The earlier format: five pickles, then each storage after its length."""
+    """Opens a file from before PyTorch 1.6: five pickles, then each storage after its length."""
     data, position, loaded = path.read_bytes(), 0, []
     kinds: dict[str, str] = {}
     for _ in range(5):  # magic number, version, system, the saved object, the storages' order
@@ -101,7 +102,10 @@ def open_legacy(path: Path) -> TorchFile:
 
 
 def _next_pickle(data: bytes, start: int) -> bytes:
-    """One pickle, checked: the unpickler allocates whatever a damaged length or index says."""
+    """Returns the bytes of the pickle that begins at `start`, after checking its opcodes.
+
+    The unpickler would allocate as much memory as a damaged length or index asks for.
+    """
     stream = io.BytesIO(data[start : start + MAX_PICKLE_BYTES])
     for opcode, argument, _ in pickletools.genops(stream):
         if opcode.name.endswith("PUT") and argument > stream.tell():  # type: ignore[operator]
@@ -110,7 +114,7 @@ def _next_pickle(data: bytes, start: int) -> bytes:
 
 
 class _Ignored:
-    """Stands for any other object, such as the arguments or the scheduler of a training run."""
+    """A stand-in for any object that is not needed, such as a training run's scheduler."""
 
     def __init__(self, *_: Any, **__: Any) -> None:
         pass
@@ -119,6 +123,8 @@ class _Ignored:
 
 
 class _Unpickler(pickle.Unpickler):
+    """An unpickler that builds only plain containers and `Tensor`s, and imports nothing."""
+
     def __init__(self, source: bytes) -> None:
         super().__init__(io.BytesIO(source), encoding="latin1")  # Python 2 wrote the oldest files
         self.kinds: dict[str, str] = {}

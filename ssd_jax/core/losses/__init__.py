@@ -1,1 +1,1 @@
-"""The multibox loss, and the losses that it is made of."""
+"""The multibox loss, and the box losses and class losses that it adds up."""

@@ -1,4 +1,4 @@
-"""The paper's class loss: softmax cross-entropy, with hard negative mining."""
+"""Class losses: the paper's cross-entropy with hard negative mining, and the quality focal loss."""
 
 import chex
 import jax
@@ -13,9 +13,9 @@ from ssd_jax.core.structs import BACKGROUND, IGNORED
 
 
 def hard_negatives(losses: jax.Array, labels: jax.Array, *, ratio: float = 3.0) -> jax.Array:
-    """Marks the background priors with the highest loss, `ratio` for each positive.
+    """Marks the background priors with the highest loss, `ratio` of them for each positive.
 
-    An image without positives counts as having one, so that it still teaches background.
+    An image without positives is treated as having one, so that it still trains the background.
 
     Args:
         losses: `[P]`, each prior's loss as background.
@@ -35,11 +35,11 @@ def hard_negatives(losses: jax.Array, labels: jax.Array, *, ratio: float = 3.0) 
 
 
 def confidence_loss(logits: jax.Array, labels: jax.Array, *, ratio: float = 3.0) -> jax.Array:
-    """Softmax cross-entropy, summed over the positives and the hard negatives.
+    """Returns the softmax cross-entropy, summed over the positives and the hard negatives.
 
     Args:
         logits: `[P, C + 1]`.
-        labels: `[P]` target labels. One past C gives NaN, never a silent wrong loss.
+        labels: `[P]` target labels. A label above C makes the loss NaN.
         ratio: Negatives per positive.
 
     >>> loss = confidence_loss(jnp.zeros((10, 2)), jnp.array([1] + [0] * 9))
@@ -65,19 +65,21 @@ def quality_focal_loss(
     soft_targets: jax.Array | None = None,
     contrast: float = 0.0,
 ) -> jax.Array:
-    """Binary cross-entropy over all priors and classes, without mining. See `sigmoid_scores`.
+    """Returns the quality focal loss (Li et al., 2020), summed over all priors and classes.
 
-    A positive's own class aims at the IoU of its box, and every other score at 0. Each term is
-    weighted by the square of its score's error, so that easy background counts for little.
+    This is a binary cross-entropy on `sigmoid_scores`. The target of a positive's own class is the
+    IoU of its predicted box, and every other target is 0. Each term is weighted by the square of
+    its score's error, so easy background counts for little and no mining is needed.
 
     Args:
         logits: `[P, C + 1]`.
-        labels: `[P]` target labels. One past C gives NaN, never a silent wrong loss.
+        labels: `[P]` target labels. A label above C makes the loss NaN.
         boxes: `[P, 4]` corners, as predicted.
         target_boxes: `[P, 4]` corners.
-        soft_targets: `[P]` scores to aim at, in place of the IoUs.
-        contrast: The weight of a softmax cross-entropy among the classes, for each positive, times
-            its aim. Low scores hardly learn which class is which without it.
+        soft_targets: `[P]` target scores, to use in place of the IoUs.
+        contrast: The weight of an extra softmax cross-entropy among the classes, which each
+            positive adds in proportion to its target score. Without it, priors with low scores
+            hardly learn to tell the classes apart.
 
     >>> box = jnp.array([[0.0, 0, 1, 1]])
     >>> float(quality_focal_loss(jnp.zeros((1, 2)), jnp.array([1]), box, box) / jnp.log(2))

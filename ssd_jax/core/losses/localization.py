@@ -1,4 +1,4 @@
-"""The paper's box loss: smooth L1 between offsets."""
+"""Box losses: the paper's smooth L1 between offsets, and the generalised IoU between boxes."""
 
 import chex
 import jax
@@ -8,7 +8,7 @@ from ssd_jax.core.boxes import paired_iou, widen
 
 
 def smooth_l1(predicted: jax.Array, target: jax.Array, *, beta: float = 1.0) -> jax.Array:
-    """Elementwise: quadratic within `beta` of the target and linear beyond. Shapes must agree.
+    """Returns the elementwise smooth L1 loss: quadratic within `beta` of the target, then linear.
 
     >>> smooth_l1(jnp.array([0.5, -3.0]), jnp.zeros(2)).tolist()
     [0.125, 2.5]
@@ -28,9 +28,9 @@ def localization_loss(
     beta: float = 1.0,
     box_weights: jax.Array | None = None,
 ) -> jax.Array:
-    """Smooth L1 between `[P, 4]` offsets, summed over the priors that `positive` `[P]` marks.
+    """Returns the smooth L1 loss between `[P, 4]` offsets, summed over the positive priors.
 
-    `box_weights` `[P]` multiply each prior's loss.
+    `positive` is a `[P]` mask. If `box_weights` `[P]` are given, they multiply each prior's loss.
 
     >>> float(localization_loss(jnp.ones((2, 4)), jnp.zeros((2, 4)), jnp.array([True, False])))
     2.0
@@ -51,11 +51,14 @@ def giou_loss(
     *,
     box_weights: jax.Array | None = None,
 ) -> jax.Array:
-    """1 − IoU, plus the share of the enclosing box that neither covers, summed over the positives.
+    """Returns the generalised IoU loss (Rezatofighi et al., 2019), summed over the positives.
+
+    A prior's loss is 1 − IoU of its predicted and target boxes, plus the share of their enclosing
+    box that neither covers. It trains boxes on the overlap that AP measures.
 
     Args:
-        offsets: Not used: every box loss takes it.
-        target_offsets: Not used either.
+        offsets: Unused. It is here because every box loss takes the same first three arguments.
+        target_offsets: Unused, for the same reason.
         positive: `[P]`.
         boxes: `[P, 4]` corners, as predicted.
         target_boxes: `[P, 4]` corners.

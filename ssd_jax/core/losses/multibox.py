@@ -1,4 +1,4 @@
-"""The multibox loss (section 2.2 of the paper)."""
+"""The multibox loss (section 2.2 of the paper): from matches to targets, to a batch's mean loss."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -18,12 +18,12 @@ from ssd_jax.core.matching.threshold import match
 from ssd_jax.core.parts import call_part, name_of, require_shape, takes
 from ssd_jax.core.structs import BACKGROUND, IGNORED, Loss, Matches, Objects, Targets
 
-# What an objective gives: `positives`, the terms of the loss, and perhaps `logged` scalars.
+# An objective's result: the count of `positives`, the loss's terms, and optional `logged` scalars.
 Sums = Loss | Mapping[str, Any]
 
 
 class ClassLoss(NamedTuple):
-    """A class loss, with the way from logits to scores that it trains."""
+    """A class loss, with the function that turns the logits that it trains into scores."""
 
     loss: Callable[..., jax.Array] = confidence_loss
     scores: Callable[[jax.Array], jax.Array] = softmax_scores
@@ -36,7 +36,7 @@ def targets(
     *,
     variances: tuple[float, float] = VARIANCES,
 ) -> Targets:
-    """What each prior should predict.
+    """Returns the offsets and the label that each prior should predict, given its match.
 
     Returns:
         `offsets` `[P, 4]` toward each prior's object, and `labels` `[P]`. A background prior has
@@ -71,23 +71,23 @@ def multibox_loss(
     variances: tuple[float, float] = VARIANCES,
     levels: np.ndarray | None = None,
 ) -> Loss:
-    """The SSD loss of one image. `vmap` it over a batch, then take `mean_loss`.
+    """Returns the SSD loss of one image. `vmap` it over a batch, and then take `mean_loss`.
 
-    A swapped part that needs more than its usual arguments names a parameter after what it needs.
-    A matcher may name `levels`, `logits` and `boxes` (the decoded predictions). Either loss may
-    name `priors`, `boxes` and `target_boxes`, and what the matcher gives: a class loss
-    `soft_targets`, and a box loss `box_weights`.
+    The matcher and the two losses can be swapped. One that needs more than its usual arguments gets
+    them by having parameters of these names. A matcher may take `levels`, `logits` and `boxes` (the
+    decoded predictions). Either loss may take `priors`, `boxes` and `target_boxes`. If the matcher
+    returns them, the class loss takes `soft_targets` and the box loss `box_weights`.
 
     Args:
         offsets: `[P, 4]` predictions.
         logits: `[P, C + 1]` predictions, background first.
-        objects: n padded rows.
+        objects: The ground truth, padded to n rows.
         priors: `[P, 4]` in centre form.
         matcher: `(objects, priors) -> Matches`.
         box_loss: `(offsets, target_offsets, positive) -> sum`.
         class_loss: `(logits, labels) -> sum`.
         variances: As in `encode`.
-        levels: `[P]` from `prior_levels`, for a matcher that asks.
+        levels: `[P]` from `prior_levels`, for a matcher that takes it.
 
     Returns:
         The scalar sums `localization` and `confidence`, and the count of `positives`. Boxes in
@@ -123,7 +123,7 @@ def multibox_loss(
 
 
 def mean_loss(losses: Sums, *, box_weight: float = 1.0) -> jax.Array:
-    """Divides the sums of a batch, each `[batch]`, once by its number of positives.
+    """Returns a batch's loss: the total of its images' sums, divided by its number of positives.
 
     >>> float(mean_loss(Loss(jnp.array([1.0, 2.0]), jnp.array([4.0, 5.0]), jnp.array([3, 1]))))
     3.0
@@ -132,30 +132,34 @@ def mean_loss(losses: Sums, *, box_weight: float = 1.0) -> jax.Array:
 
 
 def summed_loss(losses: Sums, box_weight: float) -> jax.Array:
-    """All terms added up, undivided."""
+    """Returns the total of all terms of the loss, with `box_weight` times the box loss."""
     weights = {"localization": box_weight}
     totals = (jnp.sum(sums) * weights.get(name, 1) for name, sums in terms(losses).items())
     return jnp.asarray(sum(totals))
 
 
 def divisor(losses: Sums) -> jax.Array:
-    """The number of positives, and at least 1."""
+    """Returns the number of positives in the batch, or 1 if there are none."""
     return jnp.maximum(jnp.sum(by_name(losses)["positives"]), 1)
 
 
 def terms(losses: Sums) -> dict[str, jax.Array]:
-    """The sums that are trained on."""
+    """Returns the terms of the loss by name, without the count of positives and logged scalars."""
     return {k: sums for k, sums in by_name(losses).items() if k not in ("positives", "logged")}
 
 
 def by_name(losses: Sums) -> dict[str, Any]:
-    """Either form of an objective's result as a dictionary."""
+    """Returns an objective's result, which is a `Loss` or a mapping, as a dictionary."""
     return losses._asdict() if isinstance(losses, Loss) else dict(losses)
 
 
 def _check_matches(
     matches: Matches, count: int, matcher: Callable[..., Any], **readers: Callable[..., Any]
 ) -> None:
+    """Raises `UserError` if a matcher's result is misshapen, or has a field that no loss takes.
+
+    `readers` maps each optional field of `Matches` to the loss that should take it.
+    """
     if not isinstance(matches, Matches):
         raise UserError(f"{name_of(matcher)} must return ssd_jax.Matches, as every matcher does.")
     for name, values in matches._asdict().items():

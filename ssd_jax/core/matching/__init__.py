@@ -1,1 +1,1 @@
-"""Matchers: which object each prior answers for."""
+"""Matchers, which assign each prior to a ground-truth object or to the background."""

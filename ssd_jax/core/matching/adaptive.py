@@ -12,7 +12,7 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.core.selection import first_max
 from ssd_jax.core.structs import Matches, Objects
 
-_FREE = -1  # in place of an owner's row
+_FREE = -1  # marks a prior that no object owns
 
 
 def match_adaptive(
@@ -24,18 +24,22 @@ def match_adaptive(
     deviations: float = 1.0,
     force_best: bool = True,
 ) -> Matches:
-    """An object claims those nearby priors whose IoU stands out from their mean.
+    """Matches one image's objects to the priors, with an IoU threshold for each object (ATSS).
 
-    A claimed prior has its centre inside the object, and goes to the claimant that it overlaps
-    most. Unlike in the paper, a speck or a sliver claims at least one too, and an object that
-    loses all its claims gets the most similar prior that the others can spare.
+    An object's candidates are the nearest priors on each level, and its threshold is the mean of
+    their IoUs plus `deviations` standard deviations. It claims the candidates that reach the
+    threshold and whose centre lies inside it. A prior with several claims goes to the object that
+    it overlaps most.
+
+    Unlike in the ATSS paper, even a tiny or thin object claims at least one prior, and an object
+    that loses all its claims gets the most similar prior that the others can spare.
 
     Args:
-        objects: n padded rows.
+        objects: The ground truth, padded to n rows.
         priors: `[P, 4]` in centre form.
         levels: `[P]` from `prior_levels`. It must not be traced.
-        nearest: The candidates on each level.
-        deviations: How far above the candidates' mean IoU the threshold lies.
+        nearest: The number of an object's candidates on each level.
+        deviations: How many standard deviations the threshold lies above the candidates' mean IoU.
         force_best: If false, an object that loses all its claims has no prior.
 
     Returns:
@@ -66,13 +70,17 @@ def match_adaptive(
     table = jnp.put_along_axis(table, candidates, claims, axis=1, inplace=False)
     overlap, index = first_max(table, axis=0)
     matches = Matches(index, jnp.maximum(overlap, 0), overlap >= 0)
-    return _serve_losers(objects, to_corners(priors), matches) if force_best else matches
+    return _match_unmatched(objects, to_corners(priors), matches) if force_best else matches
 
 
 def nearest_by_level(
     centers: jax.Array, priors: jax.Array, levels: np.ndarray, count: int
 ) -> jax.Array:
-    """Each object's nearest priors, the finest level's very nearest first."""
+    """Returns the indices of the `count` priors on each level that are nearest to each object.
+
+    `centers` is `[n, 1, 4]` in centre form. The result is `[n, K]`, by level and then nearest
+    first.
+    """
     distances = (priors[:, 0] - centers[..., 0]) ** 2 + (priors[:, 1] - centers[..., 1]) ** 2
     _, starts, sizes = np.unique(levels, return_index=True, return_counts=True)
     found = [
@@ -82,10 +90,12 @@ def nearest_by_level(
     return jnp.concatenate(found, axis=1)
 
 
-def _serve_losers(objects: Objects, corners: jax.Array, matches: Matches) -> Matches:
-    """Each object with priors keeps its best. The rest choose among all others, in row order.
+def _match_unmatched(objects: Objects, corners: jax.Array, matches: Matches) -> Matches:
+    """Returns the matches with a prior added for each object that has none.
 
-    They choose by the distance between corners, as a speck has one IoU with all priors around it.
+    Every matched object keeps its best prior. The unmatched objects, in row order, each take the
+    most similar of all other priors. Similarity is the distance between corners, because a tiny
+    object has the same IoU with every prior that contains it.
     """
     rows, columns = (jnp.arange(len(x), dtype=jnp.int32) for x in (objects.boxes, corners))
     won = matches.positive & (matches.index == rows[:, None])

@@ -1,4 +1,4 @@
-"""The paper's matcher: a prior of its own for each object, and all that overlap it enough."""
+"""The paper's matcher: each object gets its best prior, and all priors that overlap it enough."""
 
 import math
 
@@ -22,7 +22,7 @@ def match(
     most, and is positive if that IoU reaches the threshold.
 
     Args:
-        objects: n padded rows.
+        objects: The ground truth, padded to n rows.
         priors: `[P, 4]` in centre form.
         threshold: The IoU that makes a prior positive.
         force_best: If false, match by the threshold alone.
@@ -55,18 +55,23 @@ def match(
 
 
 def best_pairs(boxes: jax.Array, valid: jax.Array, corners: jax.Array) -> tuple[Best, Best]:
-    """Each prior's best object, and each object's own prior, both as (overlap, index)."""
+    """Returns the best object of each prior, and the prior that is reserved for each object.
+
+    Each is a pair (IoU, index). `boxes` are the objects and `corners` the priors, both in corner
+    form. No prior is reserved twice, and an object without one has the index P.
+    """
     overlaps = jnp.where(valid[:, None], iou(boxes, corners), -1)  # [n, P]
     by_prior = overlaps.max(axis=0), overlaps.argmax(axis=0).astype(jnp.int32)
     return by_prior, _own_priors(overlaps)
 
 
 def _own_priors(overlaps: jax.Array) -> Best:
-    """Each object's overlap with its own prior, and that prior (or P, for none).
+    """Reserves a different prior for each object, and returns its IoU and index (P for none).
 
-    As in the reference, each turn takes the highest remaining pair. There is a turn for every row,
-    because a loop that stops early makes the host wait for an accelerator at each turn. A turn is
-    cheap: each row's maximum over each block of priors is kept, and only one block changes.
+    As in the original Caffe code, each turn takes the remaining pair with the highest of the `[n,
+    P]` overlaps. There is a turn for every row, because a loop that stops early makes the host wait
+    for an accelerator at each turn. Turns are cheap: the loop keeps each row's maximum over each
+    block of priors, and a turn changes only one block.
     """
     objects, count = overlaps.shape
     width = math.isqrt(count - 1) + 1

@@ -1,1 +1,1 @@
-"""The layers' faster forms on a CPU. Each is tested equal to the plain form."""
+"""Faster forms of the layers for a CPU. Tests compare each with its plain form in `layers.py`."""

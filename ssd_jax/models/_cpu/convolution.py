@@ -1,4 +1,4 @@
-"""Large convolutions and their gradients, as matrix products. See docs/performance.md."""
+"""Large convolutions and their gradients as matrix products. See docs/performance.md."""
 
 import functools
 import math
@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from ssd_jax.models._cpu import winograd
 from ssd_jax.models._cpu.slices import Pair, taps_along
 
-LEAST_WORK = 2**22  # input values × output channels: a smaller layer never repays the compiling
+LEAST_WORK = 2**22  # inputs × output channels: a smaller layer is not worth the compile time
 
 
 class Geometry(NamedTuple):
-    """How a square kernel slides."""
+    """The strides, padding and dilation of a convolution with a square kernel."""
 
     strides: tuple[int, ...]
     padding: tuple[tuple[int, int], ...]
@@ -24,14 +24,17 @@ class Geometry(NamedTuple):
 _KEEPS_SIZE = Geometry((1, 1), ((1, 1), (1, 1)), (1, 1))
 
 
-def pays(x: jax.Array, kernel: jax.Array) -> bool:
-    """Whether this form suits a layer. Half precision has too few bits for Winograd's."""
+def is_faster(x: jax.Array, kernel: jax.Array) -> bool:
+    """Returns whether to use `convolve` for a layer: any 1×1 layer, or a large one in float32.
+
+    Half precision has too few bits for Winograd's algorithm.
+    """
     large = math.prod(x.shape) * kernel.shape[3] >= LEAST_WORK
     return len(kernel) == 1 or (large and x.dtype.itemsize >= 4)
 
 
 def convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
-    """From `[B, H, W, C]` and a `[size, size, C, K]` kernel."""
+    """Returns the convolution of `[B, H, W, C]` with a `[size, size, C, K]` kernel."""
     return (_as_product if len(kernel) == 1 else _convolve)(x, kernel, geometry)
 
 
@@ -39,7 +42,7 @@ def convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=2)  # layers of one shape are then traced once
 def _convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
     # With few channels, the transforms cost more than the products that they save.
-    if _has_tiles(kernel, geometry) and min(kernel.shape[2:]) >= 64:
+    if _suits_winograd(kernel, geometry) and min(kernel.shape[2:]) >= 64:
         return winograd.convolve(x, kernel)
     return _direct(x, kernel, geometry)
 
@@ -57,19 +60,19 @@ def _backward(geometry: Geometry, saved: Pair, gradient: jax.Array) -> Pair:
         return jax.vjp(functools.partial(form, geometry=geometry), x, kernel)[1](gradient)
 
     if kernel.shape[2] <= 3:
-        by_input, _ = derived(_direct)  # training never asks for it
+        by_input, _ = derived(_direct)  # unused in training, where XLA removes it
         return by_input, _kernel_gradient_in_strips(x, kernel, gradient, geometry)
-    if not _has_tiles(kernel, geometry):
+    if not _suits_winograd(kernel, geometry):
         return derived(_as_product)
-    turned = kernel[::-1, ::-1].swapaxes(2, 3)
-    return _convolve(gradient, turned, geometry), winograd.kernel_gradient(x, gradient)
+    flipped = kernel[::-1, ::-1].swapaxes(2, 3)
+    return _convolve(gradient, flipped, geometry), winograd.kernel_gradient(x, gradient)
 
 
 _convolve.defvjp(_forward, _backward)
 
 
-def _has_tiles(kernel: jax.Array, geometry: Geometry) -> bool:
-    """Whether Winograd's form applies."""
+def _suits_winograd(kernel: jax.Array, geometry: Geometry) -> bool:
+    """Returns whether Winograd's algorithm applies: a 3×3 kernel that keeps the map's size."""
     return geometry == _KEEPS_SIZE and kernel.shape[0] == 3
 
 
@@ -80,7 +83,7 @@ def _direct(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
 
 
 def _as_product(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
-    """One matrix product over all taps, whose gradients are matrix products too."""
+    """Returns the convolution as one matrix product (im2col), whose gradients are products too."""
     x = jnp.pad(x, ((0, 0), *geometry.padding, (0, 0)))
     for axis in (2, 1):  # a row of the kernel first, so that the second copy moves long runs
         steps = geometry.strides[axis - 1], geometry.dilation[axis - 1]
@@ -93,7 +96,11 @@ def _as_product(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Arra
 def _kernel_gradient_in_strips(
     x: jax.Array, kernel: jax.Array, gradient: jax.Array, geometry: Geometry
 ) -> jax.Array:
-    """For a first layer, whose taps over a whole batch are many times the size of the cache."""
+    """Returns the kernel's gradient, summed over strips of up to 16 rows of the output.
+
+    This is for the first layer, whose im2col matrix for a whole batch is many times the size of the
+    processor's cache.
+    """
     rows = max(count for count in range(1, 17) if gradient.shape[1] % count == 0)
     stride, bare = geometry.strides[0], geometry._replace(padding=((0, 0), (0, 0)))
     span = (rows - 1) * stride + (len(kernel) - 1) * geometry.dilation[0] + 1

@@ -1,4 +1,8 @@
-"""A sliding window as slices, which the CPU forms of convolution and pooling are made of."""
+"""Max pooling and depthwise convolution, computed from shifted slices of the input.
+
+A tap is the slice of the input that one position of a sliding window reads. On a CPU, XLA combines
+taps many times faster than it runs `reduce_window` or a grouped convolution.
+"""
 
 import functools
 
@@ -10,7 +14,7 @@ Pair = tuple[jax.Array, jax.Array]
 
 
 def taps(x: jax.Array, size: int, stride: int) -> list[jax.Array]:
-    """What each place of a square window sees as it slides over `[B, H, W, C]`, row by row.
+    """Returns the slice of `[B, H, W, C]` that each position of a square window reads, row by row.
 
     >>> x = jax.numpy.arange(6).reshape(1, 2, 3, 1)
     >>> [tap.ravel().tolist() for tap in taps(x, size=2, stride=1)]
@@ -23,14 +27,14 @@ def taps(x: jax.Array, size: int, stride: int) -> list[jax.Array]:
 def taps_along(
     x: jax.Array, axis: int, size: int, stride: int, dilation: int = 1
 ) -> list[jax.Array]:
-    """The same for a window that slides along one axis."""
+    """Returns the slice that each position of a window reads as it slides along one axis."""
     length = x.shape[axis] - (size - 1) * dilation
     starts = range(0, size * dilation, dilation)
     return [jax.lax.slice_in_dim(x, start, start + length, stride, axis) for start in starts]
 
 
 def max_of_slices(x: jax.Array, size: int, stride: int, padding: int = 0) -> jax.Array:
-    """Pools `[B, H, W, C]` over square windows."""
+    """Returns the max pooling of `[B, H, W, C]` over square windows."""
     if padding:
         margins = (0, 0), (padding, padding), (padding, padding), (0, 0)
         x = jnp.pad(x, margins, constant_values=-jnp.inf)
@@ -43,7 +47,7 @@ def _max_of_taps(x: jax.Array, size: int, stride: int) -> jax.Array:
 
 
 def _pool_forward(x: jax.Array, size: int, stride: int) -> tuple[jax.Array, Pair]:
-    """Keeps a byte a window, the place of its first maximum, instead of the whole input."""
+    """Returns the pooled map, and saves only the position of each window's first maximum."""
     best = _max_of_taps(x, size, stride)
     place = jnp.zeros_like(best, jnp.int8)
     for index, tap in reversed(list(enumerate(taps(x, size, stride)))):
@@ -52,7 +56,10 @@ def _pool_forward(x: jax.Array, size: int, stride: int) -> tuple[jax.Array, Pair
 
 
 def _pool_backward(size: int, stride: int, saved: Pair, gradient: jax.Array) -> tuple[jax.Array]:
-    """Gives each stride × stride block of the input the gradients of the windows that reach it."""
+    """Returns the input's gradient, in which each window's gradient goes to its first maximum.
+
+    It is built in blocks of stride × stride cells, from all the windows that reach each block.
+    """
     place, empty = saved
     blocks, reach = [-(-side // stride) for side in empty.shape[1:3]], -(-size // stride)
     window = np.arange(size**2, dtype=np.int8).reshape(size, size)
@@ -73,7 +80,10 @@ _max_of_taps.defvjp(_pool_forward, _pool_backward)
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def shift_and_add(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """From `[B, H, W, C]` and a `[size, size, 1, C]` kernel, padded by half of its odd size."""
+    """Returns the depthwise convolution of `[B, H, W, C]` with a `[size, size, 1, C]` kernel.
+
+    The size is odd, and the input is padded by `size // 2` on each side.
+    """
     return _depthwise_forward(x, kernel, stride)[0]
 
 
@@ -83,7 +93,11 @@ def _depthwise_forward(x: jax.Array, kernel: jax.Array, stride: int) -> tuple[ja
 
 
 def _depthwise_backward(stride: int, saved: Pair, gradient: jax.Array) -> Pair:
-    """Several times faster than the derived gradient, which pads and reduces a map for each tap."""
+    """Returns the gradients of the input and the kernel.
+
+    This is several times faster than automatic differentiation, which pads and reduces a whole
+    feature map for each tap.
+    """
     padded, kernel = saved
     size, half = len(kernel), len(kernel) // 2
     gaps = [(half, half + (cells - size) % stride, stride - 1) for cells in padded.shape[1:3]]
@@ -108,12 +122,16 @@ def _depthwise_backward(stride: int, saved: Pair, gradient: jax.Array) -> Pair:
 
 
 def _pad(x: jax.Array, margins: list[tuple[int, int, int]]) -> jax.Array:
-    """Without the barrier, XLA repeats the padding and the layer before it for every tap."""
+    """Pads the rows and columns with zeros, by (before, after, between) for each of the two.
+
+    Without the barrier, XLA would recompute the padding and the previous layer for every tap.
+    """
     padded = jax.lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *margins, (0, 0, 0)])
     return jax.lax.optimization_barrier(padded)
 
 
 def _filter(padded: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """Returns the sum of the padded input's taps, each multiplied by its weights in the kernel."""
     pairs = zip(
         taps(padded, len(kernel), stride), kernel.reshape(len(kernel) ** 2, -1), strict=True
     )

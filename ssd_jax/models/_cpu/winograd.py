@@ -13,12 +13,12 @@ import numpy as np
 
 from ssd_jax.models._cpu.slices import taps_along
 
-_POINTS = (0, 1, -1, 0.5, -2)  # where polynomials are evaluated: these round less than ±2
-_STRIP = 2**21  # values of a map that are transformed at a time, to stay in the cache
+_POINTS = (0, 1, -1, 0.5, -2)  # interpolation points, with less rounding error than the usual ±2
+_STRIP = 2**21  # the number of values that are transformed at a time, to stay in the cache
 
 
 def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """From `[B, H, W, C]` and `[3, 3, C, K]` to `[B, H, W, K]`."""
+    """Returns the convolution `[B, H, W, K]` of `[B, H, W, C]` with a `[3, 3, C, K]` kernel."""
     tile = _tile_size(x)
     to_output, of_kernel, of_input = _matrices(tile)
     inputs = _of_tiles(of_input, _pad(x, 1, tile, tile), tile)
@@ -32,7 +32,7 @@ def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 def kernel_gradient(x: jax.Array, gradient: jax.Array) -> jax.Array:
-    """The `[3, 3, C, K]` gradient of the kernel, from the input and the output's gradient."""
+    """Returns the kernel's `[3, 3, C, K]` gradient, from the input and the output's gradient."""
     tile = _tile_size(x)
     to_output, of_kernel, of_input = _matrices(tile)
     rows = tile * math.ceil(x.shape[1] / (tile * math.ceil(x.size / _STRIP)))
@@ -50,12 +50,18 @@ def kernel_gradient(x: jax.Array, gradient: jax.Array) -> jax.Array:
 
 
 def _tile_size(x: jax.Array) -> int:
-    """Large tiles quadruple the kernel, which only pays where it serves many cells."""
+    """Returns the side of a tile: 4 for a map with many cells, and otherwise 2.
+
+    Tiles of 4 make the transformed kernel four times as large, which few cells do not repay.
+    """
     return 4 if math.prod(x.shape[:3]) >= 2 * x.shape[3] else 2
 
 
 def _matrices(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The paper's A, G and Bᵀ. The last row of each evaluates at infinity."""
+    """Returns the transforms of the output, the kernel and the input: the paper's A, G and Bᵀ.
+
+    The last row of each evaluates a polynomial at infinity.
+    """
     output, kernel, square = (
         np.vstack([np.vander(_POINTS[: tile + 1], terms, increasing=True), np.eye(terms)[-1]])
         for terms in (tile, 3, tile + 2)
@@ -64,13 +70,13 @@ def _matrices(tile: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _pad(x: jax.Array, halo: int, rows: int, columns: int) -> jax.Array:
-    """Fills a map up to multiples of `rows` and `columns`, and adds a halo."""
+    """Pads a map with zeros to multiples of `rows` and `columns`, and by `halo` on every side."""
     margins = (halo, halo + -x.shape[1] % rows), (halo, halo + -x.shape[2] % columns)
     return jnp.pad(x, ((0, 0), *margins, (0, 0)))
 
 
 def _of_tiles(matrix: np.ndarray, x: jax.Array, stride: int) -> jax.Array:
-    """Applies a matrix to the rows and the columns of each tile of a map: `[size², tiles, C]`."""
+    """Applies a matrix to the rows and columns of each tile, and returns `[size², tiles, C]`."""
     x = jax.lax.optimization_barrier(x)
     x = _combine(matrix, taps_along(x, 2, matrix.shape[1], stride), 0)
     x = _combine(matrix, taps_along(x, 2, matrix.shape[1], stride), 0)
@@ -78,7 +84,7 @@ def _of_tiles(matrix: np.ndarray, x: jax.Array, stride: int) -> jax.Array:
 
 
 def _combine(matrix: np.ndarray, parts: list[jax.Array], axis: int) -> jax.Array:
-    """Each row of the matrix gives a weighted sum of the parts, along a new axis, in one pass."""
+    """Returns a weighted sum of the parts for each row of the matrix, stacked along a new axis."""
     others = [other for other in range(parts[0].ndim + 1) if other != axis]
     terms = (
         np.expand_dims(column, others).astype(part.dtype) * jnp.expand_dims(part, axis)

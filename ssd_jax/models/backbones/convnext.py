@@ -12,7 +12,7 @@ from ssd_jax.models.layers import DepthwiseConv
 
 
 class ConvNeXtBlock(nnx.Module):
-    """Filters each channel over 7×7 cells, then mixes the channels, and adds that to its input."""
+    """A residual block of a 7×7 depthwise convolution, layer norm and a two-layer perceptron."""
 
     def __init__(self, width: int, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
         self.conv_dw = DepthwiseConv(width, size=7, rngs=rngs, dtype=dtype)
@@ -29,7 +29,10 @@ class ConvNeXtBlock(nnx.Module):
 
 
 class ConvNeXt(nnx.Module):
-    """Gives the maps at strides 8, 16 and 32. The defaults are ConvNeXt-T's."""
+    """ConvNeXt as a backbone, which returns the feature maps at strides 8, 16 and 32.
+
+    The default arguments build ConvNeXt-T.
+    """
 
     stages = (("stem",), ("stage0",), ("down1", "stage1"), ("down2", "stage2"), ("down3", "stage3"))
 
@@ -66,7 +69,10 @@ class ConvNeXt(nnx.Module):
         return maps[-3:]
 
     def adapt(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
-        """timm keeps the layers in `stages`, a name that here says what can be frozen."""
+        """Returns the tensors of a timm checkpoint under this class's names.
+
+        timm keeps its layers in `stages`, which here is the list of what can be frozen.
+        """
 
         def renamed(name: str) -> str:
             if not name.startswith("stages."):

@@ -51,7 +51,7 @@ class ResidualBlock(nnx.Module):
 
 
 class ResNet(nnx.Module):
-    """Gives the maps at strides 8, 16 and 32. The depth is 18, 34 or 50."""
+    """ResNet-18, 34 or 50 as a backbone, which returns the feature maps at strides 8, 16 and 32."""
 
     stages = (("conv1", "bn1"), ("layer1",), ("layer2",), ("layer3",), ("layer4",))
 

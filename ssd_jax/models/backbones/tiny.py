@@ -9,7 +9,7 @@ from ssd_jax.models.layers import batch_norm, conv
 
 
 class TinyNet(nnx.Module):
-    """Six 3×3 convolutions with batch norm. Gives the maps at strides 8 and 16."""
+    """Six 3×3 convolutions with batch norm, which return the feature maps at strides 8 and 16."""
 
     def __init__(self, *, width: int = 16, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
         self.convs, self.norms = nnx.List[nnx.Conv](), nnx.List[nnx.BatchNorm]()

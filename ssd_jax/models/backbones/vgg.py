@@ -1,4 +1,4 @@
-"""VGG-16 as the reference adapts it: the classifier's first two layers become convolutions."""
+"""VGG-16 as the SSD paper adapts it: the classifier's first two layers become convolutions."""
 
 import math
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ _POSITIONS = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))
 
 
 class VGG16(nnx.Module):
-    """Gives the maps of `conv4_3` (stride 8) and `fc7` (stride 16)."""
+    """A VGG-16 backbone, which returns the maps of `conv4_3` (stride 8) and `fc7` (stride 16)."""
 
     stages = (
         ("blocks.0",),
@@ -47,7 +47,7 @@ class VGG16(nnx.Module):
         return [conv4_3, relu(self.fc7(relu(self.fc6(x))))]
 
     def _block(self, index: int, x: jax.Array) -> jax.Array:
-        """A block's convolutions, without the last one's ReLU."""
+        """Applies a block's convolutions, with a ReLU after each but the last."""
         *inner, last = self.blocks[index]
         for layer in inner:
             x = relu(layer(x))
@@ -55,7 +55,10 @@ class VGG16(nnx.Module):
 
     @staticmethod
     def adapt(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Renames a classifier of timm or torchvision, or `vgg16_reducedfc.pth`, to these names."""
+        """Returns a checkpoint's tensors under this class's names.
+
+        The checkpoint is a classifier of timm or torchvision, or `vgg16_reducedfc.pth`.
+        """
         prefix = "" if is_reduced(tensors) else "features."
         layers = {
             f"blocks.{block}.{layer}": f"{prefix}{position}"
@@ -73,12 +76,15 @@ class VGG16(nnx.Module):
 
 
 def is_reduced(tensors: Mapping[str, np.ndarray]) -> bool:
-    """Whether these are laid out as `vgg16_reducedfc.pth`, the reference's own start, is."""
+    """Returns whether the tensors are named as in the paper's `vgg16_reducedfc.pth`."""
     return "0.weight" in tensors or "31.weight" in tensors
 
 
 def _reduce_classifier(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """`fc6` and `fc7`: every fourth unit of the classifier, and taps 0, 3 and 6 of its kernel."""
+    """Returns the convolutions `fc6` and `fc7`, subsampled from a classifier's dense layers.
+
+    They keep every fourth unit, and rows and columns 0, 3 and 6 of the first layer's 7×7 kernel.
+    """
 
     def shaped(name: str, *shape: int) -> np.ndarray:
         tensor = tensors[name]
