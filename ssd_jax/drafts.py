@@ -1,8 +1,11 @@
-"""Writes a user's files whole or not at all. Which files may be replaced is the caller's to say."""
+"""Writes a user's files whole or not at all, and decides which existing files may be replaced."""
 
 import contextlib
 import errno
+import mmap
 import os
+import re
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,9 +17,40 @@ UNFINISHED = ".unfinished-"  # how the name of a draft's hidden folder begins
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def require_replaceable(
+    path: Path, signature: str, refusal: str, *, within: int = sys.maxsize, overwrite: bool = False
+) -> None:
+    """Raises a `UserError` unless writing a file at `path` would lose nothing of the user's.
+
+    A file may be replaced if it is empty, or if its signature shows that we wrote it.
+
+    Args:
+        path: The file that is about to be written.
+        signature: A regular expression for the text that our own earlier files contain.
+        refusal: The end of the error message, which begins with "PATH exists, and ".
+        within: How many bytes at the start of the file to search for the signature.
+        overwrite: Whether the user has asked to replace any file.
+    """
+    if not (folder := next(each for each in path.absolute().parents if each.exists())).is_dir():
+        raise UserError(f"Cannot write {path}: {folder} is a file, not a folder.")
+    if path.exists() and not path.is_file():
+        raise UserError(f"{path} exists, and is a folder or a device. Name a file to write.")
+    if _has_content(path) and not (overwrite or find_signature(path, signature, within)):
+        raise UserError(f"{path} exists, and {refusal}")
+
+
+def find_signature(path: Path, signature: str, within: int = sys.maxsize) -> str | None:
+    """Returns the first match of a regular expression in a file's first bytes, if there is one."""
+    if not _has_content(path):
+        return None
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        found = re.compile(signature.encode()).search(content, endpos=within)
+        return found[0].decode() if found else None
+
+
 @contextlib.contextmanager
 def draft_for(folder: Path, obsolete: Iterable[Path] = ()) -> Iterator[Path]:
-    """A hidden folder to write in, whose files move into `folder` if the block succeeds.
+    """Yields a hidden folder to write in, whose files move into `folder` if the block succeeds.
 
     They replace files of the same name, and the `obsolete` files below `folder` are deleted. After
     an error or Ctrl-C, `folder` is as it was.
@@ -44,7 +78,12 @@ def draft_for(folder: Path, obsolete: Iterable[Path] = ()) -> Iterator[Path]:
             raise UserError(f"Cannot write to {folder}: {reason}. It is as it was.") from error
 
 
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
 def _publish(new: Path, old: Path, folder: Path, obsolete: list[Path]) -> None:
+    """Moves replaced files to `old` and the draft into `folder`. An error undoes every move."""
     moves = list(_moves(new, folder))
     in_the_way = [target for _, target in moves if os.path.lexists(target)]
     if folders := [target for target in in_the_way if target.is_dir()]:
@@ -67,6 +106,7 @@ def _publish(new: Path, old: Path, folder: Path, obsolete: list[Path]) -> None:
 
 
 def _moves(source: Path, target: Path) -> Iterator[tuple[Path, Path]]:
+    """Yields the (source, target) renames that merge one tree into another."""
     if source.is_dir() and target.is_dir():
         for child in source.iterdir():
             yield from _moves(child, target / child.name)

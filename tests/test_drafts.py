@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.drafts import draft_for
+from ssd_jax.drafts import draft_for, find_signature, require_replaceable
 
 BEFORE = {"a": "old", "mine": "mine", "deep/b": "old", "gone/deeper/c": "old"}
 
@@ -67,3 +67,23 @@ def test_a_file_never_takes_the_place_of_a_folder(tmp_path):
     with pytest.raises(UserError, match="is a folder"), draft_for(tmp_path) as draft:
         fill(draft, {"a": "new"})
     assert contents(tmp_path) == {"a/mine": "mine"}
+
+
+@pytest.mark.parametrize("content", [None, "", "made by us 7", "é" * 100 + "made by us 7"])
+def test_a_new_an_empty_or_a_signed_file_may_be_replaced(content, tmp_path):
+    path = tmp_path / "deep/file"
+    if content is not None:
+        fill(tmp_path, {"deep/file": content})
+    require_replaceable(path, r"by us \d", "is not ours.")
+    assert find_signature(path, r"by us \d") == ("by us 7" if content else None)
+
+
+def test_any_other_file_is_replaced_only_on_request(tmp_path):
+    fill(tmp_path, {"mine": "my notes on files made by us 7"})
+    for signature, within in ("by them", 100), ("by us", 10):
+        with pytest.raises(UserError, match="mine exists, and is not ours"):
+            require_replaceable(tmp_path / "mine", signature, "is not ours.", within=within)
+    require_replaceable(tmp_path / "mine", "by them", "is not ours.", overwrite=True)
+    for path, cause in (tmp_path, "is a folder"), (tmp_path / "mine/a/b", "mine is a file"):
+        with pytest.raises(UserError, match=cause):
+            require_replaceable(path, "by us", "is not ours.", overwrite=True)
