@@ -57,9 +57,11 @@ def detect(
             if len(voters):
                 found[row] = np.average(boxes[voters], axis=0, weights=scores[voters] ** 4)
     found, groups, distinct = found.clip(0, 1), groups[kept], np.ones(len(kept), bool)
-    for row, box in enumerate(found):  # voting and clipping may have moved it onto a better box
-        same = (iou(box, found[:row]) > limits[1]) & (groups[:row] == groups[row])
-        distinct[row] = not same.any()
+    for _ in range(3):  # voting and clipping may have moved a box onto a better one that stays
+        staying = distinct.copy()
+        for row, box in enumerate(found):
+            same = (iou(box, found[:row]) > limits[1]) & (groups[:row] == groups[row])
+            distinct[row] = not (same & staying[:row]).any()
     found, kept = found[distinct], kept[distinct]
     return found * (bgr.shape[1::-1] * 2), classes[kept] + 1, scores[kept]
 

@@ -1,5 +1,6 @@
 """Turns the network's outputs into detections: scores, decoding and non-maximum suppression."""
 
+import functools
 from collections.abc import Callable
 
 import chex
@@ -14,6 +15,7 @@ from ssd_jax.core.structs import Detections
 from ssd_jax.core.voting import voted_box
 
 _ROWS_AT_ONCE = 256  # so that memory does not grow with the square of the number of detections
+DUPLICATE_PASSES = 3  # must be odd: an even number may leave a pair that overlaps
 
 
 def softmax_scores(logits: jax.Array) -> jax.Array:
@@ -210,14 +212,19 @@ def keep_best(
 def _duplicates(boxes: jax.Array, groups: jax.Array, threshold: float) -> jax.Array:
     """Marks each of `[n, 4]` boxes, sorted best first, that overlaps a better box of its group.
 
-    Voting and clipping move boxes after suppression, so a few of them overlap again. Unlike in
-    `nms`, a marked box still marks others, which lets all boxes be tested at once.
+    Voting and clipping move boxes after suppression, so some of them overlap again. Each of a fixed
+    number of passes tests all boxes at once against those that the pass before left unmarked. That
+    marks all that `nms` would drop, and more only in a chain of five or more overlapping boxes.
     """
     ranks = jnp.arange(len(boxes))
 
-    def is_duplicate(row: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
+    def is_duplicate(marked: jax.Array, row: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
         box, group, rank = row
         overlaps = iou(box[None], boxes)[0] > threshold
-        return (overlaps & (groups == group) & (ranks < rank)).any()
+        return (overlaps & (groups == group) & (ranks < rank) & ~marked).any()
 
-    return jax.lax.map(is_duplicate, (boxes, groups, ranks), batch_size=_ROWS_AT_ONCE)
+    def one_pass(_: int, marked: jax.Array) -> jax.Array:
+        mark = functools.partial(is_duplicate, marked)
+        return jax.lax.map(mark, (boxes, groups, ranks), batch_size=_ROWS_AT_ONCE)
+
+    return jax.lax.fori_loop(0, DUPLICATE_PASSES, one_pass, jnp.zeros(len(boxes), bool))

@@ -64,11 +64,17 @@ def test_detect_equals_a_loop_over_classes(across_classes, vote, rng):
         groups = [[one for group in groups for one in group]]
     kept = [plain_vote(one, group) if vote else one for group in groups for one in plain_nms(group)]
     kept = [(s, label, box.clip(0, 1)) for s, label, box in sorted(kept, key=lambda one: -one[0])]
-    expected = [
-        (score, label, box)
-        for rank, (score, label, box) in enumerate(kept[:18])
-        if all(plain_iou(box, b) <= 0.45 for _, c, b in kept[:rank] if across_classes or c == label)
-    ]
+    expected = kept = kept[:18]
+    for _ in range(3):
+        expected = [
+            (score, label, box)
+            for score, label, box in kept
+            if all(
+                plain_iou(box, b) <= 0.45
+                for s, c, b in expected
+                if s > score and (across_classes or c == label)
+            )
+        ]
     caps = {"max_per_class": 20, "max_detections": 18}
     found = jit_detect(offsets, logits, priors, **caps, across_classes=across_classes, vote=vote)
     assert found.labels[found.valid].tolist() == [label for _, label, _ in expected]
@@ -97,6 +103,14 @@ def test_a_box_that_voting_moves_onto_a_better_one_is_dropped():
     found = jit_detect(jnp.zeros((4, 4)), logits, to_centers(boxes), vote=True)
     assert found.valid[:3].tolist() == [True, True, False]
     np.testing.assert_allclose(found.boxes[:2, 0], [0.03, 0.7], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_box_that_is_dropped_after_clipping_drops_nothing():
+    # Only the middle box overlaps the others, and only once its part below the image is gone.
+    boxes = jnp.array([[0, 0.8, 0.3, 1], [0.1, 0.8, 0.4, 2], [0.2, 0.8, 0.5, 1]])
+    found = jit_detect(jnp.zeros((3, 4)), jnp.array([[0, 3.0], [0, 2], [0, 1]]), to_centers(boxes))
+    np.testing.assert_allclose(found.boxes[found.valid], boxes[::2], atol=1e-6)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from onnx import ModelProto, TensorProto
 
+from ssd_jax.core.detection import DUPLICATE_PASSES
 from ssd_jax.core.voting import LEAST_WEIGHT, SHARPNESS
 from ssd_jax.export.onnx.graphs import chain, convert, parse
 from ssd_jax.models import Blueprint
@@ -133,6 +134,15 @@ def _overlapping(result: str, first: str, second: str) -> str:
 def _duplicates(most: int) -> str:
     """Returns nodes that mark each final box that overlaps a better box of its group."""
     ranks = ", ".join(map(str, range(most)))
+    later_passes = "".join(
+        f"""
+        unmarked_{n} = Less(counts_{n}, high)
+        unmarked_rows_{n} = Unsqueeze(unmarked_{n}, outer_axes)
+        defeats_{n} = Where(unmarked_rows_{n}, defeats, low)
+        counts_{n + 1} = ReduceSum<keepdims = 0>(defeats_{n}, last_axes)
+        """
+        for n in range(1, DUPLICATE_PASSES)
+    )
     return f"""
         own_ranks = Constant<value = float[1, {most}, 1, 1] {{{ranks}}}>()
         other_ranks = Transpose<perm = [0, 2, 1, 3]>(own_ranks)
@@ -150,8 +160,10 @@ def _duplicates(most: int) -> str:
         competing = And(better, same_group)
         beaten = And(together, competing)
         defeats = Cast<to = {TensorProto.FLOAT}>(beaten)
-        defeat_counts = ReduceSum<keepdims = 0>(defeats, last_axes)
-        duplicates = Greater(defeat_counts, low)
+        counts_1 = ReduceSum<keepdims = 0>(defeats, last_axes)
+        outer_axes = Constant<value = int64[2] {{1, 3}}>()
+        {later_passes}
+        duplicates = Greater(counts_{DUPLICATE_PASSES}, low)
     """
 
 
