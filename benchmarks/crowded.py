@@ -100,7 +100,7 @@ def compare(options: Options, folder: Path) -> None:
     print(table.header("Model", "Time", "Steps", "Area mAP", "COCO AP", "Our gap to 1 / its gap"))
     show(f"ssd-jax {options.config}", seconds, read_record(folder / "run")["steps"], ours)
 
-    settings = DetectionSettings(**DetectionSettings().room_for(most_objects(test)))
+    settings = DetectionSettings(**DetectionSettings().caps_for(most_objects(test)))
     caps = settings.max_per_class, settings.max_detections
     photos, paths = list(map(as_photo, train)), [example.image for example in test]
     task = Task(photos, paths, len(classes), caps, seconds, gpu, precision)
@@ -121,13 +121,19 @@ def train_ours(options: Options, data: Path, workdir: Path) -> tuple[Any, float,
 
     from ssd_jax.cli.runtime import start_jax
     from ssd_jax.training import load_config, train
+    from ssd_jax.training.plan import without_data
 
     start_jax()
     config = load_config(options.config)
     config = dataclasses.replace(config, seed=options.seed, steps=options.steps or config.steps)
     began = time.perf_counter()
     scores = train(config, data, workdir=workdir).scores
-    return scores, time.perf_counter() - began, jax.default_backend() == "gpu", config.dtype()
+    return (
+        scores,
+        time.perf_counter() - began,
+        jax.default_backend() == "gpu",
+        without_data(config).precision,
+    )
 
 
 def train_peer(options: Options, name: str, task: Task) -> tuple[list[Any], float, int]:

@@ -14,6 +14,7 @@ from ssd_jax.devices import Devices
 from ssd_jax.training import Config
 from ssd_jax.training.feed import make_batches
 from ssd_jax.training.loop import compile_step
+from ssd_jax.training.plan import without_data
 from ssd_jax.training.step import TABLE_STEPS, TrainStep
 
 SHIPPED = tuple(sorted(path.stem for path in Path(__file__).parents[1].glob("configs/*.py")))
@@ -23,10 +24,11 @@ def trace_step(
     config: Config, devices: Sequence[jax.Device], *, rows: int = 56, classes: int = 20
 ) -> jax.stages.Traced:
     """The step in bfloat16, on images whose objects are padded to `rows`."""
-    config = dataclasses.replace(config, precision="bfloat16")
+    batch_size = 16 if config.batch_size == "auto" else config.batch_size  # as on an accelerator
+    config = without_data(dataclasses.replace(config, precision="bfloat16", batch_size=batch_size))
     network = models.Network(
         config.blueprint(tuple(map(str, range(classes)))),
-        config.dtype(),
+        config.precision,
         frozen_stages=config.frozen_stages,
         frozen_batch_norm=config.frozen_batch_norm,
     )

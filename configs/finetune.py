@@ -46,7 +46,7 @@ def get_config() -> Config:
         optimizer=functools.partial(optimizers.muon, backbone_rate=0.025),
         schedule=optimizers.linear_decay,
         learning_rate=1.2e-2,
-        batch_size=4,
+        batch_size="auto",
         steps=None,
         epochs="auto",
         min_steps=600,

@@ -1,13 +1,23 @@
-"""The model and batch that `finetune` takes on a GPU or TPU, on any machine.
+"""`finetune` with a larger model and batch, for a GPU or TPU.
 
 Its accuracy and speed are not measured.
 """
 
 import dataclasses
+import functools
 
+from ssd_jax import models
 from ssd_jax.training import Config, load_config
-from ssd_jax.training.machine import LARGER
 
 
 def get_config() -> Config:
-    return dataclasses.replace(load_config("finetune"), **LARGER["model"], **LARGER["batch"])
+    return dataclasses.replace(
+        load_config("finetune"),
+        backbone=models.ConvNeXt,
+        weights="timm/convnext_tiny.fb_in22k_ft_in1k",
+        frozen_stages=2,
+        neck=functools.partial(models.FeaturePyramid, width=128, shared=1),
+        head=functools.partial(models.SharedHead, depth=1),
+        image_size=512,
+        batch_size=16,
+    )

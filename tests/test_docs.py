@@ -17,6 +17,7 @@ from ssd_jax.cli.main import COMMANDS
 from ssd_jax.data import from_arrays, open_dataset
 from ssd_jax.models import Network
 from ssd_jax.training.feed import make_batches
+from ssd_jax.training.plan import without_data
 from ssd_jax.training.settings import settings_of
 from ssd_jax.training.step import TrainStep
 
@@ -47,7 +48,7 @@ def test_the_first_example_runs(page, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [0, 1])
 def test_an_idea_from_the_recipes_makes_a_training_step(number):
-    config = run_example("docs/recipes.md", number)["get_config"]()
+    config = without_data(run_example("docs/recipes.md", number)["get_config"]())
     data = from_arrays([(np.zeros((40, 40, 3), np.uint8), [[5, 5, 30, 30]], ["cat"])])
     network = Network(config.blueprint(data.classes), frozen_stages=config.frozen_stages)
     step = TrainStep(config, network, 10)

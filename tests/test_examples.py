@@ -20,7 +20,7 @@ from ssd_jax.runs import checkpoints
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.runs.parts import describe
 from ssd_jax.training import load_config, train
-from ssd_jax.training.objective import image_sums
+from ssd_jax.training.step import image_sums
 from tests import tiny
 
 pytestmark = pytest.mark.slow

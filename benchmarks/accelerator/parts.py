@@ -52,7 +52,7 @@ class Setting:
             model: Arguments = TINY
         elif (config := load_config(name)).frozen_stages:
             write_backbone(file := job.scratch / "random.safetensors", config)
-            model = f"--config={name}", f"--config.weights={file}", "--config.grow=()"
+            model = f"--config={name}", f"--config.weights={file}"
         else:
             model = f"--config={name}", "--config.weights=None"
         return (
@@ -144,7 +144,6 @@ def precision(setting: Setting, job: Job) -> None:
             "--config=finetune",
             f"--data={setting.data}",
             f"--config.weights={setting.weights}",
-            "--config.grow=()",
             "--config.steps=600",
         )
     else:

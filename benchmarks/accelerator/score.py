@@ -69,7 +69,6 @@ def _recipe(folder: Path) -> Arguments:
         "--config.reading.size_mismatch=scale",
         f"--config.weights={weights if weights.exists() else None}",
         "--config.weights_channels=rgb",
-        "--config.grow=()",  # a larger model would need other weights
         "--config.cache_gib=4",  # which holds all of trainval
         f"--config.evaluate_every={10**9}",  # all of test is scored only at the end
     )

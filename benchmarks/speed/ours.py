@@ -27,7 +27,7 @@ from ssd_jax import Objects, PriorSpec, models
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.data import Example, read_image
 from ssd_jax.data.batches import BATCHES_AHEAD, Batch
-from ssd_jax.devices import Cluster, compiler_options
+from ssd_jax.devices import Cluster, compiler_options, fast_dtype
 from ssd_jax.inference.detector import Detector
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.claim import claim
@@ -35,6 +35,7 @@ from ssd_jax.runs.folders import run_folder
 from ssd_jax.training import Config, load_config, optimizers
 from ssd_jax.training.feed import Feed, make_batches
 from ssd_jax.training.loop import compile_step
+from ssd_jax.training.plan import without_data
 from ssd_jax.training.settings import with_settings
 from ssd_jax.training.state import to_checkpoint
 from ssd_jax.training.step import TrainStep
@@ -55,7 +56,7 @@ def measure(stage: str, case: Case) -> Measurement:
 def describe(budget: Budget) -> dict[str, Any]:
     """The device, and its rate of matrix products in the precision that training uses."""
     start_jax(Cluster())  # which refuses a broken GPU plugin, and does not fall back to the CPU
-    gpu, precision = jax.default_backend() == "gpu", Config().dtype()
+    gpu, precision = jax.default_backend() == "gpu", fast_dtype()
     side = product_side(gpu)
     matrix = jnp.asarray(np.random.default_rng(0).random((side, side), np.float32), precision)
     call = Bound(jax.jit(jnp.matmul), matrix, matrix)
@@ -117,7 +118,7 @@ def training(case: Case) -> Measurement:
         Bound(compiled, shapes, resident, stop, rates),
         case.calls,
         resident=lambda: step(resident),
-        precision=config.dtype(),
+        precision=config.precision,
         trained_weights=sum(math.prod(network.shapes[name]) for name in network.trainable),
     )
 
@@ -177,7 +178,7 @@ def augment_batch(
 def make_config(case: Case) -> Config:
     """`finetune`, or the paper's recipe with the case's network."""
     paper = "voc" if case.size == 300 else "voc512"
-    config = load_config("finetune" if case.model == "finetune" else paper)
+    config = without_data(load_config("finetune" if case.model == "finetune" else paper))
     config = dataclasses.replace(
         config, batch_size=case.batch, learning_rate=LEARNING_RATE, steps=STEPS
     )
@@ -198,7 +199,7 @@ def make_train_step(case: Case) -> TrainStep:
     config = make_config(case)
     network = models.Network(
         config.blueprint(_class_names()),
-        config.dtype(),
+        config.precision,
         frozen_stages=config.frozen_stages,
         frozen_batch_norm=config.frozen_batch_norm,
     )

@@ -11,8 +11,8 @@ import tyro
 from ssd_jax.data import ReadOptions, open_dataset
 from ssd_jax.data.report import Planned, make_report
 from ssd_jax.pages.drawing.saving import require_ours
-from ssd_jax.training.machine import command_config
-from ssd_jax.training.plan import follow, plan, shown
+from ssd_jax.training.config_files import config_or_stored
+from ssd_jax.training.plan import plan
 
 log = logging.getLogger(__name__)
 
@@ -38,17 +38,15 @@ class Check:
         page = self.report and self.report.expanduser()
         if page:
             require_ours(page)
-        config = command_config(self.config)
+        config = config_or_stored(self.config)
         dataset = open_dataset(self.data, self.reading.over(config.reading))
         report = make_report(dataset, config.train_split, config.test_split)
         if report.chosen:
-            choices = plan(config, report.chosen, dataset.classes)
-            config = follow(config, choices)
-            priors = config.priors
+            chosen = plan(config, report.chosen, dataset.classes)
+            config, priors = chosen.config, config.priors
             if not priors.in_pixels:  # these follow the network's maps, which take time to trace
                 priors = config.blueprint(dataset.classes).priors
-            said = {name: (shown(value), reason) for name, (value, reason) in choices.items()}
-            planned = Planned(Path(self.config).stem, said, config.preprocess, priors)
+            planned = Planned(Path(self.config).stem, chosen.choices, config.preprocess, priors)
             report = dataclasses.replace(report, planned=planned)
         print(json.dumps(report.to_json()) if self.json else report.text())
         if page:

@@ -124,16 +124,18 @@ class Evaluate(Loading):
     def _with_room(self, detector: "Detector", run: str, examples: Sequence[Example]) -> "Detector":
         """Other data may be more crowded than the run's. A cap that the user chose stays."""
         from ssd_jax.inference.detector import Detector
-        from ssd_jax.inference.loading import asked_detection
-        from ssd_jax.models import DetectionSettings
+        from ssd_jax.runs.record import read_record
         from ssd_jax.training import load_config
 
-        asked = load_config(self.config).detection if self.config else asked_detection(run)
-        own = (asked or DetectionSettings()).changes_from(
-            DetectionSettings()
-        ) | self.detection.given()
-        room = detector.blueprint.detection.room_for(most_objects(examples))
-        if not (raised := {name: cap for name, cap in room.items() if name not in own}):
+        record, caps = read_record(run), detector.blueprint.detection
+        own = set(self.detection.given())
+        if self.config:
+            own |= load_config(self.config).detection.given().keys()
+        elif "reasons" in record:
+            own |= {name for name in vars(caps) if f"detection.{name}" not in record["reasons"]}
+        needed = caps.caps_for(most_objects(examples)).items()
+        raised = {name: cap for name, cap in needed if name not in own and cap > vars(caps)[name]}
+        if caps.fixed_caps or not raised:
             return detector
         log.info("Crowded images raise the caps: %s", raised)
         return Detector(detector.blueprint.with_detection(**raised), detector.weights)

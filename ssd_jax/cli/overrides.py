@@ -15,7 +15,6 @@ import tyro
 
 from ssd_jax.core import PriorSpec, UserError
 from ssd_jax.training import Config
-from ssd_jax.training.machine import LARGER
 from ssd_jax.training.settings import is_dataclass, settings_of, with_settings
 
 TYRO: dict[str, Any] = {
@@ -25,7 +24,7 @@ TYRO: dict[str, Any] = {
 
 
 def mirror(value: Any) -> Any:
-    """A dataclass instance with a field for each setting of `value` that can be typed."""
+    """Returns a dataclass instance with a field for each setting of `value` that can be typed."""
     fields, defaults = [], {}
     for name, setting in settings_of(value).items():
         if name in ("data", "published") or isinstance(setting, PriorSpec):
@@ -42,7 +41,7 @@ def mirror(value: Any) -> Any:
 
 
 def changes(value: Any, parsed: Any) -> dict[str, Any]:
-    """The settings in which `parsed` differs from the mirror of `value`, by their dotted names."""
+    """Returns the settings in which `parsed` differs from `value`, by their dotted names."""
     settings, found = settings_of(value), dict[str, Any]()
     for name, new in vars(parsed).items():
         if not _is_plain(old := settings[name]):
@@ -53,15 +52,13 @@ def changes(value: Any, parsed: Any) -> dict[str, Any]:
 
 
 def typed_names(arguments: Sequence[str]) -> list[str]:
-    """The settings that a command line names, even if it gives them their old values."""
+    """Returns the settings that a command line names, even if it gives them their old values."""
     typed = (re.match(r"--config\.([^=]+)", argument) for argument in arguments)
     return [one[1].replace("-", "_") for one in typed if one]
 
 
-def override(config: Config, typed: dict[str, Any], arguments: Sequence[str] = ()) -> Config:
-    """The config with what the user typed. The plan enlarges nothing that `arguments` name."""
-    named = {name.partition(".")[0] for name in typed_names(arguments)}
-    typed = {"grow": tuple(g for g in config.grow if named.isdisjoint(LARGER[g]))} | typed
+def override(config: Config, typed: dict[str, Any]) -> Config:
+    """Returns the config with the settings that the user typed, by their dotted names."""
     lengths = [name for name in ("minutes", "steps", "epochs") if typed.get(name)]
     if "minutes" in lengths and len(lengths) > 1:
         raise UserError(f"Give the length either as --minutes or as --config.{lengths[1]}.")

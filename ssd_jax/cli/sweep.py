@@ -78,7 +78,8 @@ class Sweep:
 
 
 def _assignments(vary: str) -> list[str]:
-    """
+    """Returns NAME=VALUE for each value of a --vary.
+
     >>> _assignments("image_size=256,(288,512)")
     ['image_size=256', 'image_size=(288,512)']
     """
@@ -94,4 +95,4 @@ def _configure(config: Config, arguments: list[str]) -> Config:
     parsed = tyro.cli(
         holder, default=holder(settings), args=arguments, prog="ssd-jax sweep", **TYRO
     )
-    return override(config, changes(config, parsed.config), arguments)
+    return override(config, changes(config, parsed.config))

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import functools
 import re
 import shlex
 from pathlib import Path
@@ -24,15 +23,15 @@ from ssd_jax.runs import checkpoints
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import is_run, read_blueprint, read_record
 from ssd_jax.training import Config, Result, train
-from ssd_jax.training.machine import command_config
+from ssd_jax.training.config_files import config_or_stored
 from ssd_jax.training.remedies import CannotGoOn, Remedy, with_added_images
-from ssd_jax.training.settings import MODEL, settings_of
+from ssd_jax.training.settings import MODEL, setting
 from ssd_jax.training.start import with_model_of
 from ssd_jax.training.workdir import has_begun
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Machine:
+class Process:
     """The arguments that must take effect before a config file can use JAX."""
 
     deterministic: bool = False
@@ -41,7 +40,7 @@ class Machine:
 
 
 @dataclasses.dataclass(frozen=True)
-class Train(Machine):
+class Train(Process):
     """Train a detector, or go on with the same run, and score it on held-out images."""
 
     file: Annotated[str | None, tyro.conf.arg(name="config", metavar="FILE|NAME")]
@@ -72,14 +71,14 @@ class Train(Machine):
         for name in ("config", "data", "workdir", "fork"):
             first.add_argument(f"--{name}")
         named = first.parse_known_args(arguments)[0]
-        machine, _ = tyro.cli(Machine, args=arguments, return_unknown_args=True, add_help=False)
-        start_jax(machine.cluster, deterministic=machine.deterministic)
+        process, _ = tyro.cli(Process, args=arguments, return_unknown_args=True, add_help=False)
+        start_jax(process.cluster, deterministic=process.deterministic)
         name = named.config or _default_config(named.data, named.workdir, named.fork)
-        config = command_config(name)
+        config = config_or_stored(name)
         default = cls(named.config, mirror(config))
         parsed = tyro.cli(cls, default=default, args=arguments, prog="ssd-jax train", **TYRO)
         minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
-        config = override(config, changes(config, parsed.settings) | minutes, arguments)
+        config = override(config, changes(config, parsed.settings) | minutes)
         if parent := parsed.init or parsed.fork:
             _require_model_of(fetched(parent), config, arguments)
         return dataclasses.replace(parsed, settings=config, typed=(*arguments, f"--config={name}"))
@@ -143,7 +142,7 @@ class Train(Machine):
 
 
 def run_name(file: str, data: str | None, seed: int, *more: str) -> str:
-    """A folder's name for a run, such as finetune-pets-seed0."""
+    """Returns a folder name for a run, such as finetune-pets-seed0."""
     names = [Path(file).stem]
     if data:
         names.append(data if data.startswith("tfds:") else Path(data).resolve().name)
@@ -163,9 +162,7 @@ def _require_model_of(run: str, config: Config, arguments: list[str]) -> None:
     """Refuses a typed setting that the run's own model would overrule."""
 
     def value(config: Any, name: str) -> Any:
-        if name == "image_size":
-            return config.size
-        return functools.reduce(lambda at, key: settings_of(at).get(key), name.split("."), config)
+        return config.size if name == "image_size" else setting(config, name)
 
     for name in typed_names(arguments):
         if name.partition(".")[0] in MODEL and name != "weights":

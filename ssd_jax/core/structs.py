@@ -5,7 +5,7 @@ Shapes are static, so padding carries a `valid` mask.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,14 @@ from numpy.typing import ArrayLike
 
 BACKGROUND = 0
 IGNORED = -1
+
+# Values that leave a setting to training's plan. No code after the plan meets them, so a type
+# checker need not hold every use of the setting to them.
+if TYPE_CHECKING:
+    Auto = Any
+    Open = Any
+else:
+    Auto, Open = Literal["auto"], None
 
 Outputs = dict[str, jax.Array]  # a model's predictions by name, each [P, numbers for a prior]
 

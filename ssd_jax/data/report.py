@@ -63,8 +63,8 @@ class Report:
     def inputs(self) -> np.ndarray:
         """Each object's (width, height) in the network's input, before augmentation."""
         assert self.planned
-        size_for = functools.cache(self.planned.preprocess.size_for)
-        sizes = np.array([size_for((e.height, e.width)) for e in self.dataset.examples])
+        input_for = functools.cache(self.planned.preprocess.input_for)
+        sizes = np.array([input_for((e.height, e.width)) for e in self.dataset.examples])
         return self.objects.shares * sizes[self.objects.owners, ::-1]
 
     @functools.cached_property

@@ -17,7 +17,7 @@ from ssd_jax.runs.privacy import without_paths
 from ssd_jax.runs.record import Record, from_json, make_record, read_record
 from ssd_jax.runs.trained_on import TrainedOn
 
-_HISTORY = ("settings", "plan", "steps", "data", "category_ids", "reading", "weights_revision")
+_HISTORY = ("config", "reasons", "steps", "data", "category_ids", "reading", "weights_revision")
 
 
 def content(detector: Detector, run: Run | None, stamp: str, *, half: bool) -> bytes:
@@ -46,14 +46,14 @@ def _stored(name: str, value: Any, half: bool) -> np.ndarray:
 
 def _history(record: Record) -> Record:
     """Leaves out each setting that may be a path, even a relative one."""
-    if "settings" not in record:
+    if "config" not in record:
         return {}
     history: Record = {name: record[name] for name in _HISTORY if name in record}
     history["source"] = None
     history["reading"] = record["reading"] | {"image_dir": None}
-    history["settings"] = _without_users_values(record["settings"])
+    history["config"] = _without_users_values(record["config"])
     if not record.get("weights_revision"):  # a file, not a name on Hugging Face
-        history["settings"]["weights"] = None
+        history["config"]["weights"] = None
     return history
 
 

@@ -10,7 +10,7 @@ from ssd_jax.inference.detector import Detector, Precision
 from ssd_jax.models import DetectionSettings
 from ssd_jax.models.network import Weights
 from ssd_jax.runs import checkpoints, model_files
-from ssd_jax.runs.record import Parts, blaming_the_record, read_blueprint, read_record
+from ssd_jax.runs.record import Parts, read_blueprint, read_record
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +34,10 @@ def open_detector(
 ) -> Detector:
     """See `ssd_jax.load`."""
     blueprint = read_blueprint(run, config.parts if config else None)
-    trained = asked_detection(run) or blueprint.detection
-    changes = (config.detection.changes_from(trained) if config else {}) | dict(detection or {})
+    stored = read_record(run).get("config", {}).get("detection") or vars(blueprint.detection)
+    asked = config.detection.given() if config else {}
+    changes = {name: value for name, value in asked.items() if value != stored.get(name, value)}
+    changes |= detection or {}
     if changes:
         log.info("Detecting with %s", ", ".join(f"{key}={to}" for key, to in changes.items()))
     try:
@@ -55,10 +57,3 @@ def read_weights(run: str | os.PathLike[str], step: int | None = None) -> Weight
     if step is None and checkpoint.step < (steps := read_record(run).get("steps", 0)):
         log.warning("Using the weights of step %d, out of %d.", checkpoint.step, steps)
     return checkpoint.weights
-
-
-def asked_detection(run: str | os.PathLike[str]) -> DetectionSettings | None:
-    """The detection settings of a run's config, before its plan. An imported run has none."""
-    settings = read_record(run).get("settings")
-    with blaming_the_record(run):
-        return DetectionSettings(**settings["detection"]) if settings else None

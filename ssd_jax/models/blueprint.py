@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Any
 
 import jax
 
@@ -10,7 +10,7 @@ from ssd_jax.core.boxes import MAX_LOG_SCALE, VARIANCES, decode
 from ssd_jax.core.detection import keep_best, softmax_scores
 from ssd_jax.core.parts import call_part, require_pair, require_shape
 from ssd_jax.core.priors import VOC300, PriorSpec, make_priors
-from ssd_jax.core.structs import Detections, Outputs
+from ssd_jax.core.structs import Auto, Detections, Outputs
 from ssd_jax.models.backbones.vgg import VGG16
 from ssd_jax.models.heads import ConvHead
 from ssd_jax.models.necks import ExtraLayers
@@ -21,6 +21,9 @@ from ssd_jax.models.ssd import IMAGENET, MakeModule, Normalization, fit_priors, 
 Decoder = Callable[[Outputs, jax.Array], tuple[jax.Array, jax.Array]]
 
 
+USUAL_CAPS = {"max_per_class": 400, "max_detections": 200}  # the paper's
+
+
 @dataclasses.dataclass(frozen=True)
 class DetectionSettings:
     """The keywords of `ssd_jax.detect` that a run stores."""
@@ -29,10 +32,10 @@ class DetectionSettings:
     """Only scores above this count."""
     nms_threshold: float = 0.45
     """A box is dropped if its IoU with a better one exceeds this."""
-    max_per_class: int = 400
-    """The candidates of each class that enter suppression."""
-    max_detections: int = 200
-    """The most detections of an image."""
+    max_per_class: int | Auto = "auto"
+    """The candidates of each class that enter suppression. auto is 400, or more for crowds."""
+    max_detections: int | Auto = "auto"
+    """The most detections of an image. auto is 200, or more for crowds."""
     across_classes: bool = False
     """Whether a box also suppresses those of other classes."""
     clip_first: bool = False
@@ -40,33 +43,32 @@ class DetectionSettings:
     max_log_scale: float = MAX_LOG_SCALE
     """Caps a box's growth over its prior."""
     fixed_caps: bool = False
-    """Keep the caps even for crowded images, as published results do."""
-    one_class_each: bool | Literal["auto"] = False
+    """Keep automatic caps at 400 and 200 even for crowded images, as published results do."""
+    one_class_each: bool | Auto = False
     """Show only the best of the classes that are found in one place. AP still counts them all.
     With auto, training does so unless the labels of different classes share boxes."""
     vote: bool = False
     """Whether each kept box becomes a weighted mean of those that it would drop."""
 
     def __post_init__(self) -> None:
-        if min(self.max_per_class, self.max_detections) < 1:
+        if any(cap != "auto" and cap < 1 for cap in (self.max_per_class, self.max_detections)):
             raise ValueError("max_per_class and max_detections must be at least 1.")
         if not (0 <= self.score_threshold <= 1 and 0 <= self.nms_threshold <= 1):
             raise ValueError("score_threshold and nms_threshold must lie between 0 and 1.")
 
-    def room_for(self, most_objects: int) -> dict[str, int]:
-        """The caps that must rise for this many objects, each of which fires several priors.
+    def caps_for(self, most_objects: int) -> dict[str, int]:
+        """Returns the automatic caps for images of this many objects, which each fire some priors.
 
-        >>> DetectionSettings().room_for(60)
-        {'max_per_class': 480}
+        >>> DetectionSettings().caps_for(60)
+        {'max_per_class': 480, 'max_detections': 200}
         """
-        needed = {"max_per_class": 8 * most_objects, "max_detections": 2 * most_objects}
-        rising = {name: cap for name, cap in needed.items() if cap > getattr(self, name)}
-        return {} if self.fixed_caps else rising
+        objects = 0 if self.fixed_caps else most_objects
+        needed = {"max_per_class": 8 * objects, "max_detections": 2 * objects}
+        return {name: max(cap, needed[name]) for name, cap in USUAL_CAPS.items()}
 
-    def changes_from(self, other: "DetectionSettings") -> dict[str, float]:
-        """The settings that are not as in `other`, and not left to training."""
-        own = vars(self).items()
-        return {name: value for name, value in own if value not in ("auto", getattr(other, name))}
+    def given(self) -> dict[str, Any]:
+        """Returns the settings that are not automatic, by name."""
+        return {name: value for name, value in vars(self).items() if value != "auto"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +90,9 @@ class Blueprint:
     threshold: float = 0.5  # the score from which detections are shown
 
     def __post_init__(self) -> None:
+        # A blueprint that no plan has made gets the usual values.
+        usual: dict[str, Any] = {**USUAL_CAPS, "one_class_each": False}
+        object.__setattr__(self, "detection", DetectionSettings(**usual | self.detection.given()))
         if not 0 <= self.threshold <= 1:
             raise ValueError(f"threshold must lie between 0 and 1, not {self.threshold}.")
         if self.preprocess.size != self.priors.image_size:
@@ -101,7 +106,7 @@ class Blueprint:
         return {name: (count, width) for name, width in widths.items()}
 
     def for_training(self) -> "Blueprint":
-        """The same weights at the size of a training window."""
+        """Returns the blueprint of the same weights at the size of a training window."""
         if not (size := self.preprocess.window):
             return self
         priors = fit_priors(self.priors, self.backbone, self.neck, size)
@@ -109,11 +114,11 @@ class Blueprint:
         return dataclasses.replace(self, priors=priors, preprocess=preprocess)
 
     def with_detection(self, **changes: float) -> "Blueprint":
-        """This detector with other thresholds or caps."""
+        """Returns this blueprint with other thresholds or caps."""
         return dataclasses.replace(self, detection=dataclasses.replace(self.detection, **changes))  # type: ignore[arg-type]
 
     def decode(self, outputs: Outputs) -> tuple[jax.Array, jax.Array]:
-        """One image's outputs as `[P, 4]` corners and `[P, C]` scores."""
+        """Returns one image's outputs as `[P, 4]` corners and `[P, C]` scores."""
         priors = make_priors(self.priors)
         if self.decoder:
             boxes, scores = require_pair(
@@ -131,7 +136,7 @@ class Blueprint:
         return boxes, scores
 
     def detect(self, outputs: Outputs) -> Detections:
-        """`ssd_jax.detect` for one image, with this detector's decoding and settings."""
+        """Returns one image's detections, as `ssd_jax.detect` does, with these settings."""
         settings = dataclasses.asdict(self.detection)
         del settings["fixed_caps"], settings["max_log_scale"], settings["one_class_each"]
         return keep_best(*self.decode(outputs), **settings)

@@ -36,7 +36,7 @@ class PictureSizes:
 
     @classmethod
     def of(cls, sizes: Sequence[Size]) -> "PictureSizes":
-        """From each picture's (height, width)."""
+        """Returns the summary of these images' (height, width)."""
         heights, widths = np.array(sizes, float).T
         areas, aspect = heights * widths, np.exp(np.log(heights / widths).mean())
         height, width = (
@@ -47,7 +47,7 @@ class PictureSizes:
 
 @dataclasses.dataclass(frozen=True)
 class Preprocess:
-    """A run stores one, which training, scoring, prediction and export all follow.
+    """How an image becomes the network's input, in training, scoring, prediction and export.
 
     >>> preprocess = Preprocess((30, 30))
     >>> preprocess.apply(np.zeros((100, 400, 3), np.uint8)).shape
@@ -61,8 +61,9 @@ class Preprocess:
     # The values that become black and white when a picture of more than 8 bits is read.
     tones: tuple[float, float] | None = None
     window: Size | None = None  # the part of an input that training sees, if not all of it
-    pictures: PictureSizes | None = None  # unknown for an imported run, and for early ones
+    pictures: PictureSizes | None = None  # None where they are unknown, as for an imported run
     scale: Scale = "auto"  # see inference/scale.py
+    stretched_steps: int = 0  # an image within this many shapes of `size` is stretched to it
 
     def __post_init__(self) -> None:
         is_number = isinstance(self.scale, int | float) and 0 < self.scale < math.inf
@@ -75,22 +76,18 @@ class Preprocess:
         return not self.window or math.prod(self.size) < _MANY_WINDOWS * math.prod(self.window)
 
     def input_for(self, picture: Size) -> Size:
-        """`size_for` in detection. A run without `pictures` learned from stretched ones."""
-        return self.size_for(picture, slack=0 if self.pictures else 2)
+        """Returns the (height, width) at which the network sees a whole image of this size.
 
-    def size_for(self, picture: Size, slack: float = 0) -> Size:
-        """The input for a whole picture: `size`, or with windows that area in the picture's shape.
-
-        There are few shapes, so the aspect is kept to within a fifth. A picture whose shape is
-        only `slack` of these from `size` is stretched to that.
+        That is `size`, or for a run on windows the same area in the image's own shape. Each shape
+        is compiled, so there are few, and the aspect is kept only to within a fifth.
 
         >>> windows = Preprocess((960, 1728), window=(320, 320))
-        >>> windows.size_for((720, 1280)), windows.size_for((1280, 720))
+        >>> windows.input_for((720, 1280)), windows.input_for((1280, 720))
         ((960, 1728), (1600, 1024))
         """
         stretch = picture[0] / picture[1] * self.size[1] / self.size[0]
         steps = round(math.log(stretch, _ASPECT_STEP))
-        if not self.window or abs(steps) <= slack:
+        if not self.window or abs(steps) <= self.stretched_steps:
             return self.size
         factor = _ASPECT_STEP ** (steps / 2)
         sides = self.size[0] * factor, self.size[1] / factor
@@ -98,11 +95,11 @@ class Preprocess:
         return max(height, self.window[0]), max(width, self.window[1])
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
-        """The network's input for uint8 RGB pixels."""
+        """Returns uint8 RGB pixels, resized to the network's input."""
         return resize(pixels, self.size, antialias=self.antialias)
 
     def invert(self, boxes: np.ndarray, picture: Size) -> np.ndarray:
-        """Corners in fractions of the input, as pixels of a picture of this (height, width)."""
+        """Returns corners in fractions of the input as pixels of an image of this size."""
         return boxes * np.array(picture[::-1] * 2, np.float32)
 
 

@@ -48,7 +48,7 @@ def compare(runs: Sequence[str | os.PathLike[str]]) -> list[Group]:
     groups: dict[str, Group] = {}
     for run in {run_folder(run): run for run in runs}.values():
         record = read_record(run)
-        if "settings" not in record:
+        if "config" not in record:
             raise UserError(f"{run} was imported or saved alone: it has no settings to compare.")
         with blaming_the_record(run):
             settings = _settings(record)
@@ -89,13 +89,12 @@ def table(groups: Sequence[Group]) -> str:
 
 
 def _settings(record: Record) -> dict[str, Any]:
-    """The settings by their dotted names, as the plan completed them."""
-    settings = record["settings"] | {"callbacks": ", ".join(record.get("callbacks", ())) or None}
+    """Returns the run's complete settings by their dotted names, with its splits and origin."""
+    settings = record["config"] | {"callbacks": ", ".join(record.get("callbacks", ())) or None}
     priors = from_json("priors", settings["priors"], PriorSpec)
     sizes = "/".join(f"{level.min_size:g}" for level in priors.levels)
     settings["priors"] = f"{sizes} px ({zlib.crc32(repr(priors).encode()):08x})"
-    chosen = {name: choice["value"] for name, choice in record["plan"].items()}
-    flat = dict(_flatten("", settings | chosen))
+    flat = dict(_flatten("", settings))
     for role in ("train", "test"):
         split = record["data"][role]
         flat[f"data.{role}"] = f"{split['split']} ({split['images']}, {split['fingerprint'][:6]})"

@@ -1,4 +1,4 @@
-"""Records of earlier formats, brought up to date as they are read."""
+"""Records of earlier formats, brought up to date as they are read. No other file knows of them."""
 
 import re
 from typing import Any
@@ -23,6 +23,22 @@ _NEW_IN_3: dict[str, Any] = {
     "minutes": None,
     "grow": [],
     "mosaic": {"share": 0.0, "until": 0.8, "zoom": 1.0, "stretch": 1.0},
+}
+
+# By setting, the value that left it to the plan, and what it was if the plan made no choice.
+_AUTOMATIC_IN_4: dict[str, tuple[Any, Any]] = {
+    "precision": ("auto", "float32"),
+    "detection.max_per_class": (400, 400),
+    "detection.max_detections": (200, 200),
+    "tones": (None, None),
+    "picture_size": ("auto", None),
+    "augment.flip": ("auto", True),
+    "mosaic.share": ("auto", 0.6),
+    "mosaic.start": ("auto", 1.0),
+    "detection.one_class_each": ("auto", False),
+    "threshold": ("auto", None),
+    "epochs": ("auto", 10.0),
+    "steps": (None, None),
 }
 
 
@@ -69,7 +85,31 @@ def from_format_3(old: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-MIGRATIONS = {1: from_format_1, 2: from_format_2, 3: from_format_3}
+def from_format_4(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 4 stored the settings as they were asked for, and the plan's choices beside them."""
+    record: dict[str, Any] = old | {"format": 5}
+    model = record["model"]
+    # A run that stored no image sizes learned from images that were stretched to one shape.
+    model["preprocess"]["stretched_steps"] = 0 if model["preprocess"].get("pictures") else 2
+    model["detection"]["one_class_each"] = model["detection"].get("one_class_each") is True
+    if "settings" not in record:  # an imported run
+        return record
+    config, choices = record.pop("settings"), record.pop("plan")
+    del config["grow"]
+    record |= {"config": config, "reasons": {}}
+    for name in _AUTOMATIC_IN_4 | choices:
+        owner, _, field = name.rpartition(".")
+        place = config[owner].get("keywords", config[owner]) if owner else config
+        left_open, usual = _AUTOMATIC_IN_4.get(name, ("auto", None))
+        if place.get(field, ...) == left_open:
+            place[field] = usual
+            record["reasons"][name] = choices.get(name, {}).get("reason", "the usual value")
+        if name in choices:
+            place[field] = choices[name]["value"]
+    return record
+
+
+MIGRATIONS = {1: from_format_1, 2: from_format_2, 3: from_format_3, 4: from_format_4}
 
 
 def _renamed(value: Any) -> Any:

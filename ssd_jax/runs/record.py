@@ -23,7 +23,7 @@ from ssd_jax.runs.model_files import is_model_file, read_header
 from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.runs.privacy import HIDDEN, with_paths, without_paths
 
-FORMAT = 4
+FORMAT = 5
 RECORD = "run.json"
 PATHS = ".paths.json"
 SCORES = "scores.json"
@@ -48,11 +48,6 @@ class _Data(TypedDict):
     test: _Split
 
 
-class _Choice(TypedDict):
-    value: Any
-    reason: str
-
-
 class _Fork(TypedDict):
     run: str
     step: int
@@ -61,9 +56,9 @@ class _Fork(TypedDict):
 class _Training(TypedDict, total=False):
     """What a trained run's record has beside its model, and an imported one's lacks."""
 
-    settings: Required[dict[str, Any]]  # as the user asked for them
-    plan: Required[dict[str, _Choice]]  # the settings that the data decided
-    steps: Required[int]  # where it ends
+    config: Required[dict[str, Any]]  # complete, as the plan returned it
+    reasons: Required[dict[str, str]]  # for each setting that the plan chose, by its dotted name
+    steps: Required[int]  # where the run ends, which is early if a callback has stopped it
     data: Required[_Data]
     category_ids: Required[dict[str, int]]
     source: Required[str | None]

@@ -1,4 +1,7 @@
-"""The settings of a run: plain values, and callables to swap."""
+"""The settings of a run: plain values, and callables to swap.
+
+`plan.py` replaces each "auto" before training starts.
+"""
 
 import dataclasses
 import math
@@ -13,9 +16,8 @@ from ssd_jax.core import ClassLoss, UserError, localization_loss, match, multibo
 from ssd_jax.core.boxes import VARIANCES
 from ssd_jax.core.losses.multibox import Sums
 from ssd_jax.core.priors import VOC300, PriorSpec, Size
-from ssd_jax.core.structs import Matches, Objects
+from ssd_jax.core.structs import Auto, Matches, Objects, Open
 from ssd_jax.data import Mosaic, ReadOptions
-from ssd_jax.devices import fast_dtype
 from ssd_jax.models import VGG16, Blueprint, ConvHead, DetectionSettings, ExtraLayers, Preprocess
 from ssd_jax.models.blueprint import Decoder
 from ssd_jax.models.network import Weights
@@ -58,7 +60,7 @@ class Config:
     priors: PriorSpec = VOC300
     image_size: int | tuple[int, int] = 300
     """The network's input: a side, or (height,width). The priors follow it."""
-    picture_size: int | tuple[int, int] | Literal["auto"] | None = None
+    picture_size: int | tuple[int, int] | Auto | None = None
     """A larger size for whole pictures, of which training then sees windows of image_size."""
     antialias: bool = True
     """Whether images are resized with antialiasing. The published recipes do without."""
@@ -68,8 +70,9 @@ class Config:
     decoder: Decoder | None = None
     """From outputs to boxes and scores. By default `decode`, and the class loss's scores."""
     detection: DetectionSettings = dataclasses.field(default_factory=DetectionSettings)
-    threshold: float | Literal["auto"] = 0.5
-    """The score from which detections are shown. auto is fitted once the run has trained."""
+    threshold: float | Auto | None = 0.5
+    """The score from which detections are shown. With auto or None, it is fitted after
+    training."""
 
     weights: str | None = "timm/vgg16.tv_in1k"
     """The backbone's first weights: a name on Hugging Face, a file, or None for random ones."""
@@ -100,18 +103,16 @@ class Config:
     optimizer: Callable[[optax.Schedule], optax.GradientTransformation] = caffe_sgd
     schedule: Callable[[float, int], optax.Schedule] = step_decay
     learning_rate: float = 1e-3
-    steps: int | None = 120_000
+    steps: int | Open = 120_000
     """The run's length, which the schedule follows. None takes it from epochs and min_steps."""
     minutes: float | None = None
     """The time for the whole run, where steps is None. The length follows the measured rate."""
-    epochs: float | Literal["auto"] = 10.0
+    epochs: float | Auto = 10.0
     """Passes over the data, where neither is set. auto follows the data and the machine."""
     min_steps: int = 1
     """The shortest run, where steps is None."""
-    batch_size: int = 32
-    """Images in a step, over all devices."""
-    grow: tuple[Literal["model", "batch"], ...] = ()
-    """What the plan may enlarge on a GPU or TPU, while its settings are those of finetune."""
+    batch_size: int | Auto = 32
+    """Images in a step, over all devices. auto is 4 on a CPU, and 16 on a GPU or TPU."""
     accumulate: int = 1
     """Split each batch into this many passes, to fit a small memory."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -157,11 +158,11 @@ class Config:
             raise ValueError(f"picture_size must lie between image_size and 4096, not {whole}.")
         if whole != self.size and not self.priors.in_pixels:
             raise ValueError("picture_size needs priors that keep their pixels: PriorSpec.points.")
-        if self.threshold != "auto" and not 0 <= self.threshold <= 1:
+        if self.threshold not in ("auto", None) and not 0 <= self.threshold <= 1:
             raise ValueError(f"threshold must lie between 0 and 1, not {self.threshold}.")
         if self.tones and not -math.inf < self.tones[0] < self.tones[1] < math.inf:
             raise ValueError(f"tones must be a lower and a higher value, not {self.tones}.")
-        if self.accumulate > self.batch_size:
+        if self.batch_size != "auto" and self.accumulate > self.batch_size:
             raise ValueError(f"accumulate cannot exceed batch_size, {self.batch_size}.")
         if self.precision not in ("auto", "float32", "bfloat16"):
             raise ValueError(f"precision is auto, float32 or bfloat16, not {self.precision}.")
@@ -195,12 +196,8 @@ class Config:
         named = {role: getattr(self, role) for role in ("backbone", "neck", "head", "decoder")}
         return named | {"scores": self.class_loss.scores}
 
-    def dtype(self) -> str:
-        """What the layers compute in on this machine."""
-        return fast_dtype() if self.precision == "auto" else self.precision
-
     def blueprint(self, classes: Sequence[str]) -> Blueprint:
-        """This config's detector for these classes, with priors that follow its maps."""
+        """Returns the description of this config's detector, with priors fitted to its maps."""
         try:
             priors = fit_priors(self.priors, self.backbone, self.neck, self.preprocess.size)
         except (TypeError, ValueError) as error:
@@ -212,7 +209,7 @@ class Config:
             priors=priors,
             variances=self.variances,
             detection=self.detection,
-            threshold=Blueprint.threshold if self.threshold == "auto" else self.threshold,
+            threshold=Blueprint.threshold if self.threshold in ("auto", None) else self.threshold,
             **self.parts,  # type: ignore[arg-type]
         )
 

@@ -6,11 +6,12 @@ import traceback
 import types
 from pathlib import Path
 
-import ssd_jax
 from ssd_jax.core.errors import UserError
+from ssd_jax.runs.record import is_run
 from ssd_jax.training.config import Config
+from ssd_jax.training.settings import stored_config
 
-_PACKAGE = Path(ssd_jax.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 # A wheel carries the repository's configs folder inside the package.
 _SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
@@ -20,8 +21,15 @@ def shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_SHIPPED.glob("*.py"))}
 
 
+def config_or_stored(name: str) -> Config:
+    """Returns the config that `--config` names, which may also be that of a run."""
+    return (
+        stored_config(name) if name not in shipped_configs() and is_run(name) else load_config(name)
+    )
+
+
 def load_config(name: str | os.PathLike[str]) -> Config:
-    """Runs a config file, or the shipped one of this name.
+    """Returns the config of a Python file, which it runs, or the shipped one of this name.
 
     >>> load_config("voc").steps
     120000

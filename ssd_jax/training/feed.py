@@ -1,6 +1,5 @@
 """Batches on the devices ahead of the step, and how long the devices wait for them."""
 
-import functools
 import math
 import time
 from collections.abc import Sequence
@@ -11,17 +10,18 @@ from ssd_jax.data import Example
 from ssd_jax.data.batches import Batch, Batches
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.devices import Devices
+from ssd_jax.models import Preprocess
 from ssd_jax.training.config import Config
 
 
-def make_batches(config: Config, examples: Sequence[Example], keep_aspect: bool = True) -> Batches:
-    """What to train a config on. An augmentation that names no `extent` gets full canvases.
+def make_batches(
+    config: Config, examples: Sequence[Example], preprocess: Preprocess | None = None
+) -> Batches:
+    """Returns the batches of a complete config, for its own `preprocess` or that of a stored run.
 
-    Runs that stored no picture sizes cut their windows from pictures of one shape.
+    An augmentation that takes no `extent` gets images that are stretched to the whole canvas.
     """
     height, width = (round(side * config.canvas_scale) for side in config.size)
-    preprocess = config.preprocess
-    whole = functools.partial(preprocess.size_for, slack=0 if keep_aspect else math.inf)
     return Batches(
         examples,
         config.batch_size,
@@ -29,15 +29,14 @@ def make_batches(config: Config, examples: Sequence[Example], keep_aspect: bool 
         config.seed,
         stretch=not takes(config.augment, "extent"),
         cache_bytes=round(config.cache_gib * 2**30),
-        tones=preprocess.tones,
-        windows=preprocess.window and (whole, preprocess.window),
+        preprocess=preprocess or config.preprocess,
         mosaic=config.mosaic,
         length=config.steps or math.inf,
     )
 
 
 class Feed:
-    """A thread of its own collects each batch and transfers it, while the step before runs."""
+    """Collects each batch and sends it to the devices in a thread, while the step before runs."""
 
     def __init__(self, batches: Batches, steps: range, slots: range, devices: Devices) -> None:
         loaded = batches.load(steps, slots)

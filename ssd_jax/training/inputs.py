@@ -66,7 +66,7 @@ def read_inputs(
         config, record.get("source") if data is config.data is None else data
     )
     asked = {"train_split": config.train_split, "test_split": config.test_split}
-    if run and asked.items() <= record.get("settings", {}).items():
+    if run and asked.items() <= record.get("config", {}).items():
         digests = (read_trained_on(run) or TrainedOn()).digests
         if splits := find_splits(dataset, record["data"], digests):
             return Inputs(source, dataset, splits)

@@ -1,10 +1,13 @@
-"""The loop over steps."""
+"""The loop over steps, with its checkpoints, requests to stop and profiling."""
 
 import contextlib
 import dataclasses
+import logging
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -16,16 +19,23 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
 from ssd_jax.data.batches import Batch, Batches
 from ssd_jax.devices import compiler_options
+from ssd_jax.runs.folders import run_folder, written_locally
 from ssd_jax.training.feed import Feed
-from ssd_jax.training.interruption import stop_requests
-from ssd_jax.training.profiling import tracing
 from ssd_jax.training.progress import Progress
 from ssd_jax.training.state import State
 from ssd_jax.training.step import TrainStep
 from ssd_jax.training.writer import Writer
 
+PROFILED_STEPS = 5
+
+log = logging.getLogger(__name__)
+
 Scalars = dict[str, jax.Array]
 Compiled = Callable[[State, Batch, Any, Any], tuple[State, Scalars]]
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run was asked to stop, and has saved its state. `except Exception` lets it through."""
 
 
 class Diverged(UserError):
@@ -43,7 +53,7 @@ def run_steps(
     curve: Callable[[int, State], None] = lambda *_: None,
     compiled: Compiled | None = None,
 ) -> State:
-    """Trains through `steps` or to a request to stop, and saves.
+    """Trains through `steps`, or until a request to stop, and returns the saved state.
 
     `review` gets the state and the logged means every `evaluate_every` steps, and may end the run.
     `curve` gets every step and its state.
@@ -88,7 +98,7 @@ def run_steps(
 
 
 def compile_step(train_step: TrainStep) -> Compiled:
-    """The step on all devices, with its state donated.
+    """Returns the jitted step for all devices, which donates its state.
 
     It takes the flags that ask to stop, and the `rate_table`. It tells every host whether any wants
     to stop, so that all stop at the same step.
@@ -123,7 +133,7 @@ def _read(
     progress: Progress,
     batches: Batches,
 ) -> bool:
-    """Checks and shows a step's scalars, and tells whether a host asked to stop."""
+    """Checks and logs a step's scalars, and returns whether a host asked to stop."""
     scalars = {name: float(value) for name, value in jax.device_get(on_device).items()}
     stop = bool(scalars.pop("stop"))
     if not math.isfinite(scalars["loss"] + scalars["gradient_norm"]):
@@ -135,3 +145,36 @@ def _read(
         )
     progress.update(step, scalars, waited, finish.result())
     return stop
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Yields an event that Ctrl-C and SIGTERM set. A second Ctrl-C stops at once."""
+    requested = threading.Event()
+
+    def request(number: int, _: object) -> None:
+        if requested.is_set() and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        requested.set()
+
+    with contextlib.ExitStack() as handlers:
+        if threading.current_thread() is threading.main_thread():  # no other may set handlers
+            for number in (signal.SIGINT, signal.SIGTERM):
+                handlers.callback(signal.signal, number, signal.signal(number, request))
+        yield requested
+
+
+@contextlib.contextmanager
+def tracing(folder: str | None) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call before each step, which profiles a few steps after the first."""
+    with contextlib.ExitStack() as stack:
+
+        def before_step(count: int) -> None:
+            if folder and count == 3:
+                local = stack.enter_context(written_locally(run_folder(folder)))
+                stack.enter_context(jax.profiler.trace(local))
+                stack.callback(log.info, "The profiler's trace is in %s", folder)
+            elif count == 3 + PROFILED_STEPS:
+                stack.close()
+
+        yield before_step

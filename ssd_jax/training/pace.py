@@ -14,13 +14,11 @@ from ssd_jax.data import Example
 from ssd_jax.data.batches import Batches
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference.scoring import predict_and_score
-from ssd_jax.training import curve
 from ssd_jax.training.feed import Feed
 from ssd_jax.training.loop import Compiled
 from ssd_jax.training.plan import Choice
-from ssd_jax.training.review import Review
+from ssd_jax.training.review import CURVE_SHARE, Review, threshold_sample
 from ssd_jax.training.state import State
-from ssd_jax.training.threshold import threshold_sample
 
 REHEARSAL = 0.03  # of the run's time
 MOST_REHEARSAL = 60.0  # seconds
@@ -32,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Pace(NamedTuple):
-    """Seconds, as measured."""
+    """The measured times of a run's work, in seconds."""
 
     reading: float  # a step whose pictures must be read
     cached: float  # a step whose pictures are in the cache
@@ -42,7 +40,7 @@ class Pace(NamedTuple):
     once: float  # for the scoring at the end
 
     def steps_in(self, seconds: float) -> int:
-        """The steps that take this long.
+        """Returns the number of steps that fit in these seconds.
 
         >>> Pace(reading=2, cached=1, cached_share=1, first_pass=10, added=0, once=0).steps_in(50)
         40
@@ -58,7 +56,10 @@ class Pace(NamedTuple):
 def measure_length(
     compiled: Compiled, start: State, batches: Batches, review: Review, began: float
 ) -> Choice:
-    """The last step of a run with `minutes`, which `began` at this `time.monotonic`."""
+    """Times some steps, and returns the last step that fits the config's `minutes`.
+
+    The run `began` at this `time.monotonic`.
+    """
     minutes, devices = review.train_step.config.minutes, review.train_step.devices
     assert minutes
     log.info("Measuring how many steps fit in %g minutes", minutes)
@@ -68,7 +69,7 @@ def measure_length(
 
 
 def fit_length(pace: Pace, minutes: float, spent: float, first_step: int = 0) -> Choice:
-    """The last step of a run that has already `spent` these seconds."""
+    """Returns the last step that fits the minutes, of which `spent` seconds are gone."""
     left, least = 60 * minutes - spent - pace.once - ENDS, LEAST_TRAINING * 60 * minutes
     if left < least:
         log.warning(
@@ -78,15 +79,15 @@ def fit_length(pace: Pace, minutes: float, spent: float, first_step: int = 0) ->
         )
     steps = max(pace.steps_in(max(left, least)), 1)
     reason = f"as many as fit in {minutes:g} minutes at the measured rate"
-    return Choice(*from_every_host((first_step + steps, reason))[0])
+    return from_every_host((first_step + steps, reason))[0]
 
 
 def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review) -> Pace:
-    """Times steps and scoring. It uses up `state`, and leaves what it has compiled for the run."""
+    """Returns the times of steps and of scoring. It uses up `state`, and warms the caches."""
     train_step, first = review.train_step, int(state.step)
     config, devices = train_step.config, train_step.devices
     assert config.minutes
-    is_fitted = config.threshold == "auto"
+    is_fitted = config.threshold is None
     fitted = threshold_sample(batches.examples, review.blueprint) if is_fitted else []
     per_image = _time_scoring(review, state, review.held_out or batches.examples, fitted)
     slots, rates = devices.slots(config.batch_size, config.accumulate), train_step.rate_table()
@@ -119,7 +120,7 @@ def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review
     cached = seconds_a_step(unread if count < first_pass else later)
 
     held_out = len(review.held_out)
-    added = curve.SHARE * cached + held_out * per_image / config.evaluate_every
+    added = CURVE_SHARE * cached + held_out * per_image / config.evaluate_every
     return Pace(reading, cached, share, first_pass, added, (held_out + len(fitted)) * per_image)
 
 

@@ -1,188 +1,233 @@
-"""The one place where data turns into settings. A value that the user set is never changed."""
+"""The plan: the one step that turns the data and the machine into a complete config.
+
+A setting is left to the plan if its value is "auto", or None for `steps` and `tones`. Any other
+value is never changed. Code that runs after the plan never meets "auto".
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ssd_jax.data import Splits, choose_tones
-from ssd_jax.data.mosaic import USUAL_SHARE
+from ssd_jax.data.prefetch import usable_cores
+from ssd_jax.devices import fast_dtype, from_every_host
+from ssd_jax.inference.overlaps import rivals
 from ssd_jax.metrics.caps import most_objects
-from ssd_jax.models import DetectionSettings
-from ssd_jax.runs.parts import tuples
+from ssd_jax.models.blueprint import USUAL_CAPS
+from ssd_jax.runs.record import Record
 from ssd_jax.training.config import Config
-from ssd_jax.training.exclusion import MOST_HIDDEN, most_shared
-from ssd_jax.training.machine import FIXED_WITH, LARGER, Machine, is_as_shipped, this_machine
 from ssd_jax.training.mirrors import find_mirrored
-from ssd_jax.training.scale import choose_scale, choose_start
-from ssd_jax.training.settings import MODEL, stored_part, with_settings
+from ssd_jax.training.scale import choose_picture_size, choose_start
+from ssd_jax.training.settings import open_value, setting, with_settings
 
 LEAST_EPOCHS = 2
+IMAGES_A_CORE, MOST_CORES = 5_600, 8  # about nine minutes; a small batch uses no more cores well
+MOST_HIDDEN = 0.02  # the share of a class that one_class_each may hide, which allows for slips
+
+# What each automatic setting becomes if nothing calls for another value, in the order of choosing.
+_USUAL: Mapping[str, Any] = {
+    "precision": "float32",
+    "batch_size": 4,
+    **{f"detection.{name}": cap for name, cap in USUAL_CAPS.items()},
+    "tones": None,
+    "picture_size": None,
+    "augment.flip": True,
+    "mosaic.share": 0.6,
+    "mosaic.start": 1.0,
+    "detection.one_class_each": False,
+    "threshold": None,  # it is then fitted after training, and is a result
+    "epochs": Config.epochs,
+    "steps": None,
+}
+USUAL_REASON = "the usual value"  # which is stored, but not printed
+_KEPT_BY_A_FORK = ("batch_size", "tones", "picture_size", "augment.flip")
+
+Choice = tuple[Any, str]  # a value, and the reason for it
 
 
-class Choice(NamedTuple):
-    """A setting's value, and why."""
+class Plan(NamedTuple):
+    """A complete config, and the reason for each setting that was chosen, by its dotted name."""
 
-    value: Any
-    reason: str
+    config: Config
+    reasons: Mapping[str, str]
+
+    @property
+    def choices(self) -> dict[str, Choice]:
+        """The choices that are worth telling the user."""
+        notable = {name: why for name, why in self.reasons.items() if why != USUAL_REASON}
+        return {name: (setting(self.config, name), why) for name, why in notable.items()}
 
 
-Plan = dict[str, Choice]  # by the setting's name, such as "detection.max_detections"
+class Budget(NamedTuple):
+    """How large a batch and how long a run suit this kind of machine."""
+
+    machine: str
+    batch_size: int
+    epochs: int  # after which a small data set gains little more
+    images: int  # that train in some minutes
 
 
 def plan(
-    config: Config, splits: Splits, classes: Sequence[str], forked: Plan | None = None
+    config: Config,
+    splits: Splits,
+    classes: Sequence[str],
+    *,
+    forked: Record | None = None,
+    measure_length: Callable[[Config], Choice] | None = None,
 ) -> Plan:
-    """The settings that `config` leaves to the data. A run stores them, and resumes with them.
+    """Returns the config with a value for every automatic setting, and the reasons.
 
-    A fork keeps what its run's plan, `forked`, chose for the machine, and the pictures' size.
+    Args:
+        config: The user's config.
+        splits: The images to train on and to score.
+        classes: The data's class names.
+        forked: The record of the run that this one forks, whose batch size and images it keeps.
+        measure_length: Returns the steps that fit the `minutes` of an otherwise complete config.
     """
-    machine = this_machine()
-    choices = _larger(config, machine) if forked is None else _as_large_as(config, forked)
-    config = follow(config, choices)
-    choices |= _caps(config, splits) | _tones(config, splits)
-    config = follow(config, choices)
-    choices |= _scale(config, splits, classes, forked or {}) | _flips(config, splits, classes)
-    config = follow(config, choices)
-    choices |= _mosaic(config, splits) | _start(config, splits, classes)
-    choices |= _length(config, splits, machine)
-    return choices | _exclusion(config, splits, classes)
+    planner, reasons = _Planner(config, splits, classes, machine_budget()), {}
+    for name in automatic_settings(config):
+        if forked and name in _KEPT_BY_A_FORK and setting(forked["config"], name, ...) is not ...:
+            choice = setting(forked["config"], name), forked["reasons"].get(name, USUAL_REASON)
+        else:
+            choice = planner.choose(name, config) or (_USUAL[name], USUAL_REASON)
+        config, reasons[name] = with_settings(config, {name: choice[0]}), choice[1]
+    if config.minutes and measure_length:
+        steps, reasons["steps"] = measure_length(config)
+        config = with_settings(config, {"steps": steps})
+    return Plan(config, reasons)
 
 
-def stored_plan(record: Mapping[str, Any]) -> Plan:
-    """The plan of a run, with the parts that it chose as callables again."""
+def stored_plan(config: Config, record: Record) -> Plan:
+    """Returns the config with a run's stored values for its automatic settings, and the reasons.
 
-    def value(stored: Any) -> Any:
-        if isinstance(stored, dict) and not (stored := stored_part(stored)):
-            raise ValueError("its plan names a part that is not the package's")
-        return tuples(stored)
-
-    return {
-        name: Choice(value(c["value"]), c["reason"]) for name, c in record.get("plan", {}).items()
-    }
-
-
-def settled(config: Config, stored: Mapping[str, Any]) -> Config:
-    """Where a run's `stored` settings fix what `config` leaves to the plan, they hold."""
-    own = {"picture_size": config.picture_size, "threshold": config.threshold}
-    fixed = {name: tuples(stored[name]) for name in own if own[name] == "auto"}
-    if getattr(config.augment, "flip", None) == "auto":
-        fixed["augment.flip"] = stored["augment"]["keywords"].get("flip", "auto")
-    if config.detection.one_class_each == "auto":
-        fixed["detection.one_class_each"] = stored["detection"].get("one_class_each", False)
-    left_open = (name for name, value in vars(config.mosaic).items() if value == "auto")
-    fixed |= {f"mosaic.{name}": stored["mosaic"][name] for name in left_open}
-    return with_settings(config, fixed)
-
-
-def shown(value: Any) -> Any:
-    """A chosen value as text and JSON can hold it.
-
-    >>> shown(LARGER["model"]["head"]), shown(16)
-    ('SharedHead(depth=1)', 16)
+    An automatic length takes the stored one only if that was automatic too, because a run of 600
+    typed steps is not the run that the same command without them asks for.
     """
-    if not callable(value):
-        return value
-    keywords = ", ".join(f"{key}={to}" for key, to in getattr(value, "keywords", {}).items())
-    return getattr(value, "func", value).__name__ + f"({keywords})" * bool(keywords)
-
-
-def follow(config: Config, choices: Plan) -> Config:
-    """The complete config."""
-    return with_settings(config, {name: choice.value for name, choice in choices.items()})
-
-
-def _larger(config: Config, machine: Machine) -> Plan:
-    """The parts of a model must suit one another, so they grow together or not at all."""
-    return {
-        name: Choice(value, f"a larger {group}, for {machine.name}")
-        for group in machine.affords
-        if group in config.grow and is_as_shipped(config, *LARGER[group], *FIXED_WITH[group])
-        for name, value in LARGER[group].items()
+    stored, reasons = record.get("config", {}), record.get("reasons", {})
+    values = {
+        name: setting(stored, name, open_value(name))
+        for name in automatic_settings(config)
+        if name in reasons or name not in ("steps", "epochs")
     }
+    if "precision" in values and "precision" in reasons:  # the run may have moved to other devices
+        values["precision"] = fast_dtype()
+    return Plan(with_settings(config, values), reasons)
 
 
-def _as_large_as(config: Config, forked: Plan) -> Plan:
-    names = (name for group in config.grow for name in LARGER[group] if name not in MODEL)
-    return {name: forked[name] for name in names if name in forked and is_as_shipped(config, name)}
+def without_data(config: Config) -> Config:
+    """Returns the config with the usual value for each automatic setting, for lack of data."""
+    usual = {**_USUAL, "precision": fast_dtype()}
+    return with_settings(config, {name: usual[name] for name in automatic_settings(config)})
 
 
-def _length(config: Config, splits: Splits, machine: Machine) -> Plan:
-    if config.steps:
-        return {}
-    images, epochs, limit = len(splits.train), config.epochs, ""
-    if epochs == "auto":
-        windows = math.prod(config.preprocess.size) / math.prod(config.size)  # in a picture
-        epochs = min(max(machine.images / images, LEAST_EPOCHS), machine.epochs * windows)
-        limit = f", for {machine.name}; --minutes sets another length"
-    steps = math.ceil(epochs * images / config.batch_size)
-    if steps < config.min_steps:
-        epochs = config.min_steps * config.batch_size / images
-        reason = f"the shortest run, {epochs:,.1f} epochs of {images:,} images"
-        return {"steps": Choice(config.min_steps, reason)}
-    return {"steps": Choice(steps, f"{round(epochs, 1):g} epochs of {images:,} images{limit}")}
+def automatic_settings(config: Config) -> list[str]:
+    """Returns the dotted names of the settings that the config leaves to the plan."""
+    return [name for name in _USUAL if setting(config, name, ...) == open_value(name)]
 
 
-def _tones(config: Config, splits: Splits) -> Plan:
-    if config.tones or not (tones := choose_tones(splits.train)):
-        return {}
-    return {"tones": Choice(tones, "the range of the training pictures with more than 8 bits")}
+def machine_budget() -> Budget:
+    """Returns the budget by the kind of machine, not by a timing, so that a command repeats."""
+    device = jax.local_devices()[0]
+    if device.platform != "cpu":
+        return Budget(device.device_kind, batch_size=16, epochs=60, images=100_000)
+    cores = min(*from_every_host(usable_cores()), MOST_CORES)
+    name = f"{cores} CPU core{'s' * (cores > 1)}"
+    return Budget(name, _USUAL["batch_size"], epochs=30, images=IMAGES_A_CORE * cores)
 
 
-def _scale(config: Config, splits: Splits, classes: Sequence[str], forked: Plan) -> Plan:
-    if config.picture_size != "auto" or not config.priors.in_pixels:
-        return {}
-    kept = forked.get("picture_size")
-    return {"picture_size": kept or Choice(*choose_scale(splits.train, classes, config.size))}
+class _Planner(NamedTuple):
+    """A rule for each automatic setting. A rule that returns None leaves the usual value."""
 
+    asked: Config
+    splits: Splits
+    classes: Sequence[str]
+    budget: Budget
 
-def _mosaic(config: Config, splits: Splits) -> Plan:
-    if config.mosaic.share != "auto":
-        return {}
-    boxes = np.concatenate([example.trained_objects()[0] for example in splits.train])
-    sides = (boxes[:, 2:] - boxes[:, :2]) * np.divide(config.preprocess.size, config.size)[::-1]
-    if (span := np.median(np.sqrt(sides.prod(axis=1)))) > 0.5:
-        reason = f"the usual object spans {span:.0%} of the input, and would not fit a quarter"
-        return {"mosaic.share": Choice(0.0, reason)}
-    return {"mosaic.share": Choice(USUAL_SHARE, "the usual object fits a quarter of the input")}
+    def choose(self, name: str, config: Config) -> Choice | None:
+        """Returns the choice for a setting, given a config in which all earlier ones are made."""
+        field = name.rpartition(".")[2]
+        return self.cap(config, field) if field in USUAL_CAPS else getattr(self, field)(config)
 
+    def precision(self, _: Config) -> Choice | None:
+        fastest = fast_dtype()
+        return (fastest, f"{self.budget.machine} has it") if fastest != "float32" else None
 
-def _start(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
-    if config.mosaic.start != "auto" or not config.preprocess.window:
-        return {}
-    start = choose_start(splits.train, classes, config.preprocess.size)
-    return {"mosaic.start": Choice(*start)}
+    def batch_size(self, _: Config) -> Choice | None:
+        size = self.budget.batch_size
+        return (size, f"it suits {self.budget.machine}") if size != _USUAL["batch_size"] else None
 
+    def cap(self, config: Config, field: str) -> Choice | None:
+        most = most_objects([*self.splits.train, *self.splits.test])
+        cap, reason = config.detection.caps_for(most)[field], "the most crowded image has"
+        return (cap, f"{reason} {most:,} objects") if cap > USUAL_CAPS[field] else None
 
-def _flips(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
-    if getattr(config.augment, "flip", None) != "auto":
-        return {}
-    if not (found := find_mirrored(splits.train, config.tones)):
-        return {"augment.flip": Choice(True, "no class looks like the mirror image of another")}
-    name, other = classes[found.label - 1], classes[found.other - 1]
-    reason = f"mirroring makes {found.share:.0%} of {name} look like {other}"
-    return {"augment.flip": Choice(False, reason)}
+    def tones(self, _: Config) -> Choice | None:
+        tones = choose_tones(self.splits.train)
+        return tones and (tones, "the range of the training images with more than 8 bits")
 
+    def picture_size(self, config: Config) -> Choice | None:
+        if not config.priors.in_pixels:
+            return None
+        return choose_picture_size(self.splits.train, self.classes, config.size)
 
-def _exclusion(config: Config, splits: Splits, classes: Sequence[str]) -> Plan:
-    if config.detection.one_class_each != "auto" or len(classes) < 2:
-        return {}
-    label, share = most_shared(splits.train, config.detection.nms_threshold)
-    if share <= MOST_HIDDEN:
-        choice = Choice(True, "objects of different classes hardly ever share a box")
-    else:
-        choice = Choice(
-            False, f"{share:.0%} of {classes[label - 1]} share a box with another class"
-        )
-    return {"detection.one_class_each": choice}
+    def flip(self, config: Config) -> Choice:
+        if not (found := find_mirrored(self.splits.train, config.tones)):
+            return True, "no class looks like the mirror image of another"
+        name, other = self.classes[found.label - 1], self.classes[found.other - 1]
+        return False, f"mirroring makes {found.share:.0%} of {name} look like {other}"
 
+    def share(self, config: Config) -> Choice:
+        boxes = np.concatenate([example.trained_objects()[0] for example in self.splits.train])
+        windows_across = np.divide(config.preprocess.size, config.size)[::-1]
+        sides = (boxes[:, 2:] - boxes[:, :2]) * windows_across
+        if (span := np.median(np.sqrt(sides.prod(axis=1)))) > 0.5:
+            return (
+                0.0,
+                f"the usual object spans {span:.0%} of the input, and would not fit a quarter",
+            )
+        return _USUAL["mosaic.share"], "the usual object fits a quarter of the input"
 
-def _caps(config: Config, splits: Splits) -> Plan:
-    most = most_objects([*splits.train, *splits.test])
-    own = config.detection.changes_from(DetectionSettings())
-    return {
-        f"detection.{name}": Choice(cap, f"the most crowded image has {most:,} objects")
-        for name, cap in config.detection.room_for(most).items()
-        if name not in own
-    }
+    def start(self, config: Config) -> Choice | None:
+        if not config.preprocess.window:
+            return None
+        return choose_start(self.splits.train, self.classes, config.preprocess.size)
+
+    def one_class_each(self, config: Config) -> Choice | None:
+        """Shows one class for each object, unless the ground truth has riders on bicycles."""
+        if len(self.classes) < 2:
+            return None
+        counts, overlapping = np.zeros((2, len(self.classes) + 1))
+        for example in self.splits.train:
+            boxes, labels = example.trained_objects()
+            rows = np.unique(rivals(boxes, labels, config.detection.nms_threshold))
+            np.add.at(counts, labels, 1)
+            np.add.at(overlapping, labels[rows], 1)
+        shares = overlapping / counts.clip(1)
+        if shares.max() <= MOST_HIDDEN:
+            return True, "objects of different classes hardly ever share a box"
+        name = self.classes[shares.argmax() - 1]
+        return False, f"{shares.max():.0%} of {name} share a box with another class"
+
+    def threshold(self, _: Config) -> None:
+        """Leaves it open, because only the trained detector can tell."""
+
+    def epochs(self, config: Config) -> Choice | None:
+        if config.steps or config.minutes:
+            return None
+        windows_in_an_image = math.prod(config.preprocess.size) / math.prod(config.size)
+        affordable = max(self.budget.images / len(self.splits.train), LEAST_EPOCHS)
+        return min(affordable, self.budget.epochs * windows_in_an_image), USUAL_REASON
+
+    def steps(self, config: Config) -> Choice:
+        images = len(self.splits.train)
+        steps = math.ceil(config.epochs * images / config.batch_size)
+        if steps < config.min_steps:
+            epochs = config.min_steps * config.batch_size / images
+            return config.min_steps, f"the shortest run, {epochs:,.1f} epochs of {images:,} images"
+        reason = f"{round(config.epochs, 1):g} epochs of {images:,} images"
+        if self.asked.epochs == "auto":
+            reason += f", for {self.budget.machine}; --minutes sets another length"
+        return steps, reason

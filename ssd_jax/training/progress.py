@@ -12,7 +12,7 @@ from ssd_jax.data import printable
 from ssd_jax.runs.parts import describe
 from ssd_jax.training.config import Published
 from ssd_jax.training.inputs import Inputs
-from ssd_jax.training.plan import Plan, shown
+from ssd_jax.training.plan import Plan
 from ssd_jax.training.step import TrainStep
 
 MOST_WAITING = 0.2  # the share of time that a device may wait for data without a word
@@ -20,14 +20,14 @@ MOST_WAITING = 0.2  # the share of time that a device may wait for data without 
 log = logging.getLogger(__name__)
 
 
-def introduce(inputs: Inputs, train_step: TrainStep, plan: Plan) -> None:
-    """Names the devices, splits, classes, model and augmentation, and the plan's choices."""
+def introduce(inputs: Inputs, train_step: TrainStep, planned: Plan) -> None:
+    """Prints the devices, splits, classes, model and augmentation, and the plan's choices."""
     config, network, splits = train_step.config, train_step.network, inputs.splits
     priors = network.blueprint.priors
     sizes = {name: math.prod(shape) for name, shape in network.shapes.items()}
     augment = describe(config.augment)
     lines = {
-        "Devices": f"{train_step.devices}, computing in {config.dtype()}",
+        "Devices": f"{train_step.devices}, computing in {config.precision}",
         "Train on": f"{splits.train_name}, {len(splits.train):,} images",
         "Score on": f"{splits.test_name}, {len(splits.test):,} images",
         "Classes": ", ".join(inputs.classes),
@@ -39,7 +39,9 @@ def introduce(inputs: Inputs, train_step: TrainStep, plan: Plan) -> None:
     }
     for name, text in lines.items():
         log.info("%s: %s", name, printable(text))
-    announce(plan)
+    for name, (value, reason) in planned.choices.items():
+        log.info("Chose %s=%s: %s", name, value, printable(reason))
+    log.info("Length: %s steps of %d images", f"{config.steps:,}", config.batch_size)
     warn_of_other_data(config.published, len(splits.train))
 
 
@@ -55,12 +57,6 @@ def warn_of_other_data(published: Published | None, images: int) -> None:
             published.data,
             f"{images:,}",
         )
-
-
-def announce(plan: Plan) -> None:
-    """Gives each choice with its reason."""
-    for name, (value, reason) in plan.items():
-        log.info("Chose %s=%s: %s", name, shown(value), printable(reason))
 
 
 class Progress:

@@ -15,7 +15,7 @@ from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import read_record
 from ssd_jax.training.config import Config
 from ssd_jax.training.inputs import Inputs, read_inputs
-from ssd_jax.training.plan import follow, plan
+from ssd_jax.training.plan import plan
 from ssd_jax.training.settings import MODEL, stored_config
 
 # With another value of one of these, a checkpoint's optimizer state no longer fits.
@@ -69,10 +69,10 @@ def other_run(
         cause += "\nIt resumes only with the command that began it, on the data as it was then."
     names = [line.removeprefix("the code of ").split()[0] for line in changed]
     workdirs = _unused_beside(run)
-    if may_be_parent and not _any_of(names, [f"settings.{name}" for name in MODEL]):
-        forkable = not _any_of(names, ["data", *(f"settings.{n}" for n in _SHAPE_THE_STATE)])
+    if may_be_parent and not _any_of(names, [f"config.{name}" for name in MODEL]):
+        forkable = not _any_of(names, ["data", *(f"config.{n}" for n in _SHAPE_THE_STATE)])
         if forkable and (step := _last_step_before_the_end(run, config, inputs)):
-            arguments = next(workdirs) | {"fork": str(run), "step": step}
+            arguments = {**next(workdirs), "fork": str(run), "step": step}
             remedies.append(Remedy(f"To go on from its step {step} with this change", arguments))
         elif checkpoints.saved_steps(run):
             remedies.append(
@@ -114,7 +114,7 @@ def _last_step_before_the_end(run: epath.Path, config: Config, inputs: Inputs) -
     """Returns the run's newest checkpoint from which `config` still has steps to take."""
     end = config.steps or math.inf
     if not (config.steps or config.minutes):
-        end = follow(config, plan(config, inputs.splits, inputs.classes)).steps or end
+        end = plan(config, inputs.splits, inputs.classes).config.steps
     return max((step for step in checkpoints.saved_steps(run) if step < end), default=None)
 
 

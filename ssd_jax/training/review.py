@@ -1,44 +1,55 @@
-"""Looking at a run while it trains: held-out AP, and the user's callbacks."""
+"""Scoring a detector as it trains: held-out AP and callbacks, a curve, and the threshold."""
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.parts import call_part, name_of
 from ssd_jax.data import Example
+from ssd_jax.data.text import count
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
+from ssd_jax.metrics.bootstrap import interval, mean_over_classes
+from ssd_jax.metrics.thresholds import tally
 from ssd_jax.models import Blueprint
-from ssd_jax.training.objective import TAKEN
 from ssd_jax.training.state import State
-from ssd_jax.training.step import TrainStep
+from ssd_jax.training.step import TAKEN, TrainStep
+
+CURVE_POINTS = 4
+CURVE_SHARE = 0.03  # of training's work, which all the curve's points may cost
+TRAINING_COST = 2.5  # of a pixel, where detecting on one costs 1
+FEWEST_IN_CURVE, MOST_IN_CURVE = 3, 500  # images
+THRESHOLD_PIXELS = 100 * 320 * 320  # of network input, which fitting the threshold may cost
+FEWEST_FOR_THRESHOLD = 20  # images
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass
 class Review:
-    """Scores all held-out images in the precision of training."""
+    """Scores all held-out images in the precision of training, and calls the callbacks."""
 
     train_step: TrainStep
     blueprint: Blueprint
     held_out: Sequence[Example]
-    write: Callable[[int, Mapping[str, float]], None]
-    end_run: Callable[[int], None]
+    write: Callable[[int, Mapping[str, float]], None] = lambda *_: None
+    end: Callable[..., None] = lambda **_: None  # stores the run's last step, as `steps`
     ended: bool = False
     _detectors: dict[str, Detector] = dataclasses.field(default_factory=dict)
 
     def __call__(self, state: State, scalars: Mapping[str, float]) -> bool:
-        """Logs the figures, and tells whether a callback has ended the run."""
+        """Logs the figures, and returns whether a callback has ended the run."""
         config, step = self.train_step.config, int(state.step)
         if not (self.held_out or config.callbacks):
             return False
-        detector, scores, figures = self.detector_of(state, config.dtype()), None, {}
+        detector, scores, figures = self.detector_of(state, config.precision), None, {}
         if self.held_out:
             _, scores = predict_and_score(detector, self.held_out, detector.classes, coco=False)
             figures = {"map_11_point": scores.map_11_point or 0, "map_area": scores.map_area or 0}
@@ -53,12 +64,12 @@ class Review:
             self.write(step, figures)
         if any(from_every_host(stop)):
             log.info("A callback ends the run at step %d", step)
-            self.end_run(step)
+            self.end(steps=step)
             self.ended = True
         return self.ended
 
     def detector_of(self, state: State, precision: str = "float32") -> Detector:
-        """The detector at this state. It compiles only the first time."""
+        """Returns the detector with this state's weights. It compiles only the first time."""
         weights = jax.device_get(state.weights | self.train_step.scored_weights(state))
         if precision not in self._detectors:
             self._detectors[precision] = Detector(self.blueprint, weights, precision)  # type: ignore[arg-type]
@@ -76,3 +87,64 @@ def _figures(callback: Callable[..., Any], result: Any, taken: set[str]) -> dict
     if clashes := taken & figures.keys():
         raise UserError(f"{name_of(callback)} cannot use the name {min(clashes)}: it is taken.")
     return figures
+
+
+class HeldOutCurve:
+    """Scores one sample of the held-out images after each quarter of the run.
+
+    A run that is too short to pay for a few images gets no curve.
+    """
+
+    def __init__(self, review: Review) -> None:
+        self._review = review
+        config, steps = review.train_step.config, review.train_step.steps
+        work = TRAINING_COST * steps * config.batch_size * math.prod(config.size)
+        affordable = int(
+            CURVE_SHARE * work / CURVE_POINTS / math.prod(review.blueprint.preprocess.size)
+        )
+        labelled = [example for example in review.held_out if example.counted.any()]
+        order = np.random.default_rng(0).permutation(len(labelled))
+        size = min(affordable, MOST_IN_CURVE) if affordable >= FEWEST_IN_CURVE else 0
+        self._sample = [labelled[i] for i in order[:size]]
+        self._steps = [steps * point // CURVE_POINTS for point in range(1, CURVE_POINTS + 1)]
+        self._halfway: np.ndarray | None = None  # the mAP of each resample; lost by resuming
+
+    def __call__(self, step: int, state: State) -> None:
+        """Logs a point if one is due. The last also gets an interval for the gain since halfway."""
+        if not (self._sample and step in self._steps):
+            return
+        detector, images = self._review.detector_of(state), len(self._sample)
+        _, scores = predict_and_score(detector, self._sample, detector.classes, coco=False)
+        figures = {"sample_map_area": scores.map_area or 0, "sample_images": images}
+        if step == self._steps[-1] and self._halfway is not None:
+            gains = mean_over_classes(scores.resampled) - self._halfway
+            if gain := interval(gains, images):
+                figures |= {"sample_gain_low": gain.low, "sample_gain_high": gain.high}
+        elif step == self._steps[CURVE_POINTS // 2 - 1]:
+            self._halfway = mean_over_classes(scores.resampled)
+        log.info("Step %d: mAP %.3f on %s", step, scores.map_area, count(images, "held-out image"))
+        self._review.write(step, figures)
+
+
+def threshold_sample(trained_on: Sequence[Example], blueprint: Blueprint) -> list[Example]:
+    """Returns the training images on which the threshold is fitted."""
+    size = max(THRESHOLD_PIXELS // math.prod(blueprint.preprocess.size), FEWEST_FOR_THRESHOLD)
+    shuffled = [trained_on[i] for i in np.random.default_rng(0).permutation(len(trained_on))]
+    # Where most images are background, a few with objects join the sample.
+    labelled = [example for example in shuffled if len(example.labels)][:FEWEST_FOR_THRESHOLD]
+    return list(dict.fromkeys(shuffled[:size] + labelled))
+
+
+def fit_threshold(detector: Detector, trained_on: Sequence[Example]) -> float | None:
+    """Returns the score threshold of the best F1, or None if no detection is a true positive.
+
+    It is fitted on training images, so that it flatters no held-out score.
+    """
+    sample = threshold_sample(trained_on, detector.blueprint)
+    curve = predict_and_score(detector, sample, detector.classes, coco=False)[1].shown.curve()
+    thresholds = np.arange(5, 96) / 100
+    f1 = tally(curve, thresholds).f1
+    if not f1.any():
+        return None
+    # Training images are easy, so a wide range may be as good. Its middle is the safest.
+    return round(float(np.median(thresholds[f1 >= f1.max() - 0.01])), 2)

@@ -4,44 +4,44 @@ import contextlib
 import dataclasses
 import functools
 import logging
-import os
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from etils import epath
+
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example
+from ssd_jax.data.batches import Batches
 from ssd_jax.data.discovery.splits import has_spare_test
 from ssd_jax.devices import Devices, keep_scratch_memory, on_first_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.held_out import held_out, recall
 from ssd_jax.inference.scoring import predict_and_score
 from ssd_jax.metrics import Scores
-from ssd_jax.models import Blueprint, Network
+from ssd_jax.models import Network
 from ssd_jax.runs.claim import claim
 from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.record import SCORES, read_record, write_json
-from ssd_jax.training.checks import check_parts
+from ssd_jax.runs.record import SCORES, read_blueprint, read_record, write_json
 from ssd_jax.training.config import Config
-from ssd_jax.training.curve import HeldOutCurve
 from ssd_jax.training.feed import make_batches
-from ssd_jax.training.inputs import Source, read_inputs, report_unused, with_repeats_of
-from ssd_jax.training.interruption import Interrupted
-from ssd_jax.training.loop import Diverged, compile_step, run_steps
+from ssd_jax.training.inputs import Inputs, Source, read_inputs, report_unused, with_repeats_of
+from ssd_jax.training.loop import Compiled, Diverged, Interrupted, compile_step, run_steps
 from ssd_jax.training.pace import measure_length
-from ssd_jax.training.progress import announce, introduce
+from ssd_jax.training.plan import Choice, Plan, plan
+from ssd_jax.training.progress import introduce
 from ssd_jax.training.remedies import divergence
-from ssd_jax.training.review import Review
-from ssd_jax.training.state import to_state
+from ssd_jax.training.review import HeldOutCurve, Review, fit_threshold
+from ssd_jax.training.start import Origin, RunPath, Start, first_start
+from ssd_jax.training.state import State, to_state
 from ssd_jax.training.step import TABLE_STEPS, TrainStep
-from ssd_jax.training.threshold import fit_threshold
 from ssd_jax.training.workdir import (
-    Origin,
-    begin_or_resume,
-    end_early,
+    changeable,
     has_begun,
-    store_length,
-    store_threshold,
+    identify,
+    last_checkpoint,
+    store_new_run,
+    update_record,
 )
 from ssd_jax.training.writer import Writer
 
@@ -59,17 +59,50 @@ class Result(NamedTuple):
     has_spare_test: bool = False  # whether `evaluate` can still score an untouched test split
 
 
+class _Trainer(NamedTuple):
+    """What training needs that is slow to build. None of it depends on the run's length."""
+
+    start: Start
+    state: State
+    compiled: Compiled
+    batches: Batches
+    review: Review
+
+    @classmethod
+    def build(cls, config: Config, start: Start, inputs: Inputs) -> "_Trainer":
+        network = Network(
+            start.blueprint.for_training(),
+            config.precision,
+            frozen_stages=config.frozen_stages,
+            frozen_batch_norm=config.frozen_batch_norm,
+        )
+        train_step = TrainStep(config, network, config.steps, Devices())
+        train_step.check(start.checkpoint.weights)
+        state = to_state(start.checkpoint, train_step.init)
+        batches = make_batches(config, inputs.splits.train, start.blueprint.preprocess)
+        review = Review(train_step, start.blueprint, inputs.splits.test)
+        return cls(start, state, compile_step(train_step), batches, review)
+
+    def with_length_of(self, config: Config) -> "_Trainer":
+        train_step = dataclasses.replace(self.review.train_step, config=config, steps=config.steps)
+        # So long a run has its schedule compiled in.
+        compiled = compile_step(train_step) if config.steps >= TABLE_STEPS else self.compiled
+        self.batches.length = config.steps
+        review = dataclasses.replace(self.review, train_step=train_step)
+        return self._replace(compiled=compiled, review=review)
+
+
 def train(
     config: Config,
     data: Source | None = None,
     *,
-    workdir: str | os.PathLike[str],
-    init: str | os.PathLike[str] | None = None,
-    fork: str | os.PathLike[str] | None = None,
+    workdir: RunPath,
+    init: RunPath | None = None,
+    fork: RunPath | None = None,
     step: int | None = None,
     profile: bool = False,
 ) -> Result:
-    """Trains a detector in `workdir`, or goes on with the same run there, and scores it.
+    """Trains a detector in `workdir`, or resumes the same run there, and scores it.
 
     Args:
         config: The experiment.
@@ -88,69 +121,51 @@ def train(
     if config.minutes and config.steps:
         raise UserError("A run's length is its minutes or its steps. Set the other to None.")
     keep_scratch_memory()
-    run, devices = run_folder(workdir), Devices()
-    origin = Origin.of(init, fork, step)
+    run, origin = run_folder(workdir), Origin.of(init, fork, step)
     earlier = run if has_begun(run) else fork
     config = with_repeats_of(earlier, config)
     inputs = read_inputs(config, data, earlier)
     with contextlib.ExitStack() as stack:
         confirm_claim = on_first_host(lambda: stack.enter_context(claim(run)))
-        config, plan, blueprint, checkpoint, last, resumed = begin_or_resume(
-            run, config, inputs, origin
-        )
+        config, origin, planned = identify(run, config, inputs, origin)
+        planned, trainer = _prepare(run, config, planned, inputs, origin, began)
+        config, first, last = planned.config, int(trainer.state.step), read_record(run)["steps"]
         unused = report_unused(config, inputs) if earlier else []
-        network = _network(config, blueprint.for_training(), devices)
-        train_step = TrainStep(config, network, config.steps or last, devices)
-        check_parts(train_step, checkpoint.weights)
-        timed = None if resumed else config.minutes
-        introduce(inputs, train_step, {n: c for n, c in plan.items() if n != "steps" or not timed})
+        introduce(inputs, trainer.review.train_step, planned)
 
-        first = checkpoint.step
-        batches = make_batches(config, inputs.splits.train, bool(blueprint.preprocess.pictures))
         test = held_out(inputs.splits.test, recall(run, inputs.dataset, own_split=True))
         writer = Writer(run, first, config.keep_checkpoints, confirm_claim)
         stack.callback(writer.close)
-        review = Review(train_step, blueprint, test, writer.log, functools.partial(end_early, run))
-        start, compiled = to_state(checkpoint, train_step.init), compile_step(train_step)
-        if timed:
-            length = measure_length(compiled, start, batches, review, began)
-            store_length(run, length)
-            announce({"steps": length})
-            last = batches.length = length.value
-            config = dataclasses.replace(config, steps=last)
-            train_step = review.train_step = TrainStep(config, network, last, devices)
-            if last >= TABLE_STEPS:  # so long a run has its schedule compiled in
-                compiled = compile_step(train_step)
-        log.info("Length: %s steps of %d images", f"{train_step.steps:,}", config.batch_size)
-        state = devices.replicate(start)
-        del checkpoint, start
-
+        end_run = functools.partial(update_record, run)
+        review = dataclasses.replace(trainer.review, held_out=test, write=writer.log, end=end_run)
+        state = review.train_step.devices.replicate(trainer.state)
+        batches, compiled = trainer.batches, trainer.compiled
+        del trainer  # with its copy of the weights
         try:
-            trace, curve = str(run) if profile else None, HeldOutCurve(review)
             state = run_steps(
-                train_step,
+                review.train_step,
                 state,
                 range(first, last),
                 batches,
                 writer,
                 review,
-                trace,
-                curve,
+                str(run) if profile else None,
+                HeldOutCurve(review),
                 compiled,
             )
         except Diverged as error:
             writer.wait()
-            origin = Origin(*map(read_record(run).get, Origin._fields))
             raise divergence(run, str(error), config, origin.arguments) from None
-        del batches  # with its decoded pictures
+        del batches  # with its decoded images
         on_first_host(writer.raise_failure)
         if (reached := int(state.step)) < last and not review.ended:
             raise Interrupted(f"Stopped and saved at step {reached}. The same command goes on.")
 
         detector = review.detector_of(state)
-        if config.threshold == "auto":
+        if config.threshold is None:
             detector = _with_fitted_threshold(detector, inputs.splits.train)
-            store_threshold(run, detector.blueprint.threshold)
+            fitted = {"threshold": detector.blueprint.threshold}
+            update_record(run, model=read_record(run)["model"] | fitted)
         scores = predict_and_score(detector, test, inputs.classes)[1] if test else None
         if scores:
             on_first_host(lambda: write_json(run / SCORES, scores.to_json()))
@@ -158,27 +173,44 @@ def train(
     return Result(detector, inputs.splits.test_name, test, scores, unused, spare_test)
 
 
+def _prepare(
+    run: epath.Path,
+    config: Config,
+    planned: Plan | None,
+    inputs: Inputs,
+    origin: Origin,
+    began: float,
+) -> tuple[Plan, _Trainer]:
+    """Returns the run's plan and its trainer, at the last checkpoint or else newly stored."""
+    if (checkpoint := last_checkpoint(run)) and planned:
+        log.info("Resuming from step %d", checkpoint.step)
+        update_record(run, **changeable(config, inputs))
+        start = Start(read_blueprint(run, config.parts), checkpoint)
+        return planned, _Trainer.build(planned.config, start, inputs)
+
+    trainer: _Trainer | None = None
+
+    def trainer_for(config: Config) -> _Trainer:
+        nonlocal trainer  # training uses what timing has compiled and decoded
+        trainer = trainer or _Trainer.build(config, first_start(config, inputs, origin), inputs)
+        return trainer.with_length_of(config)
+
+    def time_steps(config: Config) -> Choice:
+        _, state, compiled, batches, review = trainer_for(config)
+        return measure_length(compiled, state, batches, review, began)
+
+    forked = read_record(origin.fork["run"]) if origin.fork else None
+    planned = planned or plan(
+        config, inputs.splits, inputs.classes, forked=forked, measure_length=time_steps
+    )
+    ready = trainer_for(planned.config)
+    store_new_run(run, planned, ready.start, inputs, origin)
+    return planned, ready
+
+
 def _with_fitted_threshold(detector: Detector, trained_on: Sequence[Example]) -> Detector:
     if (threshold := fit_threshold(detector, trained_on)) is None:
-        log.warning("No threshold is fitted: the model finds nothing in its training pictures.")
+        log.warning("No threshold is fitted: the model finds nothing in its training images.")
         return detector
-    log.info("Chose threshold=%g: it balances misses and false alarms in training", threshold)
+    log.info("Chose threshold=%g: it gives the best F1 on training images", threshold)
     return detector.with_threshold(threshold)
-
-
-def _network(config: Config, blueprint: Blueprint, devices: Devices) -> Network:
-    network = Network(
-        blueprint,
-        config.dtype(),
-        frozen_stages=config.frozen_stages,
-        frozen_batch_norm=config.frozen_batch_norm,
-    )
-    # Filler images make a batch divide among the devices, and would enter batch norm's statistics.
-    if network.uses_batch_statistics and config.batch_size % (
-        parts := devices.count * config.accumulate
-    ):
-        raise UserError(
-            f"With batch norm in training, batch_size must be a multiple of {parts}"
-            f" (devices × accumulate), and it is {config.batch_size}."
-        )
-    return network

@@ -1,4 +1,4 @@
-"""The size at which to look at pictures, and the scale at which training starts."""
+"""The plan's rules for the size of whole images, and for the scale at which training starts."""
 
 import math
 from collections.abc import Sequence
@@ -20,13 +20,6 @@ MOST_PIXELS = 1280 * 1280
 FEWEST_OBJECTS = 10  # of a class, for its size to count
 
 
-class Scale(NamedTuple):
-    """A (height, width) for whole pictures, or None for the input's, and what decided it."""
-
-    size: Size | None
-    reason: str
-
-
 class _Objects(NamedTuple):
     spans: np.ndarray  # [n, 2] widths and heights, in fractions of their pictures
     by_class: list[tuple[str, np.ndarray]]  # the name and rows of each class that is common enough
@@ -41,11 +34,11 @@ class _Objects(NamedTuple):
         return cls(boxes[:, 2:] - boxes[:, :2], rows)
 
     def sides(self, size: Size) -> np.ndarray:
-        """Of squares of their areas, in pictures of this size."""
+        """Returns each object's size in pixels, as the square root of its area."""
         return np.sqrt(self.spans.prod(axis=1) * math.prod(size)).clip(0.1)
 
     def smallest_class(self, size: Size) -> tuple[float, str]:
-        """Its median side, and its name."""
+        """Returns the median object size of the class where that is least, and its name."""
         sides = self.sides(size)
         return min((float(np.median(sides[rows])), name) for name, rows in self.by_class)
 
@@ -53,7 +46,7 @@ class _Objects(NamedTuple):
 def choose_start(
     examples: Sequence[Example], classes: Sequence[str], size: Size
 ) -> tuple[float, str]:
-    """The share of the scale at which training starts, and why."""
+    """Returns the scale of the first step, as a share of the full scale, and the reason."""
     median, name = _Objects.of(examples, classes).smallest_class(size)
     if (least := LEAST_START_SIDE / median) > USUAL_START:
         reason = f"half of the objects of {name} are under {median:.0f} pixels at the full scale"
@@ -61,8 +54,15 @@ def choose_start(
     return USUAL_START, "smaller pictures at first put more objects in a window"
 
 
-def choose_scale(examples: Sequence[Example], classes: Sequence[str], window: Size) -> Scale:
-    """Enlarges pictures until their objects show, while most of every class fit a window."""
+def choose_picture_size(
+    examples: Sequence[Example], classes: Sequence[str], window: Size
+) -> tuple[Size | None, str]:
+    """Returns the (height, width) for whole images, or None for the window's, and the reason.
+
+    Images are not enlarged if 75% of the objects are at least 42 pixels wide at the window's size,
+    and half of those of every class 21. Otherwise they are enlarged until those have 32 and 16
+    pixels, for as long as 90% of the objects of every class fit a window.
+    """
     objects = _Objects.of(examples, classes)
     quartile = np.quantile(objects.sides(window), 0.25)
     median, name = objects.smallest_class(window)
@@ -72,7 +72,7 @@ def choose_scale(examples: Sequence[Example], classes: Sequence[str], window: Si
     )
     wanted = max(USUAL_SIDE / quartile, LEAST_SIDE / median)
     if wanted < 1 / AMPLE:
-        return Scale(None, found)
+        return None, found
 
     shapes = np.array([(e.height, e.width) for e in examples], float)
     aspect = np.exp(np.log(shapes[:, 0] / shapes[:, 1]).mean())
@@ -84,14 +84,12 @@ def choose_scale(examples: Sequence[Example], classes: Sequence[str], window: Si
     if zoom < 2 and LEAST_START_SIDE / median <= 1 / largest:
         zoom = min(max(wanted, LEAST_ZOOM), SCENE_ZOOM, 1 / (USUAL_START * largest))
     if zoom < LEAST_ZOOM:
-        return Scale(None, f"{found}, but others would not fit a window of a larger picture")
+        return None, f"{found}, but others would not fit a window of a larger picture"
     pixels = min(zoom**2 * math.prod(window), np.median(shapes.prod(axis=1)), MOST_PIXELS)
     if pixels < 1.5 * math.prod(window):
-        return Scale(
-            None, f"{found}, but the pictures or the limit on their size allow little more"
-        )
+        return None, f"{found}, but the pictures or the limit on their size allow little more"
     height, width = (
         int(np.clip(round(math.sqrt(pixels * ratio) / MULTIPLE) * MULTIPLE, least, 4096))
         for ratio, least in zip((aspect, 1 / aspect), window, strict=True)
     )
-    return Scale((height, width), f"{found}, so training takes windows of larger pictures")
+    return (height, width), f"{found}, so training takes windows of larger pictures"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, get_type_hints
 
 from ssd_jax.core import ClassLoss, UserError
-from ssd_jax.runs.parts import keyword_values, resolve
+from ssd_jax.runs.parts import keyword_values, resolve, tuples
 from ssd_jax.runs.record import blaming_the_record, from_json, read_record
 from ssd_jax.training import optimizers
 from ssd_jax.training.config import Config
@@ -23,14 +23,14 @@ OPERATION = (
     "log_every",
 )
 _NOT_LEARNED = (*OPERATION, "data", "published", "reading", "callbacks")
-# Trained weights fix these.
+# Trained weights work only with the values of these that they were trained with.
 MODEL = ("backbone", "neck", "head", "priors", "image_size", "antialias", "variances", "weights")
 
 Value = TypeVar("Value")
 
 
 def settings_of(value: Any) -> Mapping[str, Any]:
-    """The fields of a config or of one of its values, or the keywords of a callable."""
+    """Returns the fields of a config or of one of its values, or a callable's keywords."""
     if is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(value, "_asdict"):
@@ -38,8 +38,27 @@ def settings_of(value: Any) -> Mapping[str, Any]:
     return keyword_values(value) if callable(value) else {}
 
 
+def setting(owner: Any, name: str, default: Any = None) -> Any:
+    """Returns a setting by its dotted name, from a config or from its stored form.
+
+    >>> setting(Config(), "matcher.threshold"), setting({"a": {"keywords": {"b": [1]}}}, "a.b")
+    (0.5, (1,))
+    """
+    for key in name.split("."):
+        settings = owner.get("keywords", owner) if isinstance(owner, dict) else settings_of(owner)
+        if key not in settings:
+            return default
+        owner = settings[key]
+    return tuples(owner)
+
+
+def open_value(name: str) -> str | None:
+    """Returns the value with which a config leaves this setting to the plan."""
+    return None if name in ("steps", "tones") else "auto"
+
+
 def with_settings(value: Value, changes: Mapping[str, Any]) -> Value:
-    """A copy with these settings, whose names reach inside it.
+    """Returns a copy with these settings changed. A dotted name reaches into a part.
 
     >>> with_settings(Config(), {"matcher.threshold": 0.4}).matcher.keywords
     {'threshold': 0.4}
@@ -64,14 +83,17 @@ def with_settings(value: Value, changes: Mapping[str, Any]) -> Value:
 
 
 def learned_settings(config: Config) -> dict[str, Any]:
-    """The settings that decide what a run learns."""
+    """Returns the settings that decide what a run learns, which must not change on resuming."""
     return {name: value for name, value in vars(config).items() if name not in _NOT_LEARNED}
 
 
 def stored_config(run: str | os.PathLike[str]) -> Config:
-    """The config that a run was begun with, if all of its parts are the package's."""
+    """Returns the config that a run was begun with, if all of its parts are the package's.
+
+    The settings that its plan chose are automatic again. `run.json` has their values.
+    """
     record, hints = read_record(run), get_type_hints(Config)
-    if "settings" not in record:
+    if "config" not in record:
         raise UserError(f"{run} was imported, and has no settings. Start from it with --init.")
 
     if callbacks := record.get("callbacks"):  # without them, it might not end where it should
@@ -87,22 +109,23 @@ def stored_config(run: str | os.PathLike[str]) -> Config:
         return None if stored is getattr(Config, name, ...) is None else _part(run, name, stored)
 
     with blaming_the_record(run):
-        stored = record["settings"] | record.get("operation", {}) | {"reading": record["reading"]}
+        stored = record["config"] | record.get("operation", {}) | {"reading": record["reading"]}
         if missing := learned_settings(Config()).keys() - stored.keys():
             raise KeyError(min(missing))
-        return Config(
+        complete = Config(
             data=record["source"], **{name: rebuilt(name, stored[name]) for name in stored}
         )
+        return with_settings(complete, {name: open_value(name) for name in record["reasons"]})
 
 
 def stored_part(description: Mapping[str, Any]) -> Callable[..., Any] | None:
-    """The part of training that a run describes, if it is the package's."""
+    """Returns the part that a record describes, or None if it is not the package's."""
     public = inspect.getmembers(optimizers, inspect.isfunction)
     return resolve(description, [part for name, part in public if not name.startswith("_")])
 
 
 def is_dataclass(value: Any) -> bool:
-    """Whether this is an instance of one."""
+    """Returns whether the value is an instance of a dataclass, and not such a class."""
     return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 

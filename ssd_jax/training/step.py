@@ -1,7 +1,8 @@
-"""One training step: augment, model, objective and update, as one pure function."""
+"""One training step as a pure function: augmentation, model, objective and update."""
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,26 +10,33 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ssd_jax.core.errors import UserError
-from ssd_jax.core.losses.multibox import divisor, mean_loss, summed_loss, terms
+from ssd_jax.core import Loss, Objects, UserError, make_priors, prior_levels
+from ssd_jax.core.losses.multibox import by_name, divisor, mean_loss, summed_loss, terms
 from ssd_jax.core.parts import call_part, name_of, require_pair, require_shape
-from ssd_jax.core.structs import Objects
+from ssd_jax.core.structs import Outputs
 from ssd_jax.data.batches import Batch
 from ssd_jax.devices import Devices
+from ssd_jax.models import Blueprint
 from ssd_jax.models.network import Network, Weights
 from ssd_jax.training._gpu import laid_out
 from ssd_jax.training.config import Config
-from ssd_jax.training.objective import image_sums
 from ssd_jax.training.state import State
 
-TABLE_STEPS = 2**20
+TABLE_STEPS = 2**20  # a shorter run gets its rates as an input, see `rate_table`
+
+# The names that the run logs itself, which an objective or a callback therefore cannot use.
+TAKEN = {"step", "time", "loss", "gradient_norm", "learning_rate", "stop"}
+TAKEN |= {"images_per_second", "waiting", "map_11_point", "map_area"}
 
 Pass = tuple[Weights, dict[str, Any], Weights]  # gradients, the objective's sums, new weights
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TrainStep:
-    """`(state, batch) -> (state, scalars)`, to `jax.jit`. Its randomness follows seed and step."""
+    """The function from a state and a batch to the next state and the scalars to log.
+
+    It is ready for `jax.jit`. Its random numbers depend only on the seed and the step.
+    """
 
     config: Config
     network: Network
@@ -57,7 +65,7 @@ class TrainStep:
         }
 
     def _accumulate(self, weights: Weights, batch: Batch, keys: jax.Array) -> Pass:
-        """`_differentiate`, in as many passes as the config asks for."""
+        """Returns what `_differentiate` does, but works in the config's number of passes."""
         passes = self.config.accumulate
         if passes == 1:
             return self._differentiate(weights, batch, keys)
@@ -75,7 +83,7 @@ class TrainStep:
         return gradients, jax.tree.map(jnp.sum, sums), weights
 
     def _differentiate(self, weights: Weights, batch: Batch, keys: jax.Array) -> Pass:
-        """From pictures to the gradient of the undivided loss. Batch norm's statistics move too."""
+        """Returns the gradient of the summed loss, its sums, and the updated batch statistics."""
         images, objects = self.augment(keys, batch)
         objective = functools.partial(image_sums, self.config, self.network.blueprint)
         model_key = jax.random.fold_in(keys[0], 2**31)  # a number that no image has
@@ -92,7 +100,7 @@ class TrainStep:
         return gradients, sums, weights | statistics
 
     def augment(self, keys: jax.Array, batch: Batch) -> tuple[jax.Array, Objects]:
-        """The network's inputs, and their objects. An augmentation may gather along "batch"."""
+        """Returns the augmented images and objects. The mapped axis is named "batch"."""
         augment, size = self.config.augment, self.network.blueprint.preprocess.size
 
         def one(key: jax.Array, image: jax.Array, objects: Objects, extent: Any) -> Any:
@@ -105,17 +113,42 @@ class TrainStep:
 
         return jax.vmap(one, axis_name="batch")(keys, batch.images, batch.objects, batch.extents)
 
+    def check(self, weights: Weights) -> None:
+        """Tries the config's parts on shapes alone, so that none first fails after a long run."""
+        config, network = self.config, self.network
+        network.check(weights)
+        # Filler images make a batch divide among the devices, and would enter the statistics.
+        parts = self.devices.count * config.accumulate
+        if network.uses_batch_statistics and config.batch_size % parts:
+            raise UserError(
+                f"With batch norm in training, batch_size must be a multiple of {parts}"
+                f" (devices × accumulate), and it is {config.batch_size}."
+            )
+        _require(callable(self.schedule), config.schedule, "a function from the step to the rate")
+        has_update = hasattr(self.optimizer, "update")
+        _require(has_update, config.optimizer, "an optax.GradientTransformation")
+        if config.scored_weights:
+            scored = jax.eval_shape(lambda given: self.scored_weights(self.init(given)), weights)
+            fits = isinstance(scored, Mapping) and all(
+                network.shapes.get(name) == getattr(value, "shape", ...)
+                for name, value in scored.items()
+            )
+            _require(fits, config.scored_weights, "weights by name, in the shapes that it is given")
+        shapes = network.blueprint.output_shapes
+        outputs = {name: jax.ShapeDtypeStruct(shape, "float32") for name, shape in shapes.items()}
+        jax.eval_shape(network.blueprint.decode, outputs)
+
     def init(self, weights: Weights) -> State:
-        """The state before the first step."""
+        """Returns the state before the first step."""
         return State(jnp.int32(0), weights, self.optimizer.init(self._trainable(weights)))
 
     def scored_weights(self, state: State) -> Weights:
-        """Those weights that are scored and stored with other values than training has."""
+        """Returns the weights, such as averages, that replace the trained ones in a detector."""
         choose = self.config.scored_weights
         return call_part(choose, state.optimizer, self._trainable(state.weights)) if choose else {}
 
     def rate_table(self) -> Any:
-        """The rate of every step. As an input, it lets one compiled step serve any length."""
+        """Returns the rate of every step. As an input, it lets one program serve any length."""
         if self.steps >= TABLE_STEPS:
             return None
         table = jax.jit(jax.vmap(self.schedule))(np.arange(TABLE_STEPS, dtype=np.int32))
@@ -133,3 +166,40 @@ class TrainStep:
 
     def _trainable(self, weights: Weights) -> Weights:
         return {name: weights[name] for name in self.network.trainable}
+
+
+def image_sums(
+    config: Config, blueprint: Blueprint, outputs: Outputs, objects: Objects, image: jax.Array
+) -> dict[str, Any]:
+    """Returns the objective's terms for one image, its `positives`, and its `logged` scalars."""
+    objective, priors = config.objective, make_priors(blueprint.priors)
+    offered = outputs | {
+        "image": image,
+        "levels": prior_levels(blueprint.priors),
+        "variances": blueprint.variances,
+        "matcher": config.matcher,
+        "box_loss": config.box_loss,
+        "class_loss": config.class_loss.loss,
+    }
+    result = call_part(
+        objective, offered.pop("offsets"), offered.pop("logits"), objects, priors, **offered
+    )
+    if not isinstance(result, Loss | dict) or "positives" not in by_name(result):
+        raise UserError(
+            f"{name_of(objective)} must return a Loss, or a dictionary of sums with `positives`."
+        )
+    sums: dict[str, Any] = {"logged": {}} | by_name(result)
+    if not (isinstance(logged := sums["logged"], dict) and terms(sums)):
+        raise UserError(
+            f"{name_of(objective)} must return at least one term, and any `logged` as a dictionary."
+        )
+    if taken := (TAKEN & (sums.keys() | logged.keys())) | (sums.keys() & logged.keys()):
+        raise UserError(f"{name_of(objective)} cannot use the name {min(taken)}: it is taken.")
+    for name, value in (terms(sums) | logged | {"positives": sums["positives"]}).items():
+        require_shape(objective, name, value, ())
+    return jax.tree.map(jnp.asarray, sums)
+
+
+def _require(holds: bool, part: Any, result: str) -> None:
+    if not holds:
+        raise UserError(f"{name_of(part)} must return {result}.")

@@ -63,9 +63,9 @@ def specks(tmp_path):
 def test_sizes_are_judged_at_the_scale_that_training_would_choose(tmp_path, check, specks):
     report = json.loads(check("--json")[1])
     dataset = open_dataset(tmp_path)
-    choices = plan(load_config("finetune"), choose_splits(dataset), dataset.classes)
+    choices = plan(load_config("finetune"), choose_splits(dataset), dataset.classes).choices
     assert {n: c["reason"] for n, c in report["plan"].items()} == {
-        name: choice.reason for name, choice in choices.items()
+        name: reason for name, (_, reason) in choices.items()
     }
     assert report["plan"]["picture_size"]["value"] == [1280, 1280]
     assert (report["input_sides"], report["reached"]) == ({"ball": [16] * 3}, {"ball": 1})

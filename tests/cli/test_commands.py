@@ -68,9 +68,7 @@ def test_settings_reach_values_dataclasses_and_the_keywords_of_callables():
 )
 def test_without_settings_a_config_is_unchanged(name):
     describe = ssd_jax.runs.parts.describe
-    grow = ["model", "batch"] if name == "finetune" else []  # on an accelerator
-    parsed = describe(Train.parse([f"--config={name}"]).settings)
-    assert parsed == describe(load_config(name)) | {"grow": grow}
+    assert describe(Train.parse([f"--config={name}"]).settings) == describe(load_config(name))
 
 
 @pytest.mark.parametrize(

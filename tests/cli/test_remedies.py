@@ -56,7 +56,7 @@ def test_after_a_box_is_corrected(command, data, follow_advice):
 def test_after_a_change_of_settings(command, data, follow_advice):
     command(*TRAIN)
     records = follow_advice(*TRAIN, "--config.image_size=48")
-    assert {name: one["settings"]["image_size"] for name, one in records.items()} == {
+    assert {name: one["config"]["image_size"] for name, one in records.items()} == {
         RESUME: 32,
         AFRESH: 48,
     }
@@ -68,7 +68,7 @@ def test_after_a_change_of_settings(command, data, follow_advice):
     records = follow_advice("train", *TRAIN[3:], "--config.learning_rate=0.005")
     assert list(records) == [RESUME, "To go on from its step 4 with this change", AFRESH]
     rates = [
-        (one["settings"]["learning_rate"], one["model"]["preprocess"]["size"][0])
+        (one["config"]["learning_rate"], one["model"]["preprocess"]["size"][0])
         for one in records.values()
     ]
     assert rates == [(0.01, 32), (0.005, 32), (0.005, 32)]
@@ -99,7 +99,7 @@ def test_after_a_nan_with_parts_of_ones_own(step, fork, data, follow_advice, mon
 
     monkeypatch.setattr(loop, "_read", diverge_once)
     (record,) = follow_advice(*TRAIN, "--config=own.py", "--config.learning_rate=0.006").values()
-    assert record["settings"]["learning_rate"] == 0.002
+    assert record["config"]["learning_rate"] == 0.002
     assert (record["fork"] and record["fork"]["step"]) == fork
 
 

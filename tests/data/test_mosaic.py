@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from ssd_jax.data import Mosaic, from_arrays
 from ssd_jax.data.batches import Batches
-from ssd_jax.data.mosaic import FILL, Source, compose, within
+from ssd_jax.data.mosaic import FILL, Scene, compose, within
+from ssd_jax.models import Preprocess
 from tests.strategies import rngs
 
 CORNERS = np.array([[10, 10, 50, 60], [70, 30, 130, 90], [150, 50, 190, 95]])
@@ -24,12 +25,12 @@ def picture(number):
 
 def sources(count, scale=1.0):
     boxes, size = CORNERS / [200, 100, 200, 100], (100 * scale, 200 * scale)
-    return [Source(pixels, boxes, labels, size) for pixels, labels in map(picture, range(count))]
+    return [Scene(pixels, boxes, labels, size) for pixels, labels in map(picture, range(count))]
 
 
 @given(rngs, st.sampled_from([1, 4]), st.floats(0.5, 2))
 def test_each_box_is_tight_around_what_shows_of_its_object(rng, count, scale):
-    pixels, boxes, labels = compose(rng, sources(count, scale), (120, 160), MOSAIC, 12)
+    pixels, boxes, labels, _ = compose(rng, sources(count, scale), (120, 160), MOSAIC, 12)
     assert pixels.shape == (120, 160, 3)
     for box, label in zip(boxes * [160, 120, 160, 120], labels, strict=True):
         own = (pixels[..., 0] == 20 * label) & (pixels[..., 1] == 50 * ((label - 1) // 3))
@@ -41,16 +42,14 @@ def test_each_box_is_tight_around_what_shows_of_its_object(rng, count, scale):
 
 @given(rngs)
 def test_a_window_whose_objects_find_no_rows_stays_empty(rng):
-    pixels, _, labels = compose(rng, sources(4, 0.2), (200, 200), Mosaic(1), 7)
+    pixels, _, labels, _ = compose(rng, sources(4, 0.2), (200, 200), Mosaic(1), 7)
     assert labels.tolist() == [1, 2, 3, 4, 5, 6]
     assert set(pixels[(pixels != FILL).any(axis=2), 1]) == {0, 50}
 
 
 def test_an_object_that_fills_its_window_keeps_its_label():
-    huge = Source(
-        np.zeros((8, 8, 3), np.uint8), np.array([[0, 0, 1, 1]]), np.ones(1, int), (90, 90)
-    )
-    _, boxes, _ = compose(np.random.default_rng(0), [huge], (30, 30), Mosaic(1), 8)
+    huge = Scene(np.zeros((8, 8, 3), np.uint8), np.array([[0, 0, 1, 1]]), np.ones(1, int), (90, 90))
+    _, boxes, _, _ = compose(np.random.default_rng(0), [huge], (30, 30), Mosaic(1), 8)
     assert boxes.tolist() == [[0, 0, 1, 1]]
 
 
@@ -76,16 +75,16 @@ def test_mosaics_depend_on_the_step_and_the_slot_alone_and_end_before_the_run():
 
 
 def test_a_large_picture_fills_a_mosaic_alone():
-    large = batches(windows=(lambda _: (200, 400), (64, 64)))
+    large = batches(preprocess=Preprocess((256, 384), window=(64, 64)))
     assert most_pictures_in_an_image(next(large.load(range(1), range(4)))) == 1
 
 
 @pytest.mark.parametrize(("step", "side"), [(0, 8), (5, 16), (10, 32), (12, 32)])
 def test_objects_grow_by_equal_factors_to_the_scale_of_detection(step, side):
     data = from_arrays([(np.zeros((400, 400, 3), np.uint8), [[184, 184, 216, 216]], ["a"])])
-    windows = (lambda size: size, (128, 128))
+    windows = Preprocess((400, 400), window=(128, 128))
     growing = Batches(
-        data.examples, 16, (128, 128), 0, windows=windows, mosaic=Mosaic(start=0.25), length=10
+        data.examples, 16, (128, 128), 0, preprocess=windows, mosaic=Mosaic(start=0.25), length=10
     )
     (batch,) = growing.load(range(step, step + 1), range(16))
     boxes = 128 * batch.objects.boxes[batch.objects.valid]

@@ -4,7 +4,8 @@ from hypothesis import given
 
 from ssd_jax.data import from_arrays
 from ssd_jax.data.batches import Batches
-from ssd_jax.data.windows import cut_window
+from ssd_jax.data.mosaic import Mosaic, Scene, compose
+from ssd_jax.models import Preprocess
 from tests.strategies import rngs
 
 CORNERS = np.array([[4 + 12 * n, 6, 12 + 12 * n, 16] for n in range(9)] + [[380, 180, 390, 190]])
@@ -15,7 +16,8 @@ for (left, top, right, bottom), label in zip(CORNERS, LABELS, strict=True):
 
 
 def window(rng):
-    return cut_window(rng, PIXELS, CORNERS / [400, 200, 400, 200], LABELS, (0.2, 0.15))
+    scene = Scene(PIXELS, CORNERS / [400, 200, 400, 200], LABELS, (200, 400))
+    return compose(rng, [scene], (40, 60), Mosaic(), rows=10)[:3]
 
 
 @given(rngs)
@@ -34,8 +36,11 @@ def test_four_windows_in_five_hold_an_object_and_rare_classes_come_more_often():
 
 
 def test_windows_depend_on_the_step_and_the_slot_alone():
-    data = from_arrays([(PIXELS, CORNERS, [*map(str, LABELS)])])
-    batches = Batches(data.examples, 4, (32, 32), 0, windows=(lambda _: (100, 200), (32, 32)))
+    noise = np.random.default_rng(0).integers(256, size=PIXELS.shape, dtype=np.uint8)
+    data = from_arrays([(noise, CORNERS, [*map(str, LABELS)])])
+    batches = Batches(
+        data.examples, 4, (32, 32), 0, preprocess=Preprocess((100, 200), window=(32, 32))
+    )
     first, second = batches.load(range(2), range(4))
     late = next(batches.load(range(1, 2), range(2, 4)))
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[2:], b), second, late)

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from ssd_jax import UserError
 from ssd_jax.devices import Cluster, accelerator
 from ssd_jax.training import Config
+from ssd_jax.training.plan import without_data
 
 CARDS = {"V100": "7.0", "T4": "7.5", "A100": "8.0", "B200": "10.0", "MI300": "gfx942"}
 
@@ -29,7 +30,7 @@ def device(name):
 )
 def test_the_automatic_precision_follows_the_cards(names, dtype, monkeypatch):
     monkeypatch.setattr(jax, "devices", lambda: [device(name) for name in names.split()])
-    assert Config().dtype() == dtype
+    assert without_data(Config()).precision == dtype
 
 
 def test_a_plugin_that_fails_is_an_error_and_not_a_run_on_the_cpu(monkeypatch):

@@ -48,8 +48,8 @@ def test_it_is_the_same_detector_without_the_optimizer(tiny_run, file):
 def test_it_holds_no_path(tiny_run, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "secret")
     record = read_record(run) | {"source": "/home/secret", "init": "/runs/secret"}
-    record["reading"]["image_dir"] = record["settings"]["weights"] = "secret/things"
-    record["settings"]["objective"] = {"call": "f", "keywords": {"of": "secret"}, "source": "0"}
+    record["reading"]["image_dir"] = record["config"]["weights"] = "secret/things"
+    record["config"]["objective"] = {"call": "f", "keywords": {"of": "secret"}, "source": "0"}
     write_record(run, record)
     (path,) = export(ssd_jax.load(run), tmp_path / "model.safetensors", run=run)
     assert b"secret" not in path.read_bytes()

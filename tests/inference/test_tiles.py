@@ -130,27 +130,27 @@ def test_a_run_without_its_pictures_sizes_says_what_a_scale_means(trained_on, ca
 def test_a_run_on_windows_keeps_each_pictures_aspect_in_few_shapes():
     preprocess = models.Preprocess((960, 1728), window=(320, 320))
     aspects = np.geomspace(9 / 16, 16 / 9, 50)
-    sizes = np.array([preprocess.size_for((round(1000 * a), 1000)) for a in aspects])
+    sizes = np.array([preprocess.input_for((round(1000 * a), 1000)) for a in aspects])
     assert np.abs(np.log(sizes[:, 0] / sizes[:, 1] / aspects)).max() < np.log(1.25)
     np.testing.assert_allclose(sizes.prod(axis=1), 960 * 1728, rtol=0.07)
     assert len(np.unique(sizes, axis=0)) <= 5
 
 
-@pytest.mark.parametrize(("trained_on", "size"), [([(9, 9)], (448, 256)), (None, (320, 320))])
-def test_only_a_run_that_learned_from_stretched_pictures_goes_on_stretching(trained_on, size):
-    finder = Finder((320, 320), (64, 64), trained_on).with_scale("whole")
+def test_a_run_on_windows_sees_a_whole_picture_in_its_own_shape():
+    finder = Finder((320, 320), (64, 64), [(9, 9)]).with_scale("whole")
     assert_same_boxes(finder(scene((160, 90), [BOX])), [BOX], tolerance=1.3)
-    assert set(finder.inputs) == {size}
+    assert set(finder.inputs) == {(448, 256)}
 
 
-@pytest.mark.parametrize(("keep_aspect", "aspect"), [(True, 1), (False, 4)])
-def test_training_windows_have_the_aspect_of_prediction(keep_aspect, aspect):
+@pytest.mark.parametrize(("stretched_steps", "aspect"), [(0, 1), (4, 4)])
+def test_training_windows_have_the_aspect_of_prediction(stretched_steps, aspect):
     config = tiny.get_config(
         priors=ssd_jax.PriorSpec.points(32, (8, 16)), picture_size=(128, 256), batch_size=16
     )
     square = [[60, 60, 72, 72]]
     data = from_arrays([(scene((256, 128), square), np.array(square), ["a"])])
-    (batch,) = make_batches(config, data.examples, keep_aspect).load(range(1), range(16))
+    preprocess = dataclasses.replace(config.preprocess, stretched_steps=stretched_steps)
+    (batch,) = make_batches(config, data.examples, preprocess).load(range(1), range(16))
     left, top, right, bottom = batch.objects.boxes[batch.objects.valid].T
     assert np.median((right - left) / (bottom - top)) == pytest.approx(aspect, rel=0.05)
 

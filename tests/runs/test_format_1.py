@@ -66,7 +66,7 @@ def test_it_resumes(with_config, expected, tmp_path):
     operation = {"checkpoint_every": 2, "log_every": 1}  # which format 1 did not store
     config = CONFIG if with_config else dataclasses.replace(stored_config(run), **operation)
     train(config, data(), workdir=run)
-    assert json.loads((run / "run.json").read_text())["format"] == 4
+    assert json.loads((run / "run.json").read_text())["format"] == 5
     losses = [entry["loss"] for entry in read_journal(run)]
     assert len(losses) == 4
     assert losses[2] == pytest.approx(expected["third_loss"], rel=1e-2)
@@ -79,12 +79,12 @@ def test_it_is_not_resumed_with_a_part_that_it_never_had(tmp_path):
         train(dataclasses.replace(CONFIG, outputs={"more": 1}), data(), workdir=run)
 
 
-def test_an_adaptive_run_goes_on_matching_as_it_did():
+def test_an_adaptive_run_goes_on_matching_as_it_did(tmp_path):
     old = json.loads((STORED / "run.json").read_text())
     old["settings"]["matcher"] = {"call": "ssd_jax.adaptive.match_adaptive", "keywords": {}}
-    new = from_format_1(old)
-    assert new["settings"]["matcher"]["call"] == "ssd_jax.match_adaptive"
-    assert new["plan"]["matcher.force_best"]["value"] is False
+    (tmp_path / "run.json").write_text(json.dumps(old))
+    matcher = stored_config(tmp_path).matcher
+    assert (matcher.func, matcher.keywords["force_best"]) == (ssd_jax.match_adaptive, False)
 
 
 def test_one_that_began_with_init_resumes_with_the_same_command():

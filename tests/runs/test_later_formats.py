@@ -5,6 +5,7 @@ voting, from 050b911, which also exported it as `model_file_1.safetensors`. The 
 each run holds what that commit detected with it, and the loss of its third step.
 """
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -47,8 +48,16 @@ def test_it_resumes(stored, expected, tmp_path):
     train(stored_config(run), data(), workdir=run)
     losses = [entry["loss"] for entry in read_journal(run)]
     assert len(losses) == 4
-    assert losses[2] == pytest.approx(expected["third_loss"], rel=1e-3)
+    if stored.name != "format_2":  # whose windows were cut in another way
+        assert losses[2] == pytest.approx(expected["third_loss"], rel=1e-3)
+    assert "auto" not in json.dumps(json.loads((run / "run.json").read_text())["config"])
     assert ssd_jax.load(run).blueprint.detection.vote == (stored.name == "format_4")
+
+
+def test_only_a_run_that_learned_from_stretched_images_goes_on_stretching(stored):
+    preprocess = dataclasses.replace(read_blueprint(stored).preprocess, size=(320, 320))
+    expected = (320, 320) if stored.name == "format_2" else (448, 256)
+    assert preprocess.input_for((160, 90)) == expected
 
 
 def test_its_sketches_recognize_turned_copies(stored):

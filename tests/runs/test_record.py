@@ -21,8 +21,14 @@ SPLIT = {"split": "all", "images": 1, "fingerprint": "f"}
 
 def record_of(config, blueprint):
     data = {"classes": blueprint.classes, "train": SPLIT, "test": SPLIT}
-    rest = {"plan": {}, "steps": 5, "category_ids": {}, "source": None, "reading": config.reading}
-    return record.make_record(blueprint, settings=learned_settings(config), data=data, **rest)
+    rest = {
+        "reasons": {},
+        "steps": 5,
+        "category_ids": {},
+        "source": None,
+        "reading": config.reading,
+    }
+    return record.make_record(blueprint, config=learned_settings(config), data=data, **rest)
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,8 @@ import pytest
 
 from ssd_jax.models import DetectionSettings, Preprocess
 from ssd_jax.runs.journal import read_journal
-from ssd_jax.training import Config, curve, train
+from ssd_jax.training import Config, review, train
+from ssd_jax.training.review import HeldOutCurve
 from tests import tiny
 from tests.metrics.scenes import CLASSES, example, prediction
 from tests.training.test_run import assert_same_run
@@ -33,7 +34,7 @@ def follow(steps, start=0, size=(300, 300)):
         detector_of=detector_of,
         write=entries.__setitem__,
     )
-    held_out_curve = curve.HeldOutCurve(review)
+    held_out_curve = HeldOutCurve(review)
     for step in range(start + 1, steps + 1):
         held_out_curve(step, step)
     return entries, scored
@@ -58,7 +59,7 @@ def test_the_curve_sees_under_a_tenth_of_the_pixels_that_training_does(steps, si
 
 
 def test_the_curve_changes_no_weight(tiny_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(curve, "SHARE", 1)
+    monkeypatch.setattr(review, "CURVE_SHARE", 1)
     result = train(tiny.get_config(), workdir=tmp_path)
     points = [entry for entry in read_journal(tmp_path) if "sample_map_area" in entry]
     assert [entry["step"] for entry in points] == [1, 3, 4, 6]

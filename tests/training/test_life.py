@@ -16,13 +16,16 @@ from ssd_jax import UserError
 from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.inference import Detector
 from ssd_jax.runs import checkpoints
-from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.journal import read_journal
+from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import read_record, write_record
-from ssd_jax.training import stored_config, train
+from ssd_jax.training import run, stored_config, train
 from ssd_jax.training.inputs import read_inputs
+from ssd_jax.training.loop import run_steps
+from ssd_jax.training.pace import Pace
+from ssd_jax.training.plan import plan
 from ssd_jax.training.review import Review
-from ssd_jax.training.workdir import Origin, begin_or_resume
+from ssd_jax.training.settings import learned_settings
 from tests import tiny
 from tests.cli.test_commands import write_coco
 from tests.training.test_run import assert_same_run, contents
@@ -114,20 +117,51 @@ def test_a_callbacks_wrong_result_is_named(result, message, monkeypatch):
 
 @pytest.mark.parametrize("option", ["init", "fork"])
 def test_a_run_killed_before_its_first_step_still_starts_from_its_parent(
-    option, tiny_run, tmp_path
+    option, tiny_run, tmp_path, monkeypatch
 ):
     config = tiny.get_config(steps=8)
-    inputs, run = read_inputs(config, DATA), run_folder(tmp_path)
-    begin_or_resume(
-        run, config, inputs, Origin.of(**{"init": None, "fork": None, option: tiny_run}, step=None)
-    )
-    again = begin_or_resume(run, stored_config(run), inputs, Origin()).checkpoint
-    jax.tree.map(
-        np.testing.assert_array_equal, again.weights, checkpoints.restore(tiny_run).weights
-    )
+    started = []
+
+    def killed(_, state, *__):
+        started.append(jax.device_get(state.weights))
+        raise SystemExit
+
+    def killed_run(config, **origin):
+        with pytest.raises(SystemExit):
+            train(config, DATA, workdir=tmp_path, **origin)
+
+    monkeypatch.setattr("ssd_jax.training.run.run_steps", killed)
+    killed_run(config, **{option: tiny_run})
+    killed_run(stored_config(tmp_path))
+    jax.tree.map(np.testing.assert_array_equal, started[1], checkpoints.restore(tiny_run).weights)
     # With the option left out of the first command, it is being corrected.
-    begin_or_resume(run, config, inputs, Origin())
-    assert read_record(run)[option] is None
+    killed_run(config)
+    assert read_record(tmp_path)[option] is None
+
+
+def test_nothing_changes_the_config_after_the_plan(tmp_path, monkeypatch):
+    plans, used = [], []
+    monkeypatch.setattr(Pace, "steps_in", lambda *_: 6)
+    monkeypatch.setattr(run, "fit_threshold", lambda *_: 0.03)
+    monkeypatch.setattr(run, "plan", lambda *a, **k: plans.append(plan(*a, **k)) or plans[-1])
+    monkeypatch.setattr(run, "run_steps", lambda *a: used.append(a[0].config) or run_steps(*a))
+    automatic = dict.fromkeys(["picture_size", "threshold", "epochs", "precision"], "auto")
+    config = tiny.get_config(
+        steps=None,
+        minutes=0.1,
+        callbacks=[lambda step, _: {"stop": step == 4}],
+        evaluate_every=2,
+        **automatic,
+    )
+    for _ in range(2):  # the second call resumes
+        train(config, workdir=tmp_path)
+        stored = json.loads((tmp_path / "run.json").read_text())
+        assert stored["config"] == describe(learned_settings(plans[0].config))
+    assert len(plans) == 1 and used == [plans[0].config] * 2
+    assert "auto" not in json.dumps(stored["config"])
+    assert (stored["config"]["steps"], stored["config"]["threshold"]) == (6, None)
+    assert (stored["steps"], stored["model"]["threshold"]) == (4, 0.03)
+    assert automatic.keys() <= stored["reasons"].keys()
 
 
 def test_a_config_without_data_goes_on_with_the_runs(tiny_run, tmp_path):
@@ -142,7 +176,7 @@ def test_init_records_the_model_that_it_uses_and_no_path(tiny_run, tmp_path):
     config = tiny.get_config(image_size=64, backbone=wider)
     train(config, workdir=tmp_path, init=tiny_run)
     text = (tmp_path / "run.json").read_text()
-    settings = json.loads(text)["settings"]
+    settings = json.loads(text)["config"]
     assert (settings["image_size"], settings["backbone"]["keywords"]) == ([32, 32], {"width": 2})
     assert str(tiny_run.parent) not in text
     assert read_record(tmp_path)["init"] == str(tiny_run.resolve())

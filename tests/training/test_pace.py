@@ -59,7 +59,7 @@ def test_a_timed_run_stores_its_length_and_equals_the_run_of_that_length(
     config = tiny.get_config(steps=None, minutes=0.1)
     train(config, workdir=tmp_path)
     record = json.loads((tmp_path / "run.json").read_text())
-    assert record["steps"] == record["plan"]["steps"]["value"] == 6
+    assert record["steps"] == record["config"]["steps"] == 6
     ours, plain = (checkpoints.restore(folder).weights for folder in (tmp_path, tiny_run))
     assert all(np.array_equal(ours[name], plain[name]) for name in plain)
 

@@ -9,14 +9,14 @@ from ssd_jax import Prediction
 from ssd_jax.cli.sweep import _configure
 from ssd_jax.data import Example, Splits
 from ssd_jax.data.formats.shapes import shapes_dataset
-from ssd_jax.models import Blueprint, DetectionSettings
+from ssd_jax.models import Blueprint, DetectionSettings, MobileNetV3
 from ssd_jax.runs.parts import describe
 from ssd_jax.training import Config, Interrupted, load_config
-from ssd_jax.training.machine import Machine, command_config
-from ssd_jax.training.plan import Choice, _length, _mosaic, follow, plan, settled, stored_plan
-from ssd_jax.training.scale import choose_scale
-from ssd_jax.training.settings import with_settings
-from ssd_jax.training.threshold import fit_threshold
+from ssd_jax.training.config_files import shipped_configs
+from ssd_jax.training.plan import Budget, plan, stored_plan
+from ssd_jax.training.review import fit_threshold
+from ssd_jax.training.scale import choose_picture_size
+from ssd_jax.training.settings import learned_settings, with_settings
 from tests.training.arrows import arrows
 
 EXAMPLE = shapes_dataset(1, 0).examples[0]
@@ -26,9 +26,7 @@ SPLITS = Splits([EXAMPLE], [], "all", "none")
 def planned(images=10, objects=1, **settings):
     crowded = dataclasses.replace(EXAMPLE, labels=np.ones(objects, np.int32))
     config = Config(**settings)
-    return follow(
-        config, plan(config, Splits([EXAMPLE] * images, [crowded], "train", "test"), "abc")
-    )
+    return plan(config, Splits([EXAMPLE] * images, [crowded], "train", "test"), "abc").config
 
 
 @pytest.mark.parametrize(
@@ -40,7 +38,12 @@ def test_the_length_follows_the_data_unless_it_is_set(images, steps, expected):
 
 @pytest.mark.parametrize(
     ("own", "caps"),
-    [({}, (2400, 600)), ({"max_detections": 250}, (2400, 250)), ({"fixed_caps": True}, (400, 200))],
+    [
+        ({}, (2400, 600)),
+        ({"max_detections": 250}, (2400, 250)),
+        ({"max_detections": 200}, (2400, 200)),
+        ({"fixed_caps": True}, (400, 200)),
+    ],
 )
 def test_crowded_images_raise_only_the_caps_that_the_user_left(own, caps):
     detection = planned(objects=300, detection=DetectionSettings(**own)).detection
@@ -53,7 +56,7 @@ def test_a_loop_that_catches_failures_does_not_catch_ctrl_c():
 
 def finetune_plan(data, **changes):
     config = with_settings(load_config("finetune"), changes)
-    return follow(config, plan(config, Splits(data.examples, [], "all", "none"), data.classes))
+    return plan(config, Splits(data.examples, [], "all", "none"), data.classes).config
 
 
 @pytest.mark.parametrize(
@@ -103,7 +106,7 @@ def scenes(height, width, *sides):
     ],
 )
 def test_the_scale_follows_the_objects(examples, size):
-    assert choose_scale(examples, "a" * 60, (320, 320)).size == size
+    assert choose_picture_size(examples, "a" * 60, (320, 320))[0] == size
 
 
 @pytest.mark.parametrize(
@@ -135,13 +138,11 @@ def test_one_class_is_shown_for_each_object_unless_labels_share_boxes(ridden, as
     assert finetune_plan(data, **changes).detection.one_class_each is chosen
 
 
-def test_stored_settings_settle_what_a_later_config_leaves_open():
-    stored = {"picture_size": None, "threshold": 0.5, "augment": {"keywords": {"flip": True}}}
-    mosaic = {"share": 0.0, "start": 1.0}
-    config = settled(load_config("finetune"), stored | {"detection": {}, "mosaic": mosaic})
-    assert config.detection.one_class_each is False
-    assert (config.mosaic.share, config.mosaic.start) == (0, 1)
+def test_stored_settings_fill_what_a_later_config_leaves_open_but_not_a_typed_length():
+    stored = describe(Config(batch_size=2, steps=600))
+    config = stored_plan(load_config("finetune"), {"config": stored, "reasons": {}}).config
     assert (config.picture_size, config.threshold, config.augment.flip) == (None, 0.5, True)
+    assert (config.mosaic.share, config.batch_size, config.steps) == (0, 2, None)
 
 
 def test_the_threshold_lies_between_the_right_and_the_wrong_detections():
@@ -159,66 +160,53 @@ def test_the_threshold_lies_between_the_right_and_the_wrong_detections():
 
 @pytest.fixture
 def on_a_gpu(monkeypatch):
-    gpu = Machine("a GPU", ("model", "batch"), epochs=60, images=100_000)
-    monkeypatch.setattr("ssd_jax.training.plan.this_machine", lambda: gpu)
+    gpu = Budget("a GPU", batch_size=16, epochs=60, images=100_000)
+    monkeypatch.setattr("ssd_jax.training.plan.machine_budget", lambda: gpu)
 
 
-def typed_plan(*arguments):
-    config = _configure(command_config("finetune"), ["--config.augment.flip=True", *arguments])
-    return config, plan(config, SPLITS, "abc")
+def finetune(**changes):
+    return with_settings(load_config("finetune"), {"augment.flip": True, **changes})
 
 
-@pytest.mark.parametrize(
-    ("typed", "backbone", "batch"),
-    [
-        ([], "ConvNeXt", 16),
-        (["--config.batch_size=4"], "ConvNeXt", 4),  # as shipped, but typed
-        (["--config.neck.width=64"], "MobileNet", 16),
-        (["--config.weights=mine.safetensors", "--config.batch_size=8"], "MobileNet", 8),
-        (["--config.grow=()"], "MobileNet", 4),
-    ],
-)
-def test_an_accelerator_enlarges_only_what_the_user_left_alone(on_a_gpu, typed, backbone, batch):
-    config = follow(*typed_plan(*typed))
-    assert describe(config.backbone)["call"].startswith(f"ssd_jax.models.{backbone}")
-    assert config.batch_size == batch
+@pytest.mark.parametrize(("typed", "batch"), [([], 16), (["--config.batch_size=4"], 4)])
+def test_an_accelerator_enlarges_an_automatic_batch_and_never_the_model(on_a_gpu, typed, batch):
+    config = plan(_configure(finetune(), typed), SPLITS, "abc").config
+    assert (config.backbone, config.size, config.batch_size) == (MobileNetV3, (320, 320), batch)
 
 
-def test_a_config_that_is_built_on_finetune_keeps_its_values_on_an_accelerator(on_a_gpu):
-    config = with_settings(load_config("finetune"), {"batch_size": 4, "augment.flip": True})
-    assert plan(config, SPLITS, "abc").keys().isdisjoint({"batch_size", "backbone"})
+@pytest.mark.parametrize("name", shipped_configs())
+def test_the_plan_leaves_no_setting_automatic(name):
+    assert "auto" not in json.dumps(
+        describe(learned_settings(plan(load_config(name), SPLITS, "abc").config))
+    )
 
 
-def test_a_stored_plan_gives_the_same_model_and_a_fork_the_same_batch(on_a_gpu, monkeypatch):
-    config, choices = typed_plan()
-    stored = stored_plan(json.loads(json.dumps(describe({"plan": choices}))))
-    assert describe(follow(config, stored)) == describe(follow(config, choices))
+def test_a_fork_keeps_the_batch_of_its_run_unless_it_has_its_own(on_a_gpu, monkeypatch):
+    record = describe(plan(finetune(), SPLITS, "abc"))
     monkeypatch.undo()
-    fork = follow(config, plan(config, SPLITS, "abc", stored))
-    assert (fork.batch_size, fork.frozen_stages) == (16, choices["frozen_stages"].value)
-    typed, _ = typed_plan("--config.batch_size=4")
-    assert follow(typed, plan(typed, SPLITS, "abc", stored)).batch_size == 4
+    assert plan(finetune(), SPLITS, "abc", forked=record).config.batch_size == 16
+    assert plan(finetune(batch_size=2), SPLITS, "abc", forked=record).config.batch_size == 2
 
 
 def test_a_fork_plans_for_the_pictures_size_of_its_run():
-    config = with_settings(load_config("finetune"), {"augment.flip": True})
     splits = Splits(scenes(960, 960, 100) * 100, [], "all", "none")
-    assert plan(config, splits, "a")["picture_size"].value == (448, 448)
-    fork = follow(config, plan(config, splits, "a", {"picture_size": Choice(None, "")}))
-    assert (fork.picture_size, fork.mosaic.scale_at(0), fork.steps) == (None, 1, 30 * 100 / 4)
+    assert plan(finetune(), splits, "a").config.picture_size == (448, 448)
+    record = describe(plan(finetune(picture_size=None), splits, "a"))
+    fork = plan(finetune(), splits, "a", forked=record).config
+    assert (fork.picture_size, fork.mosaic.start, fork.steps) == (None, 1, 30 * 100 / 4)
 
 
-@pytest.mark.parametrize(("images", "epochs"), [(400, 30), (3_000, 4), (100_000, 2)])
-def test_the_default_length_is_what_the_machine_affords_within_bounds(images, epochs):
-    splits = types.SimpleNamespace(train=range(images))
-    steps = _length(load_config("finetune"), splits, Machine("a CPU", (), 30, 12_000))["steps"]
-    assert steps.value * 4 == images * epochs
+@pytest.mark.parametrize(("images", "epochs"), [(400, 30), (3_000, 4), (10_000, 2)])
+def test_the_default_length_is_what_the_machine_affords_within_bounds(images, epochs, monkeypatch):
+    cpu = Budget("a CPU", batch_size=4, epochs=30, images=12_000)
+    monkeypatch.setattr("ssd_jax.training.plan.machine_budget", lambda: cpu)
+    assert (
+        planned(images, steps=None, epochs="auto", batch_size="auto").steps * 4 == images * epochs
+    )
 
 
 @pytest.mark.parametrize(("side", "share"), [(0.3, 0.6), (0.7, 0.0)])
 def test_mosaics_are_made_only_of_objects_that_fit_them(side, share):
     box = side * np.array([[0, 0, EXAMPLE.width, EXAMPLE.height]])
     one = dataclasses.replace(EXAMPLE, boxes=box, labels=np.ones(1, int), crowd=np.zeros(1, bool))
-    assert (
-        _mosaic(load_config("finetune"), Splits([one], [], "", ""))["mosaic.share"].value == share
-    )
+    assert plan(finetune(), Splits([one], [], "", ""), "a").config.mosaic.share == share

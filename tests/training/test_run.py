@@ -55,9 +55,9 @@ def at_step(monkeypatch, when, action):
 
 def test_a_run_records_what_happened(tiny_run):
     record = json.loads((tiny_run / "run.json").read_text())
-    assert record["format"] == 4
+    assert record["format"] == 5
     assert record["versions"]["jax"] == jax.__version__
-    assert record["settings"]["matcher"]["keywords"]["threshold"] == 0.5
+    assert record["config"]["matcher"]["keywords"]["threshold"] == 0.5
     assert (record["data"]["train"]["images"], record["data"]["test"]["images"]) == (13, 7)
     assert [entry["step"] for entry in read_journal(tiny_run)] == [1, 2, 3, 4, 5, 6]
     assert b"gradient_norm" in next(tiny_run.glob("events.out.tfevents.*")).read_bytes()

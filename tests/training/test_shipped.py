@@ -10,6 +10,7 @@ from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
 from ssd_jax.models import Network
 from ssd_jax.training import load_config
 from ssd_jax.training.feed import make_batches
+from ssd_jax.training.plan import without_data
 from ssd_jax.training.progress import warn_of_other_data
 from ssd_jax.training.step import TrainStep
 
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.slow
     "name", ["voc", "voc512", "coco", "finetune", "classic", "mobile", "shapes"]
 )
 def test_a_step_moves_the_trained_weights_and_no_others(name):
-    config = dataclasses.replace(load_config(name), image_size=32, batch_size=2)
+    config = without_data(dataclasses.replace(load_config(name), image_size=32, batch_size=2))
     frozen = {key: getattr(config, key) for key in ("frozen_stages", "frozen_batch_norm")}
     network, rng = Network(config.blueprint(CLASSES), **frozen), np.random.default_rng(0)
     weights = {

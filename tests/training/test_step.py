@@ -21,13 +21,15 @@ pytestmark = pytest.mark.slow
 
 @functools.cache
 def start():
-    return from_backbone(tiny.get_config(), CLASSES)[:2]
+    config = tiny.get_config()
+    blueprint, checkpoint, _ = from_backbone(config, config.blueprint(CLASSES))
+    return blueprint, checkpoint.weights
 
 
 def one_step(slots=8, step=0, **changes):
     config = tiny.get_config(**changes)
     blueprint, weights = start()
-    network = Network(blueprint, config.dtype(), frozen_batch_norm=config.frozen_batch_norm)
+    network = Network(blueprint, config.precision, frozen_batch_norm=config.frozen_batch_norm)
     train_step = TrainStep(config, network, 6)
     batch = next(
         Batches(shapes_dataset(8, 0).examples, 8, (32, 32), 0).load(range(1), range(slots))

@@ -76,7 +76,7 @@ def test_a_deeper_resnet_is_refused(resnet, file):
 def test_reducedfc_brings_caffes_normalisation(file):
     tensors = reduced_vgg()
     config = Config(weights=file(legacy_bytes(tensors)), weights_channels="bgr")
-    blueprint, weights, _ = from_backbone(config, ("thing",))
+    blueprint, (_, weights, _), _ = from_backbone(config, config.blueprint(("thing",)))
     assert blueprint.normalization == CAFFE
     assert weights["backbone.fc6.kernel"][0, 1, 2, 3] == tensors["31.weight"][3, 2, 0, 1]
     red, blue = weights["backbone.blocks.0.0.kernel"][1, 1, ::2, 5]

@@ -22,7 +22,7 @@ def augmentation(study: Study) -> Chapter:
     if not study.method.has("augment"):
         return {"template": "augmentation"}
     config = dataclasses.replace(study.method.config, batch_size=_SAMPLES, accumulate=1)
-    batches = make_batches(config, [study.example], study.keeps_aspect)
+    batches = make_batches(config, [study.example], study.detecting.preprocess)
     (batch,) = batches.load(range(1), range(_SAMPLES))
     keys = jax.random.split(jax.random.key(0), _SAMPLES)
     augment = jax.jit(TrainStep(config, study.network, steps=1).augment)

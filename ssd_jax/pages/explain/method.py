@@ -14,6 +14,7 @@ from ssd_jax.runs.differences import differences
 from ssd_jax.runs.parts import describe, resolve, tuples
 from ssd_jax.runs.record import Record, blaming_the_record, from_json, read_record
 from ssd_jax.training import Config
+from ssd_jax.training.plan import stored_plan, without_data
 from ssd_jax.training.settings import stored_part, with_settings
 from ssd_jax.training.start import with_model_of
 
@@ -57,10 +58,10 @@ def choose_method(
     if not run:
         if scale is not None:
             raise UserError("--scale says how a trained run detects, and so needs --run.")
-        return Method(given, sources)
+        return Method(without_data(given), sources)
     detector, record = open_detector(run, config), read_record(run)
     detector = detector if scale is None else detector.with_scale(scale)
-    if "settings" in record:  # an imported run does not say how it was trained
+    if "config" in record:  # an imported run does not say how it was trained
         with blaming_the_record(run):
             given, sources = _of_run(record, config)
     model = detector.blueprint
@@ -70,12 +71,13 @@ def choose_method(
             f" {dict(model.outputs)}. Give the run's own config, or none."
         )
     whole = {"picture_size": model.preprocess.window and model.preprocess.size}
-    fitted = with_model_of(with_settings(given, {"picture_size": None}), model)
+    fitted = with_model_of(with_settings(without_data(given), {"picture_size": None}), model)
     return Method(with_settings(fitted, whole), sources, detector)
 
 
 def _of_run(record: Record, config: Config | None) -> tuple[Config, dict[str, Source]]:
-    settings = record["settings"]
+    settings = record["config"]
+    config = config and stored_plan(config, record).config
     stored = {role: settings[role] for role in _ROLES}
     stored["class_loss"] = stored["class_loss"]["loss"]
     own = {role: stored_part(stored[role]) for role in _ROLES}
@@ -92,14 +94,14 @@ def _of_run(record: Record, config: Config | None) -> tuple[Config, dict[str, So
         elif any(differences(stored[role], describe(part), role)):
             parts[role], sources[role] = part, Source(name_of(part), CONFIGS)
         else:
-            parts[role], sources[role] = _planned(part, role, record), Source(name_of(part), RUNS)
+            parts[role], sources[role] = part, Source(name_of(part), RUNS)
     if "class_loss" in parts:
         parts["class_loss"] = ClassLoss(parts["class_loss"])
     numbers = {name: value for name, value in settings.items() if isinstance(value, int | float)}
     chosen = dataclasses.replace(replacing or Config(**numbers), **parts)  # type: ignore[arg-type]
     origin = RUNS if chosen.box_weight == settings["box_weight"] else CONFIGS
     if not replacing:
-        mosaic = _planned(from_json("mosaic", settings["mosaic"], Mosaic), "mosaic", record)
+        mosaic = from_json("mosaic", settings["mosaic"], Mosaic)
         chosen = dataclasses.replace(chosen, mosaic=mosaic)
     return chosen, sources | {"box_weight": Source(f"{chosen.box_weight:g}", origin)}
 
@@ -119,9 +121,3 @@ def _as_trained(part: Any, stored: Mapping[str, Any]) -> Any:
         if now["keywords"].get(name, value) != value and not isinstance(value, dict)
     }
     return with_settings(part, changed)
-
-
-def _planned(part: Any, role: str, record: Record) -> Any:
-    """A part with what the run's plan chose for it."""
-    plan = {name.partition("."): choice["value"] for name, choice in record["plan"].items()}
-    return with_settings(part, {name: plan[at, dot, name] for at, dot, name in plan if at == role})

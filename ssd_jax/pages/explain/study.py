@@ -49,18 +49,11 @@ class Study:
         self.blueprint = self.detecting.for_training()
         self.example = self._example()
         preprocess = self.detecting.preprocess
-        # Runs that stored no picture sizes stretched every picture to one shape.
-        self.keeps_aspect = not detector or bool(preprocess.pictures)
-        self.scale = preprocess.size_for(
-            whole.pixels.shape[:2], 0 if self.keeps_aspect else math.inf
-        )
+        self.scale = preprocess.input_for(whole.pixels.shape[:2])
         self.subject = whole
         self.window: np.ndarray | None = None
         if preprocess.window:
-            by_area = bool(method.config.mosaic)
-            self.subject, self.window = training_window(
-                whole, self.scale, preprocess.window, by_area
-            )
+            self.subject, self.window = training_window(whole, self.scale, preprocess.window)
         self.choices = range(min(len(self.subject.boxes), MOST_CHOICES))
         self.priors = np.asarray(make_priors(self.blueprint.priors))
         self.levels = prior_levels(self.blueprint.priors)

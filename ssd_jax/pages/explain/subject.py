@@ -26,8 +26,9 @@ from ssd_jax.data import (
     scan_images,
 )
 from ssd_jax.data.discovery.splits import HELD_OUT
-from ssd_jax.data.mosaic import within
-from ssd_jax.models.preprocess import resize
+from ssd_jax.data.mosaic import Mosaic, Scene, compose
+
+_WINDOWS = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,31 +48,17 @@ class Subject:
         return picture
 
 
-def training_window(
-    whole: Subject, scale: Size, window: Size, by_area: bool = False
-) -> tuple[Subject, np.ndarray]:
-    """A window of a picture that is resized to `scale`, and its corners in fractions.
+def training_window(whole: Subject, scale: Size, window: Size) -> tuple[Subject, np.ndarray]:
+    """Returns a window that training cuts from the image, and its corners in fractions.
 
-    Of the windows that are centred on an object, it is the one that holds the most. It holds an
-    object's centre, or with `by_area` enough of it, as a mosaic's window does.
+    The image is resized to `scale`. Of a few random windows, it is the one with the most objects.
     """
-    scaled, size = np.array(scale[::-1]), np.array(window[::-1])
-    boxes = whole.boxes.reshape(-1, 2, 2) * scaled
-    centres = boxes.mean(axis=1)
-    origins = (centres - size / 2).round().clip(0, scaled - size).astype(int)
-    held = (np.abs(centres - (origins + size / 2)[:, None]) <= size / 2).all(axis=2)
-    if by_area:
-        cells = np.hstack([origins, origins + size])
-        held = np.array([within(boxes.reshape(-1, 4), cell)[1] for cell in cells])
-    best = held.sum(axis=1).argmax()
-    (left, top), (right, bottom) = corners = origins[best], origins[best] + size
-    seen = Subject(
-        whole.name,
-        resize(whole.pixels, scale)[top:bottom, left:right],
-        ((boxes[held[best]] - origins[best]) / size).reshape(-1, 4).clip(0, 1),
-        np.array(whole.names, object)[held[best]].tolist(),
-    )
-    return seen, (corners / scaled).ravel()
+    rows = np.arange(len(whole.boxes))  # as labels, they tell which objects a window keeps
+    scene, rng = Scene(whole.pixels, whole.boxes, rows, scale), np.random.default_rng(0)
+    windows = (compose(rng, [scene], window, Mosaic(), len(rows)) for _ in range(_WINDOWS))
+    best = max(windows, key=lambda one: len(one.labels))
+    names = [whole.names[row] for row in best.labels]
+    return Subject(whole.name, best.pixels, best.boxes, names), best.window
 
 
 def from_file(path: Path, boxes: Sequence[str], tones: Tones | None = None) -> Subject:

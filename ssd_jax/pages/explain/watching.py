@@ -18,7 +18,7 @@ from ssd_jax.core.losses.multibox import mean_loss
 from ssd_jax.core.structs import Objects, Outputs
 from ssd_jax.models import Blueprint
 from ssd_jax.training import Config
-from ssd_jax.training.objective import image_sums
+from ssd_jax.training.step import image_sums
 
 
 class Call(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from ssd_jax.data import Example, Tones, load_pixels
+from ssd_jax.data.mosaic import place_window
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.sizes import Labelled, grouped
-from ssd_jax.data.windows import place_window
 from ssd_jax.drawing.boxes import class_colour
 from ssd_jax.pages.drawing.panels import WHITE, WHOLE, Figure, Key, Mark, Note, Panel, window_around
 from ssd_jax.training import Config
@@ -41,7 +41,7 @@ def training_views(config: Config, examples: Sequence[Example], classes: Sequenc
 
     def view(number: int) -> tuple[Panel, list[int]]:
         example = examples[chosen[number]]
-        height, width = preprocess.size_for((example.height, example.width))
+        height, width = preprocess.input_for((example.height, example.width))
         boxes = example.boxes / ((example.width, example.height) * 2)
         whole, window = np.array([width, height]), np.array(WHOLE)
         size = np.array(preprocess.window[::-1]) if preprocess.window else whole

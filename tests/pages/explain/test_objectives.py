@@ -13,6 +13,7 @@ from ssd_jax import models
 from ssd_jax.data.batches import Batch
 from ssd_jax.pages.explain import Subject, choose_method, explain
 from ssd_jax.training import load_config
+from ssd_jax.training.plan import without_data
 from ssd_jax.training.step import TrainStep
 from tests.pages.drawing.browser import WIDTHS, assert_usable, drawn, number, slide, table
 from tests.pages.explain.untrained import CLASSES, SETTINGS, make_run
@@ -45,7 +46,9 @@ def explained(tmp_path_factory):
     @functools.cache
     def make(recipe):
         (name, changes), folder = RECIPES[recipe], tmp_path_factory.mktemp(recipe)
-        config = dataclasses.replace(load_config(name), **changes, precision="float32")
+        config = without_data(
+            dataclasses.replace(load_config(name), **changes, precision="float32")
+        )
         given = {"own": {"config": config}, "finetune": {"scale": 3}}.get(recipe, {})
         method = choose_method(make_run(folder, config), **given)
         subject = Subject("noise", PIXELS, FRACTIONS, CLASSES)
