@@ -7,8 +7,7 @@ from ssd_jax.data.formats.arrays import from_arrays
 from ssd_jax.data.images import ImageFacts, load_pixels, read_image, scan_images
 from ssd_jax.data.mosaic import Mosaic
 from ssd_jax.data.options import ReadOptions
-from ssd_jax.data.problems import require_usable
-from ssd_jax.data.reading import open_dataset
+from ssd_jax.data.reading import open_dataset, require_usable
 from ssd_jax.data.text import printable
 from ssd_jax.data.tones import choose_tones
 

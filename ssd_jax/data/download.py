@@ -109,16 +109,9 @@ def _unpack(archives: list[Path], target: Path) -> None:
     shutil.rmtree(draft, ignore_errors=True)
     for archive in archives:
         with tarfile.open(archive) as tar:
-            for member in tqdm(tar, "Unpacking", unit=" files", delay=1, disable=None):
-                _unpack_member(tar, member, draft.resolve())
+            members = tqdm(tar, "Unpacking", unit=" files", delay=1, disable=None)
+            try:
+                tar.extractall(draft, members, filter="data")
+            except tarfile.FilterError as error:
+                raise UserError(f"Cannot unpack {archive}: {error}") from error
     draft.rename(target)
-
-
-def _unpack_member(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path) -> None:
-    """Writes plain files only. tarfile's own filter is missing before Python 3.11.4."""
-    path = (folder / member.name).resolve()
-    if not path.is_relative_to(folder) or not (member.isfile() or member.isdir()):
-        raise UserError(f"{tar.name!s} holds {member.name!r}: a link, or a path out of its folder.")
-    if content := tar.extractfile(member):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.read())

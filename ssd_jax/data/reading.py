@@ -1,36 +1,43 @@
 """From what the user passed as data to a checked data set."""
 
 import dataclasses
-from collections.abc import Sequence
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.data.discovery.files import find_images, walk
+from ssd_jax.data.discovery.files import find_images, peek, walk
 from ssd_jax.data.discovery.folder import Folder
 from ssd_jax.data.discovery.names import short_names
 from ssd_jax.data.discovery.outputs import without_outputs
 from ssd_jax.data.example import Dataset, Problem, Unread
-from ssd_jax.data.formats import (
-    coco,
-    foreign,
-    labelme,
-    tables,
-    voc,
-    yolo,
-    yolo_classes,
-    yolo_config,
-)
+from ssd_jax.data.formats import coco, labelme, tables, voc, yolo, yolo_config
 from ssd_jax.data.formats.arrays import read_dataset
 from ssd_jax.data.formats.records import Reading, drop_repeats
+from ssd_jax.data.formats.rules import Scan, apply_rules
 from ssd_jax.data.images import scan_images
 from ssd_jax.data.options import ReadOptions, setting
-from ssd_jax.data.rules import Scan, apply_rules
 from ssd_jax.data.text import count, printable
 
 _READERS = {"voc": voc, "coco": coco, "yolo": yolo, "csv": tables, "labelme": labelme}
 # Tables and LabelMe's files often lie beside what they were converted from or to.
 _PREFERENCE = (("voc", "coco", "yolo"), ("csv", "labelme"))
 _DEFAULTS = ReadOptions()
+
+_NOTES_SHOWN = 5
+
+log = logging.getLogger(__name__)
+
+_HEADER = "with a header such as filename,class,xmin,ymin,xmax,ymax"
+_SUPPORTED = (
+    "Pascal VOC (an XML file an image), COCO (JSON with images, annotations and categories), YOLO "
+    f"(a text file an image), LabelMe JSON, or CSV {_HEADER}"
+)
+_SAMPLE = 20  # files of each suffix in each folder
 
 
 def open_dataset(
@@ -66,7 +73,7 @@ def open_dataset(
     dataset = dataclasses.replace(dataset, unread=unread)
     if reading.root and not any(len(example.labels) for example in dataset.examples):
         faulty = [reading.root / problem.file for problem in dataset.problems if problem.fatal]
-        foreign.refuse(faulty[:1] or [Path(str(source)).expanduser()], reading.root)
+        _refuse_foreign(faulty[:1] or [Path(str(source)).expanduser()], reading.root)
     if dataset.examples or any(problem.fatal for problem in dataset.problems):
         return dataset
     nothing = Problem(".", "holds no usable annotated image", fatal=True)
@@ -138,7 +145,7 @@ def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
             *(p for p in walk(root) if p.suffix.lower() not in yolo_config.YAML_SUFFIXES),
         ]
     else:
-        foreign.refuse([path], path.parent)
+        _refuse_foreign([path], path.parent)
         raise UserError(
             f"{path} is not a folder, a COCO .json, a YOLO .yaml or a .csv. Unpack it if it is an "
             "archive."
@@ -178,7 +185,101 @@ def _choose_format(folder: Folder, options: ReadOptions) -> str:
         return "coco"
     if tables.candidates(folder):
         return "csv"
-    foreign.refuse(folder.with_suffix(*foreign.SUFFIXES), folder.root)
-    if yolo_config.find_declarations(folder) or yolo_classes.name_list_files(folder):
+    _refuse_foreign(folder.with_suffix(*_FOREIGN_SUFFIXES), folder.root)
+    if yolo_config.find_declarations(folder) or yolo_config.name_list_files(folder):
         return "yolo"
-    raise UserError(foreign.nothing_found(folder))
+    raise UserError(_explain_no_annotations(folder))
+
+
+def require_usable(dataset: Dataset) -> None:
+    """Raise one error that lists every fatal problem, or else log the first few of the others."""
+    if fatal := [problem for problem in dataset.problems if problem.fatal]:
+        raise UserError("\n".join(["The data cannot be used as it is:", *describe(fatal)]))
+    if notes := describe(dataset.problems):
+        if len(notes) > _NOTES_SHOWN:
+            rest = count(len(notes) - _NOTES_SHOWN, "more note")
+            notes[_NOTES_SHOWN:] = [f"  and {rest}: see ssd-jax check"]
+        log.info("\n".join(["Notes on the data:", *notes]))
+
+
+def describe(problems: Sequence[Problem]) -> list[str]:
+    """Return an indented line for each problem."""
+    return [printable(f"  {problem.file}: {problem.message}") for problem in problems]
+
+
+class _Foreign(NamedTuple):
+    name: str
+    suffixes: str
+    mark: str = ""  # a pattern near the file's start
+    advice: str = f"Export or convert the boxes as {_SUPPORTED}"
+
+
+_N = r"-?[\d.]+"
+_FOREIGN_FORMATS = (
+    _Foreign("CVAT's own XML", ".xml", r"<annotations>", "In CVAT, export as COCO 1.0"),
+    _Foreign(
+        "Label Studio's own format",
+        ".json .csv .tsv",
+        r'"(original_width|from_name|annotation_id)"|annotation_id"?[,\t]"?annotator',
+        "In Label Studio, export as COCO or YOLO, with images",
+    ),
+    _Foreign("CreateML JSON", ".json", r'(?s)\A\s*\[.*"coordinates"\s*:\s*\{'),
+    _Foreign(
+        "the VGG Image Annotator's format",
+        ".json .csv",
+        r"shape_attributes|_via_settings",
+        "In VIA, export the annotations as COCO",
+    ),
+    _Foreign(
+        "VoTT's own JSON",
+        ".json .vott",
+        r'"(asset|securityToken)"\s*:',
+        "In VoTT, export as Pascal VOC or CSV",
+    ),
+    _Foreign("Supervisely's JSON", ".json", r'"(classTitle|geometryType)"\s*:'),
+    _Foreign("Datumaro's JSON", ".json", r'"dm_format_version"|"categories"\s*:\s*\{\s*"label"'),
+    _Foreign("Labelbox's export", ".json .ndjson", r'"(data_row|Labeled Data)"\s*:'),
+    _Foreign("JSON lines", ".jsonl .ndjson .manifest", r"box"),
+    _Foreign("KITTI labels", ".txt", rf"\A[A-Za-z]\S*( {_N}){{14}}"),
+    _Foreign("DOTA labels", ".txt", rf"(?m)^({_N} ){{8}}[A-Za-z]"),
+    _Foreign("rows with commas, as in MOT or VisDrone", ".txt", rf"\A({_N},){{7}}"),
+    _Foreign("a list of images with their boxes", ".txt", rf"\A\S+\.\w+ ({_N},){{4}}"),
+    _Foreign("TFRecords", ".tfrecord .tfrecords .record"),
+    _Foreign("a Parquet or Arrow table", ".parquet .arrow"),
+    _Foreign("MATLAB data", ".mat"),
+    _Foreign("a spreadsheet", ".xlsx .xls .ods", advice=f"Save it as CSV {_HEADER}"),
+)
+
+_FOREIGN_SUFFIXES = tuple(dict.fromkeys(s for f in _FOREIGN_FORMATS for s in f.suffixes.split()))
+
+
+def _refuse_foreign(paths: Iterable[Path], root: Path) -> None:
+    """Raise an error if one of these files is in a known format that is not read."""
+    seen: Counter[tuple[Path, str]] = Counter()
+    for path in paths:
+        suffix = path.suffix.lower()
+        seen[path.parent, suffix] += 1
+        if suffix not in _FOREIGN_SUFFIXES or seen[path.parent, suffix] > _SAMPLE:
+            continue
+        start = peek(path)
+        for each in _FOREIGN_FORMATS:
+            if suffix in each.suffixes.split() and re.search(each.mark, start):
+                where = f"{root} holds {each.name} ({os.path.relpath(path, root)})"
+                raise UserError(printable(f"{where}, which ssd-jax does not read. {each.advice}."))
+
+
+def _explain_no_annotations(folder: Folder) -> str:
+    """Say what a folder holds in place of annotations."""
+    suffixes = folder.count_suffixes().most_common(6)
+    held = ", ".join(count(number, f"{suffix or 'other'} file") for suffix, number in suffixes)
+    message = f"Found no annotations in {folder.root}, which holds {held or 'no files'}."
+    if archives := folder.with_suffix(".zip", ".tar", ".gz", ".tgz", ".rar", ".7z"):
+        message += f" Unpack {folder.show(archives[0])} if they are in it."
+    if empty := next((p for p in folder.with_suffix(".json") if not peek(p).strip()), None):
+        message += f" {folder.show(empty)} is empty."
+    if tables := folder.with_suffix(".csv", ".tsv"):
+        first = next(iter(peek(tables[0]).strip().splitlines()), "")[:100]
+        message += f" {folder.show(tables[0])} has no header with the columns of an image and a "
+        message += "box, and its rows are not clearly path,x1,y1,x2,y2,class: "
+        message += f"it begins {first!r}."
+    return printable(f"{message} Export the boxes as {_SUPPORTED}.")

@@ -11,7 +11,7 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import PriorSpec
 from ssd_jax.data.discovery.splits import Splits, choose_splits, in_no_split
 from ssd_jax.data.example import Dataset, Example, Problem
-from ssd_jax.data.problems import describe
+from ssd_jax.data.reading import describe
 from ssd_jax.data.sizes import Labelled, grouped, reach
 from ssd_jax.data.text import align, count, printable, some
 from ssd_jax.models.preprocess import Preprocess

@@ -165,14 +165,19 @@ def test_what_a_killed_unpacking_left_is_not_used(mirror, manual):
     assert not list(manual.parent.rglob("half.xml"))
 
 
-@pytest.mark.parametrize("kind", ["parent", "absolute", "link"])
+@pytest.mark.parametrize("kind", ["parent", "link"])
 def test_unpacking_cannot_leave_its_folder(mirror, tmp_path, kind):
     mirror.archives[LAST] = {
         "parent": archive("../outside"),
-        "absolute": archive(str(tmp_path / "outside")),
         "link": archive("outside", type=tarfile.SYMTYPE, linkname=str(tmp_path)),
     }[kind]
-    with pytest.raises(UserError, match="out of its folder"):
+    with pytest.raises(UserError, match=r"Cannot unpack .*(outside the destination|absolute path)"):
         download_voc()
     assert not list(tmp_path.rglob("outside"))
     assert not list(tmp_path.rglob("voc-2007-2012"))
+
+
+def test_an_absolute_path_is_unpacked_inside_the_folder(mirror, tmp_path):
+    mirror.archives[LAST] = archive(str(tmp_path / "outside"))
+    unpacked = download_voc().parent
+    assert [path.is_relative_to(unpacked) for path in tmp_path.rglob("outside")] == [True]

@@ -14,7 +14,7 @@ from ssd_jax.data import (
     scan_images,
 )
 from ssd_jax.data.discovery.files import MAX_ANNOTATION_BYTES
-from ssd_jax.data.rules import MAX_OBJECTS
+from ssd_jax.data.formats.rules import MAX_OBJECTS
 from tests.data.exports import (
     BOX,
     DOG,

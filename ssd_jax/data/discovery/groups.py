@@ -1,5 +1,6 @@
 """Pictures that belong on one side of a split: near-identical ones, and the frames of a video."""
 
+import hashlib
 import itertools
 import os
 import re
@@ -12,6 +13,7 @@ import numpy as np
 from ssd_jax.data.discovery.copies import MAX_VERSIONS, source_name, turned_pairs
 from ssd_jax.data.discovery.neighbours import Gallery, Picture, squared_distances, windows
 from ssd_jax.data.example import Example
+from ssd_jax.data.sizes import grouped
 
 MOST_OF_A_CLASS = 0.7  # the share of its pictures that may be held out
 
@@ -23,6 +25,47 @@ _UPLOAD = re.compile(r"(?:[0-9]{8}|([0-9a-f]{8}))-")  # Label Studio's random pr
 
 Link = Sequence[int]  # indices of examples that stay together
 _Series = dict[int, tuple[float, ...]]  # by an example's index, the numbers in its name
+
+
+def choose_fifth(examples: Sequence[Example]) -> list[Example]:
+    """Hold out whole groups, by the safest grouping that can spare a tenth to a half."""
+    pictures = class_counts(examples)
+    held: list[int] = []
+    for groups in groupings(examples):
+        held = _hold(groups, examples, pictures)
+        if len(held) >= 0.1 * len(examples):
+            break
+    # With a class to each picture, no choice spares them all.
+    return [examples[index] for index in sorted(held or _hold(groups, examples, None))]
+
+
+def draw(name: str) -> float:
+    """A number from 0 to 1 for a name, so that new images do not move it to the other side."""
+    return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:6]) / 2**48
+
+
+def _hold(
+    groups: Sequence[list[int]], examples: Sequence[Example], pictures: Counter[int] | None
+) -> list[int]:
+    """Take the groups that draw under a fifth, and fewer or more if that is far from a fifth.
+
+    A class that would go unscored gets a group too.
+    """
+    names = [source_name(example.name) or example.name for example in examples]
+    draws = [draw(min(names[index] for index in group)) for group in groups]
+    held: list[int] = []
+    taken: Counter[int] = Counter()
+    for number, group in sorted(zip(draws, groups, strict=True)):
+        added = class_counts(examples[index] for index in group)
+        wanted = number < 0.2 or any(label not in taken for label in added)
+        most = 0.5 if len(held) < 0.1 * len(examples) else 0.3 if wanted else 0.15
+        if len(held) + len(group) > most * len(examples):
+            continue
+        after = Counter({label: taken[label] + added[label] for label in added})
+        if pictures is None or largest_share(after, pictures) <= MOST_OF_A_CLASS:
+            held += group
+            taken.update(added)
+    return held
 
 
 def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
@@ -194,18 +237,9 @@ def _ends(run: Link, examples: Sequence[Example]) -> Iterator[Link]:
 
 def _join(total: int, links: Iterable[Link]) -> list[list[int]]:
     """The groups that the links connect."""
-    leaders = list(range(total))
+    from scipy.sparse import coo_array, csgraph  # slow to import, and prediction never needs it
 
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            leaders[index] = leaders[leaders[index]]
-            index = leaders[index]
-        return index
-
-    for link in links:
-        for first, second in itertools.pairwise(link):
-            leaders[leader(second)] = leader(first)
-    groups = defaultdict(list)
-    for index in range(total):
-        groups[leader(index)].append(index)
-    return list(groups.values())
+    pairs = np.array([pair for link in links for pair in itertools.pairwise(link)], np.int32)
+    graph = coo_array((np.ones(len(pairs)), pairs.reshape(-1, 2).T), shape=(total, total))
+    _, components = csgraph.connected_components(graph, directed=False)
+    return [group.tolist() for group in grouped(components).values()]

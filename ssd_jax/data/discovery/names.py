@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 
@@ -18,15 +18,7 @@ def short_names(keys: Sequence[str]) -> list[str]:
     names: dict[str, str] = {}
     for stem, group in namesakes.items():
         names |= {group[0]: stem} if len(group) == 1 else _told_apart(stem, group)
-    unique: dict[str, None] = {}
-    copies: dict[str, int] = defaultdict(lambda: 1)
-    for key in keys:
-        name = names[key]
-        while name in unique:
-            copies[names[key]] += 1
-            name = f"{names[key]}~{copies[names[key]]}"
-        unique[name] = None
-    return list(unique)
+    return _numbered([names[key] for key in keys])
 
 
 def _told_apart(stem: str, keys: Sequence[str]) -> dict[str, str]:
@@ -50,15 +42,22 @@ def output_names(paths: Sequence[Path]) -> dict[Path, str]:
     groups = defaultdict(list)
     for path in paths:
         groups[path.stem.casefold()].append(path)
-    names, taken = {}, set()
+    names = {}
     for twins in sorted(groups.values(), key=len):
         root = os.path.commonpath([path.parent for path in twins])
-        for path in twins:
-            stem = name = path.relative_to(root).with_suffix("").as_posix()
-            copies = 1
-            while name.casefold() in taken:
-                copies += 1
-                name = f"{stem}~{copies}"
-            taken.add(name.casefold())
-            names[path] = name
-    return {path: names[path] for path in paths}
+        names |= {path: path.relative_to(root).with_suffix("").as_posix() for path in twins}
+    unique = dict(zip(names, _numbered(names.values(), str.casefold), strict=True))
+    return {path: unique[path] for path in paths}
+
+
+def _numbered(names: Iterable[str], spelling: Callable[[str], str] = str) -> list[str]:
+    """Returns the names, with `~2`, `~3` and so on after those whose `spelling` is taken."""
+    unique: dict[str, str] = {}
+    copies: dict[str, int] = defaultdict(lambda: 1)
+    for stem in names:
+        name = stem
+        while spelling(name) in unique:
+            copies[stem] += 1
+            name = f"{stem}~{copies[stem]}"
+        unique[spelling(name)] = name
+    return list(unique.values())

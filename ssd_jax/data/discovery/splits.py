@@ -10,9 +10,8 @@ import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.copies import find_copies
-from ssd_jax.data.discovery.fifth import choose_fifth
 from ssd_jax.data.discovery.folder import split_named
-from ssd_jax.data.discovery.groups import near_identical
+from ssd_jax.data.discovery.groups import choose_fifth, near_identical
 from ssd_jax.data.discovery.neighbours import Picture
 from ssd_jax.data.example import Dataset, Example, Problem
 from ssd_jax.data.text import count, printable, some

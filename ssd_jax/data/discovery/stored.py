@@ -14,8 +14,8 @@ from typing import Any
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.copies import source_name
-from ssd_jax.data.discovery.fifth import draw
 from ssd_jax.data.discovery.folder import split_named
+from ssd_jax.data.discovery.groups import draw
 from ssd_jax.data.discovery.splits import (
     FIFTH,
     HELD_OUT,

@@ -11,9 +11,9 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Dataset, Example
 from ssd_jax.data.formats.box_layouts import MEANINGS, better_layout, to_corners
 from ssd_jax.data.formats.records import Reading, Record
+from ssd_jax.data.formats.rules import apply_rules
 from ssd_jax.data.images import read_image, scan_images
 from ssd_jax.data.options import BoxLayout, ReadOptions
-from ssd_jax.data.rules import apply_rules
 
 Items = Sequence[tuple[Any, Any, Any]]
 

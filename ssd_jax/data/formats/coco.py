@@ -8,17 +8,14 @@ from typing import Any
 
 import msgspec
 
-from ssd_jax.data.discovery import layout
-from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, MIB, FileError, peek
+from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, MIB, FileError, peek, read_json
 from ssd_jax.data.discovery.folder import Folder, split_named
 from ssd_jax.data.example import Problem
-from ssd_jax.data.formats import labelme, listings
+from ssd_jax.data.formats import labelme, layout
 from ssd_jax.data.formats.box_layouts import MEANINGS, ask_for_layout, to_corners
 from ssd_jax.data.formats.classes import tidy
-from ssd_jax.data.formats.coco_masks import enclose_segmentation
-from ssd_jax.data.formats.json_files import read_json
-from ssd_jax.data.formats.listings import Listing
-from ssd_jax.data.formats.records import Box, Reading, Record, enclose_rotated, stated_side
+from ssd_jax.data.formats.layout import Listing
+from ssd_jax.data.formats.records import Box, Reading, Record, enclose, enclose_rotated, stated_side
 from ssd_jax.data.options import BoxLayout
 from ssd_jax.data.text import count
 
@@ -29,6 +26,8 @@ _SET = (1, "1", "true", "True")  # ways to write a flag
 
 
 # Fields that are not named here, above all the polygons, are skipped without being built.
+
+
 class _Image(msgspec.Struct, gc=False):
     id: int | str
     file_name: str
@@ -86,8 +85,8 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     reading = Reading()
     files = _annotation_files(folder, reading.problems)
     found = [_read_file(path, split, folder, box_layout) for path, split in files.items()]
-    found = listings.without_results(found, folder, reading)
-    by_image = listings.join(found, reading)
+    found = layout.without_results(found, folder, reading)
+    by_image = layout.join_listings(found, reading)
     ids: dict[str, list[dict[str, int]]] = defaultdict(list)
     for listing in found:
         for split in ("all", listing.split):
@@ -194,7 +193,7 @@ def _read_document(
     tool = str(document.info.get("contributor")) if type(document.info) is dict else ""
     records: dict[str, Record] = {}
     for id_, image in images.items():
-        record = listings.listed_record(image.file_name, path, split, folder)
+        record = layout.listed_record(image.file_name, path, split, folder)
         record.size = stated_side(image.height), stated_side(image.width)
         record.image_id, record.tool = image.id, tool
         record.layout = None if box_layout else "corner-size"
@@ -216,7 +215,7 @@ def _convert_to_corners(annotations: list[_Annotation], path: Path, box_layout: 
             annotation.bbox = enclose_rotated(box, rotation) if rotation else box
         elif not any(annotation.bbox or ()):
             outlines = outlines or read_json(path, _Outlines, _KIND, MAX_INDEX_BYTES).annotations
-            around = enclose_segmentation(outlines[position].segmentation)
+            around = _enclose_segmentation(outlines[position].segmentation)
             annotation.bbox = around or annotation.bbox
 
 
@@ -286,3 +285,39 @@ def _join_ids(tables: Iterable[dict[str, int]]) -> dict[str, int]:
                 joined[name] = max(taken) + 1 if id_ in taken else id_
                 taken.add(joined[name])
     return joined
+
+
+class _RunLengths(msgspec.Struct):
+    size: tuple[int, int]
+    counts: str | list[int]
+
+
+def _enclose_segmentation(segmentation: msgspec.Raw) -> Box | None:
+    """Return the box around polygons or a run-length mask, or None if it is neither.
+
+    >>> _enclose_segmentation(msgspec.Raw(b"[[1, 2, 5, 2, 3, 4], [7, 7, 8, 8, 7, 8]]"))
+    (1.0, 2.0, 8.0, 8.0)
+    """
+    try:
+        shape = msgspec.json.decode(segmentation, type=_RunLengths | list[list[float] | float])
+    except msgspec.DecodeError:
+        return None
+    if isinstance(shape, _RunLengths):
+        return _enclose_mask(shape)
+    numbers = [n for part in shape for n in (part if isinstance(part, list) else [part])]
+    return enclose(numbers[::2], numbers[1::2]) if numbers and not len(numbers) % 2 else None
+
+
+def _enclose_mask(runs: _RunLengths) -> Box | None:
+    from faster_coco_eval.core import mask  # slow to import, and seldom needed
+
+    if not (runs.counts and all(0 < side < 2**16 for side in runs.size)):
+        return None
+    try:
+        encoded = {"size": list(runs.size), "counts": runs.counts}
+        if isinstance(runs.counts, list):
+            encoded = mask.frPyObjects(encoded, *runs.size)
+        x, y, width, height = mask.toBbox(encoded).ravel().tolist()
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return x, y, x + width, y + height

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import msgspec
 
-from ssd_jax.data.discovery import layout
-from ssd_jax.data.discovery.files import MIB, FileError, peek
+from ssd_jax.data.discovery.files import MIB, FileError, peek, read_json
 from ssd_jax.data.discovery.folder import Folder
 from ssd_jax.data.example import Problem
-from ssd_jax.data.formats.json_files import read_json
+from ssd_jax.data.formats import layout
 from ssd_jax.data.formats.records import Reading, Record, enclose, stated_side
 from ssd_jax.data.options import BoxLayout
 from ssd_jax.data.text import count

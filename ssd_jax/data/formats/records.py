@@ -86,11 +86,7 @@ def enclose_rotated(box: Box, degrees: float) -> Box:
     xmin, ymin, xmax, ymax = box
     angle = math.radians(degrees % 180)
     cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
-    x, y, half_x, half_y = (
-        (xmin + xmax) / 2,
-        (ymin + ymax) / 2,
-        (xmax - xmin) / 2,
-        (ymax - ymin) / 2,
-    )
+    x, y = (xmin + xmax) / 2, (ymin + ymax) / 2
+    half_x, half_y = (xmax - xmin) / 2, (ymax - ymin) / 2
     reach_x, reach_y = half_x * cos + half_y * sin, half_x * sin + half_y * cos
     return x - reach_x, y - reach_y, x + reach_x, y + reach_y

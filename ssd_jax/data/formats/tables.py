@@ -9,13 +9,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from ssd_jax.data.discovery import layout
 from ssd_jax.data.discovery.files import MIB, FileError, peek, read_text
 from ssd_jax.data.discovery.folder import Folder, split_named
 from ssd_jax.data.example import Problem
-from ssd_jax.data.formats import listings
+from ssd_jax.data.formats import layout
 from ssd_jax.data.formats.box_layouts import to_corners
-from ssd_jax.data.formats.listings import Listing
+from ssd_jax.data.formats.layout import Listing
 from ssd_jax.data.formats.records import Box, Reading, Record, enclose, stated_side
 from ssd_jax.data.formats.table_columns import Header, find_header
 from ssd_jax.data.options import BoxLayout, setting
@@ -117,11 +116,11 @@ def candidates(folder: Folder) -> list[Path]:
     headers = {path: header for path in paths if (header := _peek_header(path))}
     # Beside a table with a header, one without may well be about something else.
     whole = {path for path, header in headers.items() if not header.implied} or set(headers)
-    families = {listings.family(path) for path in whole}
+    families = {layout.family(path) for path in whole}
     return [
         path
         for path in paths
-        if path in whole or (listings.family(path) in families and not _only_lists_images(path))
+        if path in whole or (layout.family(path) in families and not _only_lists_images(path))
     ]
 
 
@@ -136,7 +135,7 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
         except FileError as error:
             reading.problems.append(Problem(folder.show(path), str(error), fatal=True))
     found.sort(key=lambda listing: (listing.split != "train", listing.split is None))
-    by_image = listings.join(listings.without_results(found, folder, reading), reading)
+    by_image = layout.join_listings(layout.without_results(found, folder, reading), reading)
     layout.add_implied_splits(reading, folder, by_image)
     reading.problems += layout.unannotated(folder, reading.records)
     return reading
@@ -164,7 +163,7 @@ def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list
     by_split = {split: Listing(path, split) for split, _ in images}
     classes = {row.text("class") for rows in images.values() for row in rows if row.has_box()}
     for (split, name), rows in images.items():
-        record = listings.listed_record(name, path, split, folder)
+        record = layout.listed_record(name, path, split, folder)
         try:
             _fill(record, rows, classes, box_layout)
         except FileError as error:

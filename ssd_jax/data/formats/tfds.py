@@ -1,10 +1,12 @@
 """Detection data sets that tensorflow-datasets has prepared, read without TensorFlow."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import io
 import os
+import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,10 +17,15 @@ from tqdm import tqdm
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Dataset, Example, Problem
-from ssd_jax.data.formats.tfds_shards import read_array_record, read_tfrecord
 
 # TFDS numbers COCO's 80 classes from 0 and drops their ids, which run to 90 with these gaps.
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
+
+# A record's bytes, and a function that reads them again. It holds no file open.
+Shard = Iterator[tuple[bytes, Callable[[], bytes]]]
+
+_HEADER = struct.Struct("<QI")  # the length of the record, and a checksum
+_FOOTER_SIZE = 4
 
 
 def tfds_folder() -> Path:
@@ -105,7 +112,7 @@ def _examples(info: Any, split: str) -> Iterator[Example]:
     kind = info.file_format.value if info.file_format else "tfrecord"
     if kind not in ("tfrecord", "array_record"):
         raise UserError(f"tfds:{info.full_name} is {kind}. Prepare it as tfrecord or array_record.")
-    read_shard = read_tfrecord if kind == "tfrecord" else read_array_record
+    read_shard = _read_tfrecord if kind == "tfrecord" else _read_array_record
     shards = info.splits[split]
     for path, length in zip(shards.filepaths, shards.shard_lengths, strict=True):
         try:
@@ -174,3 +181,39 @@ def _with_unique_names(splits: dict[str, list[Example]]) -> dict[str, list[Examp
 
 def _name(example: Example) -> str:
     return example.name
+
+
+def _read_tfrecord(path: Path) -> Shard:
+    """The records of a TFRecord file, TFDS's default, which it reads only through TensorFlow."""
+    start, end = 0, path.stat().st_size
+    while start + _HEADER.size <= end:
+        (length, _) = _HEADER.unpack(_read_span(path, start, _HEADER.size))
+        fetch = functools.partial(_read_span, path, start + _HEADER.size, length)
+        start += _HEADER.size + length + _FOOTER_SIZE
+        if start <= end:
+            yield fetch(), fetch
+
+
+def _read_array_record(path: Path) -> Shard:
+    """The records of an ArrayRecord file."""
+    with _array_reader(path) as reader:
+        for index in range(reader.num_records()):
+            yield reader.read([index])[0], functools.partial(_read_index, path, index)
+
+
+def _read_span(path: Path, start: int, length: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(length)
+
+
+def _read_index(path: Path, index: int) -> bytes:
+    with _array_reader(path) as reader:
+        return reader.read([index])[0]
+
+
+def _array_reader(path: Path) -> contextlib.closing:
+    from array_record.python.array_record_module import ArrayRecordReader
+
+    options = "readahead_buffer_size:0,max_parallelism:0"  # for single records
+    return contextlib.closing(ArrayRecordReader(str(path), options, file_reader_buffer_size=2**15))

@@ -5,14 +5,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ssd_jax.data.discovery import layout
 from ssd_jax.data.discovery.files import FileError, peek, read_text
 from ssd_jax.data.discovery.folder import Folder
 from ssd_jax.data.example import Problem
-from ssd_jax.data.formats import yolo_config, yolo_rows
+from ssd_jax.data.formats import layout, yolo_config, yolo_rows
 from ssd_jax.data.formats.records import Box, Reading, Record
-from ssd_jax.data.formats.yolo_classes import MAX_CLASSES, ClassNames, name_list_files
-from ssd_jax.data.formats.yolo_config import Declaration
+from ssd_jax.data.formats.yolo_config import MAX_CLASSES, ClassNames, Declaration, name_list_files
 from ssd_jax.data.formats.yolo_rows import Form
 from ssd_jax.data.options import BoxLayout
 from ssd_jax.data.text import count, some

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from ssd_jax.data.formats.classes import settle_classes
 from ssd_jax.data.formats.records import Reading, Record
 from ssd_jax.data.images import ImageFacts
 from ssd_jax.data.options import ReadOptions, setting
-from ssd_jax.data.rotation import labelled_unrotated, may_be_turned, states_stored_size
 from ssd_jax.data.text import count, some
 
 MAX_OBJECTS = 2000  # in one image
@@ -22,6 +22,9 @@ MAX_OBJECTS = 2000  # in one image
 Scan = Callable[[Sequence[ImageSource]], Sequence[ImageFacts]]
 
 _SLACK = 1.0  # pixels past the edge that rounding, or counting from 1, explains
+
+_SHOW_UPRIGHT = ("Label Studio",)  # whatever size they state
+_OVERHANG = 1.05  # how far past an edge a careless box may reach
 
 
 def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: Scan) -> Dataset:
@@ -208,3 +211,68 @@ def _mend_boxes(
     }
     notes = [text.format(count(hit.sum(), "box")) for text, hit in findings.items() if hit.any()]
     return np.hstack([low, high])[keep], keep, notes
+
+
+def labelled_unrotated(facts: Mapping[Record, ImageFacts]) -> set[Record]:
+    """The records whose boxes lie on the pixels as they are stored."""
+    folders: dict[Path | None, dict[Record, ImageFacts]] = defaultdict(dict)
+    for record, seen in facts.items():
+        if seen.turned and not record.error:
+            folders[record.image.parent if isinstance(record.image, Path) else None][record] = seen
+    turned = {record: seen for folder in folders.values() for record, seen in folder.items()}
+    fits = {record: _fits_only_stored(record, seen) for record, seen in turned.items()}
+    # Does a stored size mean anything here? Not if the boxes beside it mostly fit only upright.
+    tally = Counter(fits[r] for r, seen in turned.items() if states_stored_size(r, seen))
+    sizes_tell = tally[False] <= tally[True]
+
+    def told(record: Record, seen: ImageFacts) -> bool | None:
+        if record.unrotated:
+            return True
+        if states_stored_size(record, seen):
+            if fits[record] is not None:
+                return fits[record]
+            return sizes_tell and record.tool not in _SHOW_UPRIGHT
+        if record.unrotated is False or record.tool in _SHOW_UPRIGHT:
+            return False
+        stated = record.size and min(record.size) > 0
+        return False if stated and _changes_shape(seen) else fits[record]
+
+    verdicts = {record: told(record, seen) for record, seen in turned.items()}
+    everywhere = Counter(verdicts.values())
+    unrotated = {record for record, verdict in verdicts.items() if verdict}
+    for folder in folders.values():
+        votes = Counter(verdicts[record] for record in folder)
+        votes = votes if votes[True] != votes[False] else everywhere
+        if votes[True] > votes[False]:
+            unrotated |= {record for record in folder if verdicts[record] is None}
+    return unrotated
+
+
+def states_stored_size(record: Record, facts: ImageFacts) -> bool:
+    return _changes_shape(facts) and record.size == (facts.width, facts.height)
+
+
+def may_be_turned(record: Record) -> bool:
+    """Whether the boxes fit the stated size only with its sides exchanged."""
+    if not record.size or record.fractions:
+        return False
+    return not _fits(record, record.size) and _fits(record, record.size[::-1])
+
+
+def _changes_shape(facts: ImageFacts) -> bool:
+    return facts.sideways and facts.height != facts.width
+
+
+def _fits_only_stored(record: Record, facts: ImageFacts) -> bool | None:
+    """True if the boxes fit only the stored picture, False if only the shown one."""
+    if record.fractions or not _changes_shape(facts):
+        return None
+    stored = _fits(record, (facts.width, facts.height))
+    return None if stored == _fits(record, (facts.height, facts.width)) else stored
+
+
+def _fits(record: Record, size: tuple[int, int]) -> bool:
+    height, width = size[0] * _OVERHANG, size[1] * _OVERHANG
+    boxes = record.boxes
+    rows = boxes.reshape(-1, 4).tolist() if isinstance(boxes, np.ndarray) else boxes
+    return all(xmax <= width and ymax <= height for _, _, xmax, ymax in rows)
