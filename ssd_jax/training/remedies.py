@@ -72,8 +72,8 @@ def other_run(
     if may_be_parent and not _any_of(names, [f"config.{name}" for name in MODEL]):
         forkable = not _any_of(names, ["data", *(f"config.{n}" for n in _SHAPE_THE_STATE)])
         if forkable and (step := _last_step_before_the_end(run, config, inputs)):
-            arguments = {**next(workdirs), "fork": str(run), "step": step}
-            remedies.append(Remedy(f"To go on from its step {step} with this change", arguments))
+            fork = {**next(workdirs), "fork": str(run), "step": step}
+            remedies.append(Remedy(f"To go on from its step {step} with this change", fork))
         elif checkpoints.saved_steps(run):
             remedies.append(
                 Remedy("To start from its weights", next(workdirs) | {"init": str(run)})

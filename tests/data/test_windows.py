@@ -37,7 +37,7 @@ def test_four_windows_in_five_hold_an_object_and_rare_classes_come_more_often():
 
 def test_windows_depend_on_the_step_and_the_slot_alone():
     noise = np.random.default_rng(0).integers(256, size=PIXELS.shape, dtype=np.uint8)
-    data = from_arrays([(noise, CORNERS, [*map(str, LABELS)])])
+    data = from_arrays([(noise, [[180, 90, 200, 110]], ["a"])])
     batches = Batches(
         data.examples, 4, (32, 32), 0, preprocess=Preprocess((100, 200), window=(32, 32))
     )
