@@ -1,4 +1,4 @@
-"""Files to batches."""
+"""Reads data sets from files or from Python, chooses their splits, and makes batches of them."""
 
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, find_images
 from ssd_jax.data.discovery.splits import Splits, choose_splits, fingerprint, select_split

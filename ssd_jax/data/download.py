@@ -1,4 +1,4 @@
-"""Fetches PASCAL VOC 2007 and 2012 into the folder of tensorflow-datasets (TFDS)."""
+"""Downloads PASCAL VOC 2007 and 2012 into the folder of tensorflow-datasets (TFDS)."""
 
 import logging
 import shutil
@@ -24,7 +24,7 @@ _FOLDERS = {
 
 
 class Archive(NamedTuple):
-    """A file, and the addresses to try for it."""
+    """A file to download, its checksum, and the addresses to try in turn."""
 
     name: str
     sha256: str
@@ -32,7 +32,10 @@ class Archive(NamedTuple):
 
 
 def download_voc(*, with_2012: bool = True) -> Path:
-    """Returns a folder with VOC 2007 trainval and test, and 2012 trainval, and fetches it once."""
+    """Returns the folder of PASCAL VOC, which it downloads and unpacks on the first call.
+
+    It holds 2007's trainval and test and, if `with_2012`, 2012's trainval.
+    """
     downloads = tfds_folder() / "downloads"
     both_years = downloads / "extracted" / "voc-2007-2012"
     unpacked = both_years if with_2012 or both_years.is_dir() else both_years.with_name("voc-2007")
@@ -53,7 +56,7 @@ def download_voc(*, with_2012: bool = True) -> Path:
 
 
 def voc_archives() -> list[Archive]:
-    """The archives, with Oxford's address first, and the mirror and checksum that TFDS ships."""
+    """Returns VOC's archives, each with Oxford's address and with TFDS's mirror and checksum."""
     from tensorflow_datasets.core.download import checksums
     from tensorflow_datasets.core.utils import tfds_path
 
@@ -66,6 +69,7 @@ def voc_archives() -> list[Archive]:
 
 
 def _fetch(archives: list[Archive], downloads: Path) -> list[Path]:
+    """Returns the path of each archive: the user's copy in `manual`, or else a download."""
     manual = downloads / "manual"
     manual.mkdir(exist_ok=True)
     log.info("Archives in %s are used instead of a download.", manual)
@@ -79,6 +83,7 @@ def _fetch(archives: list[Archive], downloads: Path) -> list[Path]:
 
 
 def _placed(archive: Archive, manual: Path) -> Path | None:
+    """Returns the user's own copy of an archive, if there is one. Raises if it is damaged."""
     import pooch
 
     path = manual / archive.name
@@ -90,6 +95,7 @@ def _placed(archive: Archive, manual: Path) -> Path | None:
 
 
 def _download(archive: Archive, folder: Path) -> Path:
+    """Downloads an archive from the first address that gives it whole, and returns its path."""
     import pooch
 
     downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**16, timeout=PATIENCE)
@@ -104,7 +110,7 @@ def _download(archive: Archive, folder: Path) -> Path:
 
 
 def _unpack(archives: list[Path], target: Path) -> None:
-    """Unpacks beside `target` and renames, so that a folder of that name is always whole."""
+    """Unpacks the archives beside `target` and then renames, so that `target` is never partial."""
     draft = target.with_suffix(".unfinished")
     shutil.rmtree(draft, ignore_errors=True)
     for archive in archives:

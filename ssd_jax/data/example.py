@@ -1,4 +1,4 @@
-"""The one example type that every format becomes, and the data set that holds examples."""
+"""The `Example` that every format is read into, and the `Dataset` that holds the examples."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -10,13 +10,13 @@ import numpy as np
 # A file, uint8 RGB pixels, or a function that fetches those pixels or a file's bytes on demand.
 ImageSource = Path | np.ndarray | Callable[[], np.ndarray | bytes]
 
-# In a picture of more than 8 bits, the values that become black and white.
+# An intensity range: the values that become black and white in an image of more than 8 bits.
 Tones = tuple[float, float]
 
 
 @dataclasses.dataclass(frozen=True, slots=True, eq=False)
 class Example:
-    """One image and its objects, in the pixels that they were labelled in."""
+    """One image and its ground truth, with boxes in the pixels that they were labelled in."""
 
     name: str  # unique within its data set; the file's stem where that is unique
     image: ImageSource
@@ -24,17 +24,17 @@ class Example:
     width: int
     boxes: np.ndarray  # [n, 4] float64 corners (xmin, ymin, xmax, ymax)
     labels: np.ndarray  # [n] int32, where label i is classes[i - 1]
-    difficult: np.ndarray  # [n] bool: trained on, but counts neither way in VOC AP
+    difficult: np.ndarray  # [n] bool: trained on, but ignored by VOC AP
     crowd: np.ndarray  # [n] bool: never trained on
     areas: np.ndarray | None = None  # [n], where the annotation states them, for COCO AP by size
     image_id: int | str | None = None  # the user's own id, for COCO result files
     unrotated: bool = False  # labelled as the pixels are stored, so EXIF rotation is not applied
-    digest: str = ""  # a hash of the picture, once it has been decoded
-    thumbnail: bytes = dataclasses.field(default=b"", repr=False)  # likewise, to find its copies
-    tones: Tones | None = None  # likewise, the range of its values if they have more than 8 bits
+    digest: str = ""  # a hash of the pixels; this and the fields below are set by decoding
+    thumbnail: bytes = dataclasses.field(default=b"", repr=False)  # for finding the image's copies
+    tones: Tones | None = None  # the image's own intensity range, if it has more than 8 bits
 
     def trained_objects(self) -> tuple[np.ndarray, np.ndarray]:
-        """The boxes, in fractions of the image, and the labels that training sees."""
+        """Returns the boxes, in fractions of the image, and the labels of all but crowd boxes."""
         boxes = self.boxes[~self.crowd] / ((self.width, self.height) * 2)
         return boxes.clip(0, 1), self.labels[~self.crowd]
 
@@ -45,7 +45,7 @@ class Example:
 
 
 class Unread(NamedTuple):
-    """An image whose annotation was passed over: enough of an `Example` to recognize it by."""
+    """An image whose annotation was not read, with the fields that a result file may name it by."""
 
     name: str
     image: ImageSource | None
@@ -62,7 +62,7 @@ class Problem(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """Every example of a source, with the splits that the source itself declares."""
+    """All the examples of a data set, with the splits that the data itself declares."""
 
     classes: tuple[str, ...]
     examples: Sequence[Example]
@@ -76,7 +76,10 @@ class Dataset:
     as_stated: Mapping[str, Example] = dataclasses.field(default_factory=dict)
 
     def category_ids_for(self, examples: Sequence[Example]) -> Mapping[str, int]:
-        """The ids of the split that holds these examples, since each may number its own way."""
+        """Returns the COCO category ids, by class name, of the split that holds these examples.
+
+        Each split's file may number the classes in its own way.
+        """
         names = {example.name for example in examples}
         for split, ids in self.category_ids.items():
             if names and names <= {example.name for example in self.splits.get(split, ())}:

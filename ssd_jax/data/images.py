@@ -1,4 +1,4 @@
-"""Image files to the RGB pixels that a viewer shows."""
+"""Decodes image files to the RGB pixels that a viewer shows."""
 
 import base64
 import contextlib
@@ -53,7 +53,7 @@ _SIDEWAYS = (5, 6, 7, 8)
 
 
 class ImageFacts(NamedTuple):
-    """What decoding an image showed, as plain values that hosts can exchange as JSON."""
+    """What was learned by decoding an image, as plain values that hosts can exchange as JSON."""
 
     height: int = 0  # as a viewer shows it
     width: int = 0
@@ -63,36 +63,38 @@ class ImageFacts(NamedTuple):
     error: str = ""  # why it cannot be read
     turned: bool = False  # EXIF turns or mirrors it in any way
     thumbnail: str = ""  # in Base64
-    tones: Sequence[float] = ()  # the range of its values, if they have more than 8 bits
+    tones: Sequence[float] = ()  # its own intensity range, if it has more than 8 bits
 
 
 def read_image(
     source: ImageSource | str | Image.Image, *, tones: Tones | None = None
 ) -> np.ndarray:
-    """Return uint8 `[h, w, 3]` pixels as a viewer shows them.
+    """Returns an image's uint8 `[h, w, 3]` pixels, as a viewer shows them.
 
-    `tones` are the values that become black and white if the picture has more than 8 bits.
+    `tones` is the intensity range: the values that become black and white if the image has more
+    than 8 bits.
     """
-    with _blaming(source if isinstance(source, str | Path) else "An image"):
+    with _naming_in_errors(source if isinstance(source, str | Path) else "An image"):
         if isinstance(source, np.ndarray) and source.dtype != np.uint8 and not tones:
-            raise _wrong_array(source)  # its range is anybody's guess
+            raise _wrong_array(source)  # its intensity range is unknown
         return _to_8_bits(_decode(source)[0], tones)
 
 
 def load_pixels(
     example: Example, *, at_least: tuple[int, int] | None = None, tones: Tones | None = None
 ) -> np.ndarray:
-    """Return an example's uint8 `[h, w, 3]` pixels, turned the way they were labelled.
+    """Returns an example's uint8 `[h, w, 3]` pixels, in the orientation that they were labelled.
 
-    With `at_least` (height, width), a JPEG may come at a half, a quarter or an eighth of its size.
+    With `at_least` (height, width), a JPEG may be decoded at a half, a quarter or an eighth of its
+    size, but no smaller than that.
     """
-    with _blaming(example.image if isinstance(example.image, Path) else example.name):
+    with _naming_in_errors(example.image if isinstance(example.image, Path) else example.name):
         values, _ = _decode(example.image, at_least, upright=not example.unrotated)
         return _to_8_bits(values, tones)
 
 
 def stated_pixels(path: Path) -> int:
-    """Returns how many pixels a file's header promises, or 0 if it cannot be read."""
+    """Returns the number of pixels that a file's header states, or 0 if it cannot be read."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         return _stated_pixels(file)
     return 0
@@ -108,7 +110,7 @@ def _stated_pixels(file: BinaryIO) -> int:
 
 
 def count_pages(path: Path) -> int:
-    """Returns the pages of a TIFF or frames of an animation; 1 for a still or unreadable image."""
+    """Returns the number of pages in a TIFF or frames in an animation, and 1 for other files."""
     if path.suffix.lower() not in _PAGED_SUFFIXES:
         return 1
     try:
@@ -119,7 +121,7 @@ def count_pages(path: Path) -> int:
             image = Image.open(file, formats=_FORMATS)
             return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
     except MemoryError as error:
-        raise _blame(path, error) from error
+        raise _named_error(path, error) from error
     except Exception:  # reading the image reports it
         return 1
 
@@ -129,7 +131,7 @@ def read_pages(path: Path, *, tones: Tones | None = None) -> Iterator[np.ndarray
 
     If the file is cut short, the pages that it has come before the error.
     """
-    with _blaming(path), path.open("rb") as file, _suspecting_memory(file):
+    with _naming_in_errors(path), path.open("rb") as file, _suspecting_memory(file):
         if not _is_tiff(file):
             image = Image.open(file, formats=_FORMATS)
             # Pillow's own iterator takes a frame that it cannot decode for the end.
@@ -149,41 +151,44 @@ def read_pages(path: Path, *, tones: Tones | None = None) -> Iterator[np.ndarray
 
 
 def scan_images(sources: Sequence[ImageSource]) -> list[ImageFacts]:
-    """Decodes every image once, in threads, and returns only the facts.
+    """Decodes every image once, in threads, and returns each one's `ImageFacts`.
 
-    A damaged image has its `error`. Running out of memory says nothing about an image, and raises.
+    A damaged image gets an `error`. Running out of memory is no fault of the image, so it raises.
     """
     facts: list[ImageFacts] = []
     progress = tqdm(total=len(sources), desc="Checking images", unit="image", delay=1, disable=None)
     with progress, ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
         for start in range(0, len(sources), 256):  # in rounds, so that Ctrl-C is answered soon
             some = sources[start : start + 256]
-            found = list(pool.map(_inspect_or_fail, some))
+            found = list(pool.map(_inspect_or_none, some))
             # What failed is tried again alone, since other threads may have held the memory.
             facts += [seen or _inspect_alone(each) for each, seen in zip(some, found, strict=True)]
             progress.update(len(facts) - start)
     return facts
 
 
-def _inspect_or_fail(source: ImageSource) -> ImageFacts | None:
+def _inspect_or_none(source: ImageSource) -> ImageFacts | None:
+    """Returns an image's facts, or None if decoding fails for any reason."""
     with contextlib.suppress(Exception):
         return _inspect(source)
     return None
 
 
 def _inspect_alone(source: ImageSource) -> ImageFacts:
+    """Returns an image's facts or its error. No other thread may be decoding meanwhile."""
     try:
         return _inspect(source)
     except MemoryError as error:
-        raise _blame(source if isinstance(source, Path) else "An image", error) from error
+        raise _named_error(source if isinstance(source, Path) else "An image", error) from error
     except Exception as error:  # decoders raise many kinds of error on damaged files
         return ImageFacts(error=_reason(error))
 
 
 def _inspect(source: ImageSource) -> ImageFacts:
+    """Decodes an image, and returns its facts with its digest, thumbnail and intensity range."""
     values, facts = _decode(source, at_least=(LEAST_DECODED, LEAST_DECODED))
     digest = hashlib.sha256(f"{facts.height}x{facts.width}".encode())
-    digest.update(np.ascontiguousarray(_to_8_bits(values, None)).data)  # as stored runs have it
+    digest.update(np.ascontiguousarray(_to_8_bits(values, None)).data)  # runs store this digest
     tones = None if values.dtype == np.uint8 else own_tones(_without_alpha(values))
     small = make_thumbnail(_to_8_bits(values, tones), (facts.height, facts.width))
     thumbnail = base64.b64encode(small).decode()
@@ -191,20 +196,21 @@ def _inspect(source: ImageSource) -> ImageFacts:
 
 
 @contextlib.contextmanager
-def _blaming(name: str | Path) -> Iterator[None]:
+def _naming_in_errors(name: str | Path) -> Iterator[None]:
+    """Turns any error in the block into a `UserError` that names the image."""
     try:
         yield
     except Exception as error:
-        raise _blame(name, error) from error
+        raise _named_error(name, error) from error
 
 
-def _blame(name: str | Path, error: Exception) -> UserError:
+def _named_error(name: str | Path, error: Exception) -> UserError:
     return UserError(printable(f"{name} {_reason(error)}"))
 
 
 @contextlib.contextmanager
 def _suspecting_memory(file: BinaryIO) -> Iterator[None]:
-    """Turns a decoder's failure into a `MemoryError` unless there is memory enough for the image.
+    """Turns a decoder's failure into a `MemoryError` if too little memory is free for the image.
 
     The libraries for JPEG, WebP and JPEG 2000 report a failed allocation as they report damage.
     """
@@ -220,6 +226,7 @@ def _suspecting_memory(file: BinaryIO) -> Iterator[None]:
 
 
 def _reason(error: Exception) -> str:
+    """Returns why an image could not be read, as words that follow its name in a message."""
     if isinstance(error, MemoryError):
         return "was not read, because memory ran out. Free some memory, or make the image smaller."
     if isinstance(error, Image.DecompressionBombError):
@@ -234,7 +241,11 @@ def _decode(
     at_least: tuple[int, int] | None = None,
     upright: bool = True,
 ) -> tuple[np.ndarray, ImageFacts]:
-    """Return uint8 RGB, or a deeper picture's own values: `[h, w]`, `[h, w, 3]` or `[h, w, 4]`."""
+    """Returns an image's pixels and its facts.
+
+    The pixels are uint8 RGB, except that an image of more than 8 bits keeps its own values, as `[h,
+    w]`, `[h, w, 3]` or `[h, w, 4]`. With `upright`, the EXIF orientation is applied.
+    """
     content = source() if callable(source) else source
     if isinstance(content, str | Path | bytes):
         with (
@@ -251,6 +262,7 @@ def _decode(
 def _decode_file(
     file: BinaryIO, at_least: tuple[int, int] | None, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
+    """Decodes an open file as `_decode` does, and raises `CutShortError` if it is incomplete."""
     if _is_tiff(file):
         with _open_tiff(file) as tiff:
             if (values := _deep_values(tiff.pages.first)) is not None:
@@ -284,13 +296,16 @@ def _open_tiff(file: BinaryIO) -> "tifffile.TiffFile":
 
 
 def _tiff_pages(tiff: "tifffile.TiffFile") -> list[int]:
-    """Previews, overviews and masks are no pages."""
+    """Returns the indices of a TIFF's pages, without its previews, overviews and masks."""
     pages = (page.aspage() for page in tiff.pages)
     return [index for index, page in enumerate(pages) if not (page.is_reduced or page.is_mask)]
 
 
 def _deep_values(page: "tifffile.TiffPage") -> np.ndarray | None:
-    """None for a page of 8 bits. Pillow refuses some kinds of the others, and misreads some."""
+    """Returns the values of a grey or RGB TIFF page of more than 8 bits, and None for others.
+
+    Pillow refuses some kinds of such pages, and misreads others.
+    """
     if page.dtype in (bool, np.uint8) or page.photometric not in (1, 2):  # grey and RGB
         return None
     _limit_pixels(page.imagelength * page.imagedepth, page.imagewidth)
@@ -309,7 +324,7 @@ def _deep_values(page: "tifffile.TiffPage") -> np.ndarray | None:
 def _decode_16_bit_colour_png(
     image: Image.Image, file: BinaryIO, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
-    """Pillow keeps only each colour's high byte."""
+    """Decodes a 16-bit colour PNG in full. Pillow would keep only each value's high byte."""
     import imagecodecs
 
     _limit_pixels(*image.size)
@@ -321,7 +336,7 @@ def _decode_16_bit_colour_png(
 
 
 def _turn(values: np.ndarray, orientation: int) -> np.ndarray:
-    """As `_UPRIGHT` does, for values that Pillow cannot hold."""
+    """Returns an array with an EXIF orientation applied, for values that Pillow cannot hold."""
     values = values.swapaxes(0, 1) if orientation in _SIDEWAYS else values
     mirrors = ((3, 4, 7, 8), (2, 3, 6, 7))
     return np.flip(values, tuple(axis for axis in (0, 1) if orientation in mirrors[axis]))
@@ -335,6 +350,7 @@ def _limit_pixels(height: int, width: int) -> None:
 def _render(
     image: Image.Image, at_least: tuple[int, int] | None, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
+    """Returns a Pillow image's pixels and facts, as `_decode` does."""
     width, height = image.size
     _limit_pixels(height, width)
     # Pillow turns a TIFF by itself.
@@ -352,7 +368,7 @@ def _render(
 
 
 def _as_array(image: Image.Image) -> np.ndarray:
-    """Pillow makes an array by way of two copies, so a large picture goes in strips."""
+    """Returns a Pillow image as an array. A large one is copied in strips, to save memory."""
     rows = max(_STRIP_PIXELS // image.width, 1)
     if image.height <= rows or image.mode != "RGB":
         return np.asarray(image)
@@ -371,12 +387,14 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
+    """Returns a Pillow image as RGB, with any transparent parts laid over white."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _to_8_bits(values: np.ndarray, tones: Tones | None) -> np.ndarray:
+    """Returns decoded values as uint8 RGB, with the range `tones` spread over 0 to 255."""
     if values.dtype == np.uint8:
         return values
     levels = apply_tones(_without_alpha(values), tones)
@@ -390,6 +408,7 @@ def _without_alpha(values: np.ndarray) -> np.ndarray:
 
 
 def _from_array(array: np.ndarray) -> np.ndarray:
+    """Checks the shape of a user's array, and returns it, as RGB if it is uint8."""
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     laid_out = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))

@@ -1,4 +1,4 @@
-"""The choices that a folder cannot make for itself."""
+"""The settings for reading a data set whose files can be understood in more than one way."""
 
 import dataclasses
 from typing import Literal
@@ -8,7 +8,7 @@ BoxLayout = Literal["corners", "corner-size", "centre-size"]
 
 @dataclasses.dataclass(frozen=True)
 class ReadOptions:
-    """How to read a folder that is open to more than one reading."""
+    """How to read a data set whose files can be understood in more than one way."""
 
     format: Literal["auto", "voc", "coco", "yolo", "csv", "labelme"] = "auto"
     """Which annotations to read, where a folder holds more than one kind."""
@@ -32,12 +32,12 @@ class ReadOptions:
     """Leave out images whose file or annotation is missing or damaged, instead of stopping."""
 
     def over(self, base: "ReadOptions") -> "ReadOptions":
-        """`base`, with those of these options that are not at their default."""
+        """Returns `base`, overridden by those of these options that differ from their default."""
         defaults = vars(ReadOptions())
         changed = {name: value for name, value in vars(self).items() if value != defaults[name]}
         return dataclasses.replace(base, **changed)
 
 
 def setting(assignment: str) -> str:
-    """Spell a setting for a message, which may reach the user from any command."""
+    """Returns both command-line spellings of a reading option, for a message from any command."""
     return f"--reading.{assignment} (for train: --config.reading.{assignment})"

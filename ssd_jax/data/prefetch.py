@@ -1,4 +1,4 @@
-"""Host threads that work ahead of the device, in bounded memory."""
+"""Runs work in host threads ahead of its consumer, in bounded memory."""
 
 import collections
 import os
@@ -7,19 +7,21 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
 def prefetch(
-    work: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int | None = None
-) -> Generator[Result, None, None]:
-    """`map`, in threads, with at most `ahead` results waiting. `Executor.map` has no such bound.
+    work: Callable[[Item], Value], items: Iterable[Item], ahead: int, threads: int | None = None
+) -> Generator[Value, None, None]:
+    """Yields `work(item)` for each item in order, computed in threads up to `ahead` items early.
+
+    `Executor.map` has no such bound, and would hold every result in memory.
 
     >>> list(prefetch(abs, [-1, -2, -3], ahead=2))
     [1, 2, 3]
     """
     pool = ThreadPoolExecutor(threads or min(ahead, usable_cores()))
-    waiting: collections.deque[Future[Result]] = collections.deque()
+    waiting: collections.deque[Future[Value]] = collections.deque()
     try:
         for item in items:
             waiting.append(pool.submit(work, item))
@@ -32,5 +34,5 @@ def prefetch(
 
 
 def usable_cores() -> int:
-    """A scheduler such as Slurm gives a process only some of the machine's."""
+    """Returns the number of cores that this process may use, which Slurm or taskset may limit."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

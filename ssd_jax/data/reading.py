@@ -1,4 +1,4 @@
-"""From what the user passed as data to a checked data set."""
+"""Opens a data set: finds its format, reads and checks it, and reports what is wrong with it."""
 
 import dataclasses
 import logging
@@ -24,7 +24,7 @@ from ssd_jax.data.options import ReadOptions, setting
 from ssd_jax.data.text import count, printable
 
 _READERS = {"voc": voc, "coco": coco, "yolo": yolo, "csv": tables, "labelme": labelme}
-# Tables and LabelMe's files often lie beside what they were converted from or to.
+# CSV and LabelMe files often lie beside a conversion of them, so the other formats come first.
 _PREFERENCE = (("voc", "coco", "yolo"), ("csv", "labelme"))
 _DEFAULTS = ReadOptions()
 
@@ -37,7 +37,7 @@ _SUPPORTED = (
     "Pascal VOC (an XML file an image), COCO (JSON with images, annotations and categories), YOLO "
     f"(a text file an image), LabelMe JSON, or CSV {_HEADER}"
 )
-_SAMPLE = 20  # files of each suffix in each folder
+_SAMPLE = 20  # how many files of each suffix in each folder are checked for a foreign format
 
 
 def open_dataset(
@@ -48,7 +48,7 @@ def open_dataset(
     scan: Scan = scan_images,
     only: Sequence[str] = (),
 ) -> Dataset:
-    """Read and check a data set. What is wrong with single files is collected in `.problems`.
+    """Reads and checks a data set. What is wrong with single files is collected in `.problems`.
 
     Args:
         source: A folder of VOC, COCO, YOLO, CSV or LabelMe annotations; one COCO JSON, YOLO YAML
@@ -81,6 +81,7 @@ def open_dataset(
 
 
 def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> Reading:
+    """Returns the unchecked annotations of any source, from the reader of its format."""
     if isinstance(source, Dataset):
         return read_dataset(source)
     if str(source).startswith("tfds:"):
@@ -95,7 +96,7 @@ def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> R
     reader = _READERS[implied_format or _choose_format(folder, options)]
     reading = reader.read(folder, options.box_layout)
     reading.root = folder.root
-    # Say it once, not once an annotation.
+    # A folder with no images at all gets one message, and not one for each annotation.
     if images and reading.records and not (folder.images or reading.records[0].image):
         message = f"has no image: there are none in {folder.root}. Pass the folder that holds both"
         message += f" annotations and images, or {setting('image_dir=FOLDER')}"
@@ -107,7 +108,7 @@ def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> R
 
 
 def _complete(reading: Reading, only: Sequence[str]) -> Reading:
-    """Fill in the records of the first labelled split among `only`, or else all of them."""
+    """Parses and returns the records of the first labelled split in `only`, or else all."""
     for split in only:
         members = list(dict.fromkeys(reading.splits.get(split, ())))
         for record in members:
@@ -120,6 +121,7 @@ def _complete(reading: Reading, only: Sequence[str]) -> Reading:
 
 
 def _drop_repeats(reading: Reading) -> None:
+    """Removes the objects that an annotation lists twice, and reports them."""
     for record in reading.records:
         if dropped := drop_repeats(record):
             message = f"left out {count(dropped, 'repeat')} of an object that it already lists"
@@ -127,7 +129,7 @@ def _drop_repeats(reading: Reading) -> None:
 
 
 def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
-    """List a folder, or the folder around one annotation file, whose kind then gives the format."""
+    """Returns a data set's files and, if `path` is one annotation file, that file's format."""
     if not path.exists():
         raise UserError(f"There is no folder {path}.")
     # A linked file belongs to the folder of its link.
@@ -160,6 +162,7 @@ def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
 
 
 def _choose_format(folder: Folder, options: ReadOptions) -> str:
+    """Returns the name of the folder's annotation format, or raises if it has none or several."""
     if options.format != "auto":
         if options.format not in _READERS:
             choices = ", ".join(_READERS)
@@ -180,7 +183,7 @@ def _choose_format(folder: Folder, options: ReadOptions) -> str:
         )
     if evidence:
         return next(iter(evidence))
-    # Labels that are all empty or all damaged: their reader says what is wrong with them.
+    # The annotations may all be empty or damaged. Their reader will say what is wrong with them.
     if coco.candidates(folder):
         return "coco"
     if tables.candidates(folder):
@@ -192,7 +195,7 @@ def _choose_format(folder: Folder, options: ReadOptions) -> str:
 
 
 def require_usable(dataset: Dataset) -> None:
-    """Raise one error that lists every fatal problem, or else log the first few of the others."""
+    """Raises one error that lists every fatal problem, or else logs a few of the others."""
     if fatal := [problem for problem in dataset.problems if problem.fatal]:
         raise UserError("\n".join(["The data cannot be used as it is:", *describe(fatal)]))
     if notes := describe(dataset.problems):
@@ -203,11 +206,13 @@ def require_usable(dataset: Dataset) -> None:
 
 
 def describe(problems: Sequence[Problem]) -> list[str]:
-    """Return an indented line for each problem."""
+    """Returns an indented line of text for each problem."""
     return [printable(f"  {problem.file}: {problem.message}") for problem in problems]
 
 
 class _Foreign(NamedTuple):
+    """An annotation format that is not read, how to recognize it, and what to advise its user."""
+
     name: str
     suffixes: str
     mark: str = ""  # a pattern near the file's start
@@ -254,7 +259,7 @@ _FOREIGN_SUFFIXES = tuple(dict.fromkeys(s for f in _FOREIGN_FORMATS for s in f.s
 
 
 def _refuse_foreign(paths: Iterable[Path], root: Path) -> None:
-    """Raise an error if one of these files is in a known format that is not read."""
+    """Raises an error with advice if one of these files is in a known format that is not read."""
     seen: Counter[tuple[Path, str]] = Counter()
     for path in paths:
         suffix = path.suffix.lower()
@@ -269,7 +274,7 @@ def _refuse_foreign(paths: Iterable[Path], root: Path) -> None:
 
 
 def _explain_no_annotations(folder: Folder) -> str:
-    """Say what a folder holds in place of annotations."""
+    """Returns the message for a folder without annotations, which says what it holds instead."""
     suffixes = folder.count_suffixes().most_common(6)
     held = ", ".join(count(number, f"{suffix or 'other'} file") for suffix, number in suffixes)
     message = f"Found no annotations in {folder.root}, which holds {held or 'no files'}."

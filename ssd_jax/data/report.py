@@ -1,4 +1,4 @@
-"""A data set in figures: what `ssd-jax check` prints."""
+"""Summarizes a data set in figures, as `ssd-jax check` prints them."""
 
 import dataclasses
 import functools
@@ -18,7 +18,7 @@ from ssd_jax.models.preprocess import Preprocess
 
 
 class Planned(NamedTuple):
-    """What a config would make of a data set."""
+    """The settings that a config's plan would choose for a data set."""
 
     config: str  # its name
     choices: Mapping[str, tuple[Any, str]]  # by setting, the plan's value and its reason
@@ -27,13 +27,13 @@ class Planned(NamedTuple):
 
     @property
     def scale(self) -> str:
-        """The size that whole pictures get, in words."""
+        """Returns the size that whole images are resized to, in words."""
         size = "{}×{}".format(*self.preprocess.size)
         return f"{size}, or that area in their own shape" if self.preprocess.window else size
 
 
 class ClassFigures(NamedTuple):
-    """One class. The figures besides `objects` leave crowd boxes out, as training does."""
+    """The statistics of one class. All but `objects` leave crowd boxes out, as training does."""
 
     objects: int
     sides: list[float] | None = None  # sqrt(area) in pixels: smallest, median, largest
@@ -61,7 +61,7 @@ class Report:
 
     @functools.cached_property
     def inputs(self) -> np.ndarray:
-        """Each object's (width, height) in the network's input, before augmentation."""
+        """Returns each object's (width, height) in the network's input, before augmentation."""
         assert self.planned
         input_for = functools.cache(self.planned.preprocess.input_for)
         sizes = np.array([input_for((e.height, e.width)) for e in self.dataset.examples])
@@ -69,6 +69,7 @@ class Report:
 
     @functools.cached_property
     def classes(self) -> dict[str, ClassFigures]:
+        """Returns the statistics of each class, by its name."""
         names = self.dataset.classes
         labels = np.concatenate([[0], *(example.labels for example in self.dataset.examples)])
         totals = np.bincount(labels, minlength=len(names) + 1)[1:].tolist()
@@ -91,6 +92,7 @@ class Report:
         return reach(self.objects, self.inputs, self.planned.priors)
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the object that `check --json` prints."""
         examples, chosen = self.dataset.examples, self.chosen if self.usable else None
         choices = self.planned.choices if self.planned else {}
         return {
@@ -112,6 +114,7 @@ class Report:
         }
 
     def text(self) -> str:
+        """Returns the whole report as text for a terminal."""
         notes = [problem for problem in self.problems if not problem.fatal]
         fatal = [problem for problem in self.problems if problem.fatal]
         sections = [
@@ -125,6 +128,7 @@ class Report:
         return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
     def totals(self) -> str:
+        """Returns a line with the numbers of images, objects and classes."""
         examples = self.dataset.examples
         background = sum(not len(example.labels) for example in examples)
         totals = {"image": len(examples), "object": _objects(examples), "class": len(self.classes)}
@@ -132,7 +136,7 @@ class Report:
         return line + (f"; {count(background, 'image')} without objects" if background else "")
 
     def class_table(self) -> list[tuple[str, ...]]:
-        """A head, and a row for each class."""
+        """Returns the cells of the table of classes: a heading, and a row for each class."""
         rows = [
             (
                 name,
@@ -146,13 +150,13 @@ class Report:
         return [("class", "objects", "smallest", "median", "largest", "input", "reached"), *rows]
 
     def size_notes(self) -> list[str]:
-        """What the class table's figures mean."""
+        """Returns sentences that explain the sizes in the table of classes."""
         notes = ["A box's size is the side of a square of its area, in the image's pixels."]
         if not self.planned:
             return notes
         window, (reached, needed) = self.planned.preprocess.window, self._reach
         notes += [
-            f"The column input is the median once pictures are resized to {self.planned.scale}.",
+            f"The column input is the median once images are resized to {self.planned.scale}.",
             f"To be reached, an object there needs {needed}.",
         ]
         if unreached := int((~reached).sum()):
@@ -163,6 +167,7 @@ class Report:
         return notes
 
     def verdict(self) -> str:
+        """Returns a sentence that says whether training would start, and on which splits."""
         if not (self.usable and self.chosen):
             fatal = sum(problem.fatal for problem in self.problems)
             return f"Training would stop for {count(fatal, 'problem')}"
@@ -191,7 +196,7 @@ class Report:
 
 
 def make_report(dataset: Dataset, train: str | None = None, test: str | None = None) -> Report:
-    """The report, without a plan, for a run on the splits of these names."""
+    """Returns the report, still without a plan, for a run on the splits with these names."""
     sound, chosen = not any(problem.fatal for problem in dataset.problems), None
     try:
         chosen = choose_splits(dataset, train, test)
@@ -203,6 +208,7 @@ def make_report(dataset: Dataset, train: str | None = None, test: str | None = N
 
 
 def _spread(shapes: np.ndarray) -> list[float]:
+    """Returns the smallest, median and largest square root of the areas of `[n, 2]` sizes."""
     return np.quantile(np.sqrt(shapes.prod(axis=1)), (0, 0.5, 1)).round(1).tolist()
 
 

@@ -1,4 +1,4 @@
-"""The objects of a data set as one table, and whether a model's priors reach them."""
+"""The ground truth of a data set as one table, and which of its objects a model's priors reach."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,16 +12,17 @@ REACH = 0.5  # the IoU from which a prior is matched without being forced
 
 
 class Labelled(NamedTuple):
-    """The objects of some examples, in their order, without the crowd boxes."""
+    """The ground-truth objects of some examples, a row for each, without the crowd boxes."""
 
     owners: np.ndarray  # [n]: the index of each object's example
-    rows: np.ndarray  # [n]: its place among that example's objects
+    rows: np.ndarray  # [n]: the object's index within its example
     labels: np.ndarray  # [n]
-    boxes: np.ndarray  # [n, 4] corners, in fractions of the picture and clipped to it
+    boxes: np.ndarray  # [n, 4] corners, in fractions of the image and clipped to it
     pixels: np.ndarray  # [n, 2]: (width, height) as labelled
 
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "Labelled":
+        """Returns the table of these examples' objects, in their order."""
         owners = np.repeat(np.arange(len(examples)), [len(e.labels) for e in examples])
         labels = np.concatenate([np.zeros(0, int), *(e.labels for e in examples)])
         boxes = np.concatenate([np.zeros((0, 4)), *(e.boxes for e in examples)])
@@ -33,12 +34,12 @@ class Labelled(NamedTuple):
 
     @property
     def shares(self) -> np.ndarray:
-        """Each (width, height) in fractions of its picture."""
+        """Returns each object's (width, height) in fractions of its image."""
         return self.boxes[:, 2:] - self.boxes[:, :2]
 
 
 def grouped(keys: np.ndarray) -> dict[int, np.ndarray]:
-    """The indices at which each key stands.
+    """Returns, for each distinct key in sorted order, the indices at which it occurs.
 
     >>> grouped(np.array([7, 2, 7]))
     {2: array([1]), 7: array([0, 2])}
@@ -49,9 +50,11 @@ def grouped(keys: np.ndarray) -> dict[int, np.ndarray]:
 
 
 def reach(objects: Labelled, inputs: np.ndarray, priors: PriorSpec) -> tuple[np.ndarray, str]:
-    """Which objects some prior reaches, at these `[n, 2]` sizes in the input, and what that takes.
+    """Returns a mask of the objects that some prior can match, and that condition in words.
 
-    Priors that are points go to the object that they lie in, and the paper's go by their IoU.
+    `inputs` holds each object's (width, height) in pixels of the network's input. Priors that are
+    points match an object that they lie in, so it must be as wide as their spacing. The paper's
+    priors match by IoU.
     """
     if not priors.in_pixels:
         return best_overlaps(objects.boxes, priors) >= REACH, f"an IoU of {REACH} with a prior"
@@ -61,9 +64,9 @@ def reach(objects: Labelled, inputs: np.ndarray, priors: PriorSpec) -> tuple[np.
 
 
 def best_overlaps(boxes: np.ndarray, priors: PriorSpec) -> np.ndarray:
-    """The highest IoU with any unclipped prior, for `[n, 4]` corners in fractions of the image.
+    """Returns each box's highest IoU with any unclipped prior, for `[n, 4]` corners in fractions.
 
-    Among priors of one shape the nearest overlaps most, so 30 candidates stand in for 8,732.
+    Among priors of one shape the nearest overlaps most, so only 30 of SSD300's 8,732 are compared.
     """
     pixels = (boxes * np.tile(priors.image_size[::-1], 2)).T
     low, high = np.ascontiguousarray(pixels[:2]), np.ascontiguousarray(pixels[2:])

@@ -1,7 +1,7 @@
-"""The little that is kept of each picture to recognize it by.
+"""Tiny versions of an image, by which its copies are recognized.
 
 A thumbnail has 32x32 greys and 16x16 colours, and stays in memory. A sketch has 8x8 greys and 2x2
-colours, too few to make anything out, and may be stored.
+colours, too few to make anything out, so it may be stored in a run.
 """
 
 import functools
@@ -18,7 +18,10 @@ TURNS = 8  # the flips and quarter turns of an image, of which number 0 changes 
 
 
 def make_thumbnail(pixels: np.ndarray, size: tuple[int, int]) -> bytes:
-    """For a picture of `size` (height, width), which the JPEG decoder may have shrunk."""
+    """Returns the thumbnail of an image whose full (height, width) is `size`.
+
+    The JPEG decoder may already have shrunk `pixels` by a power of two.
+    """
     image = Image.fromarray(pixels)
     factor = round(size[1] / image.width)
     if factor == 1:  # shrink it likewise, which is quick, and makes a PNG and its JPEG agree
@@ -30,6 +33,7 @@ def make_thumbnail(pixels: np.ndarray, size: tuple[int, int]) -> bytes:
 
 
 def make_sketch(thumbnail: bytes) -> bytes:
+    """Returns the sketch that a thumbnail shrinks to."""
     values = np.frombuffer(thumbnail, np.uint8)
     grey, colour = Image.fromarray(greys(values)), Image.fromarray(colours(values))
     return grey.reduce(SIDE // 8).tobytes() + colour.reduce(SIDE // 4).tobytes()
@@ -51,6 +55,7 @@ def turn_thumbnail(thumbnail: bytes, turn: int) -> bytes:
 
 @functools.cache
 def _turned_order(length: int, turn: int) -> np.ndarray:
+    """Returns the permutation of a thumbnail's or sketch's bytes that applies a turn."""
     grey_side, colour_side = (SIDE, SIDE // 2) if length == BYTES else (8, 2)
     grey, colour = np.split(np.arange(length), [grey_side**2])
     grids = grey.reshape(grey_side, grey_side), colour.reshape(colour_side, colour_side, 3)
@@ -58,7 +63,7 @@ def _turned_order(length: int, turn: int) -> np.ndarray:
 
 
 def stack(thumbnails: Iterable[bytes]) -> np.ndarray:
-    """uint8 `[n, BYTES]`. A sketch gives a blurred thumbnail."""
+    """Returns thumbnails as one uint8 `[n, BYTES]` array. Sketches are enlarged to that size."""
     whole = (each if len(each) == BYTES else _enlarge(each) for each in thumbnails)
     return np.frombuffer(b"".join(whole), np.uint8).reshape(-1, BYTES)
 
@@ -70,10 +75,10 @@ def _enlarge(sketch: bytes) -> bytes:
 
 
 def greys(thumbnails: np.ndarray) -> np.ndarray:
-    """`[..., BYTES]` to `[..., 32, 32]`."""
+    """Returns the `[..., 32, 32]` grey part of `[..., BYTES]` thumbnails."""
     return thumbnails[..., : SIDE**2].reshape(*thumbnails.shape[:-1], SIDE, SIDE)
 
 
 def colours(thumbnails: np.ndarray) -> np.ndarray:
-    """`[..., BYTES]` to `[..., 16, 16, 3]`."""
+    """Returns the `[..., 16, 16, 3]` colour part of `[..., BYTES]` thumbnails."""
     return thumbnails[..., SIDE**2 :].reshape(*thumbnails.shape[:-1], SIDE // 2, SIDE // 2, 3)

@@ -1,4 +1,4 @@
-"""Pictures of more than 8 bits: which of their values become black, and which white."""
+"""The intensity range (`tones`) of images of more than 8 bits: which values are black and white."""
 
 import math
 from collections.abc import Iterable
@@ -7,30 +7,30 @@ import numpy as np
 
 from ssd_jax.data.example import Example, Tones
 
-_ODD_PICTURES = 0.02  # the share at each end that may be clipped, as one with the sun in it
+_ODD_IMAGES = 0.02  # the share of darkest and of brightest images that may be clipped
 _NO_DATA = -9999  # this and lower mark gaps in elevation and satellite rasters
 
 
 def choose_tones(examples: Iterable[Example]) -> Tones | None:
-    """One range for a data set's 16-bit and floating-point pictures, or None if it has none."""
+    """Returns one intensity range for the 16-bit and float images, or None if there are none."""
     ranges = [example.tones for example in examples if example.tones]
     if not ranges:
         return None
     lows, highs = np.sort(ranges, axis=0).T
-    odd = int(len(ranges) * _ODD_PICTURES)
+    odd = int(len(ranges) * _ODD_IMAGES)
     low, high = float(lows[odd]), float(highs[-1 - odd])
     top = 2.0 ** max(math.ceil(math.log2(max(high, 0) + 1)), 1) - 1  # as 4095 for 12 bits
-    if low >= 0 and high - low > top / 2:  # well exposed: leave it as the camera meant it
+    if low >= 0 and high - low > top / 2:  # well exposed, so take the camera's whole range
         return 0.0, top
     return low, high if high > low else low + 1
 
 
 def own_tones(values: np.ndarray) -> Tones:
-    """The range that one picture uses, without dead and hot pixels, borders and gaps.
+    """Returns one image's intensity range, ignoring dead and hot pixels, borders and missing data.
 
-    >>> picture = np.full((6, 6), 300, np.uint16)
-    >>> picture[:2, :2], picture[4, 4] = 3900, 60000
-    >>> own_tones(picture)
+    >>> image = np.full((6, 6), 300, np.uint16)
+    >>> image[:2, :2], image[4, 4] = 3900, 60000
+    >>> own_tones(image)
     (300.0, 3900.0)
     """
     gaps = ~np.isfinite(values) | (values <= _NO_DATA)
@@ -50,7 +50,9 @@ def own_tones(values: np.ndarray) -> Tones:
 
 
 def apply_tones(values: np.ndarray, tones: Tones | None) -> np.ndarray:
-    """Spread `tones` over 0 to 255. Without any, integers span 16 bits and floats their own range.
+    """Returns the values as uint8, with the intensity range `tones` spread over 0 to 255.
+
+    Without a range, integers are taken to span 16 bits, and floats their own range.
 
     >>> apply_tones(np.array([0, 1000, 1200, 9000]), (1000, 2000)).tolist()
     [0, 0, 51, 255]

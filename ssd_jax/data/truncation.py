@@ -29,7 +29,7 @@ class CutShortError(Exception):
 
 
 class Jpeg:
-    """The bytes of a JPEG file that Pillow has just opened.
+    """Checks whether a JPEG file that Pillow has just opened is whole.
 
     Attributes:
         has_end: Whether the file has its end marker.

@@ -117,7 +117,7 @@ def test_the_same_picture_under_another_name_is_left_out_of_training(tmp_path):
     write(tmp_path / "train/b.jpg", (tmp_path / "test/c.jpg").read_bytes() + b"other metadata")
     chosen = choose_splits(clean(tmp_path))
     assert names(chosen.train) == ["a"]
-    assert notes(chosen) == "b.jpg: left out of training: the same picture as c in test"
+    assert notes(chosen) == "b.jpg: left out of training: the same image as c in test"
 
 
 def test_roboflows_augmented_copies_stay_on_one_side():

@@ -3,7 +3,7 @@ import pytest
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import choose_splits, open_dataset
-from ssd_jax.data.formats.yolo_rows import Form, choose_form
+from ssd_jax.data.formats.yolo_rows import RowForm, choose_form
 from tests.data.exports import (
     BOX,
     DOG,
@@ -159,17 +159,17 @@ def test_polygons_that_would_fit_as_a_box_and_keypoints_stay_polygons(vertices):
     rng = np.random.default_rng(vertices)
     angles = (np.arange(vertices) + rng.uniform(0, 0.4, (30, vertices))) * 2 * np.pi / vertices
     points = rng.uniform(0.4, 0.5, (30, 1, 2)) + 0.05 * np.dstack([np.cos(angles), np.sin(angles)])
-    assert choose_form(points.reshape(30, -1).tolist()) is Form.POLYGONS
+    assert choose_form(points.reshape(30, -1).tolist()) is RowForm.POLYGONS
 
 
 def test_rectangles_that_repeat_their_first_corner_stay_polygons():
     rings = [[x, 0.4, x + 0.1, 0.4, x + 0.1, 0.5, x, 0.5, x, 0.4] for x in (0.3, 0.35, 0.4, 0.45)]
-    assert choose_form(rings) is Form.POLYGONS
+    assert choose_form(rings) is RowForm.POLYGONS
 
 
 def test_polygons_that_end_on_the_edge_have_no_track_id():
     lanes = [[0.1, 1, 0.4, top, 0.6, top, 0.9, 1] for top in (0.3, 0.4, 0.5, 0.6)]
-    assert choose_form(lanes) is Form.POLYGONS
+    assert choose_form(lanes) is RowForm.POLYGONS
 
 
 def test_label_studios_notes_number_the_classes(tmp_path):

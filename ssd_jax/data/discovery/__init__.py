@@ -1,1 +1,1 @@
-"""What a folder holds: its files, their layout, its splits and its copies."""
+"""Works out what a folder holds: its files, its splits, and which images are copies of others."""

@@ -1,4 +1,4 @@
-"""Which pictures are copies of others: saved again, resized, turned, or augmented by Roboflow."""
+"""Finds the copies of images: saved again, resized, turned, or augmented by Roboflow."""
 
 import functools
 import hashlib
@@ -12,9 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ssd_jax.data import thumbnails
-from ssd_jax.data.discovery.neighbours import Gallery, Picture, slopes, squared_distances, windows
+from ssd_jax.data.discovery.neighbours import (
+    Gallery,
+    Picture,
+    candidates,
+    slopes,
+    squared_distances,
+)
 
-MAX_VERSIONS = 10  # more that share one source name are different pictures, such as "image_jpg"
+MAX_VERSIONS = 10  # if more images share a source name, such as "image_jpg", they are unrelated
 
 _NOMINATED = 6.0  # the largest root mean square difference, of 255, that is worth a closer look
 _SLOPE_NOISE = 1.0  # the grey levels by which saving again may change the gap between two slopes
@@ -33,18 +39,22 @@ class _Nominee(NamedTuple):
         return self.own_turn != self.known_turn
 
     def matches(self, picture: Picture, known: Sequence[Picture]) -> bool:
+        """Returns whether `picture` is a copy of this known image, once both are turned."""
         other = known[self.known].turned(self.known_turn)
         return same_picture(picture.turned(self.own_turn), other, turned=self.is_turned)
 
 
 def source_name(name: str) -> str | None:
-    """The name that Roboflow's versions of one photograph share, and some others by chance."""
+    """Returns the `NAME` of an image that Roboflow named `NAME.rf.HASH`, and None for others.
+
+    The augmented versions of one photograph share it, and so may unrelated images by chance.
+    """
     match = re.fullmatch(r"(?:.*/)?(.+?)(?:\.rf\.[0-9A-Za-z]+(?:_[a-z]+)?)+", name)
     return match[1] if match else None
 
 
 def sketch_of(picture: Picture) -> Picture:
-    """All that a run keeps of a picture: nothing to look at, and no name to read."""
+    """Returns what a run stores of an image: a sketch for its thumbnail, and its name hashed."""
     if picture.is_sketch:
         return picture
     source = (source_name(picture.name) or "").encode(errors="replace")
@@ -54,8 +64,8 @@ def sketch_of(picture: Picture) -> Picture:
 
 
 def find_copies(pictures: Sequence[Picture], known: Sequence[Picture]) -> dict[int, Picture]:
-    """By index, the known picture that each of `pictures` is a copy of, where there is one."""
-    # A digest alone may miss the low bits of a 16-bit picture.
+    """Returns, by index into `pictures`, the known image that each is a copy of, if any."""
+    # A digest alone may miss the low bits of a 16-bit image.
     exact = {(p.digest, p.thumbnail): p for p in known if p.digest}
     versions = defaultdict(list)
     for picture in known:
@@ -88,7 +98,11 @@ def turned_pairs(pictures: Sequence[Picture]) -> list[tuple[int, int]]:
 def _nominate(
     pictures: Sequence[Picture], known: Sequence[Picture], *, only_earlier: bool = False
 ) -> dict[int, list[_Nominee]]:
-    """Returns, by index, the known images that are nearest in colours and in boxes, in any turn."""
+    """Returns, by index into `pictures`, the known images that each may be a copy of.
+
+    These are the nearest in colours and the nearest in boxes, in any turn. `only_earlier` is for
+    comparing a list with itself, and leaves out the image itself and those after it.
+    """
     if not (pictures and known):
         return {}
     # Where noise could decide which turn is the steepest, an image is looked for in each of them.
@@ -96,14 +110,14 @@ def _nominate(
     stored, known_owners, known_turns = _steepest_turns(known, None)
     limit = 192 * _NOMINATED**2
     best: dict[int, list[tuple[float, int, int]]] = defaultdict(lambda: [(math.inf, 0, 0)] * 2)
-    for rows, columns in windows(asked, stored):
+    for rows, columns in candidates(asked, stored):
         distances = squared_distances(asked.colours[rows], stored.colours[columns])
         if only_earlier:
             distances[owners[rows, None] <= known_owners[columns]] = np.inf
         if not (close := distances.min(axis=1) < limit).any():
             continue
         rows, distances = rows[close], distances[close]
-        # Where objects are too small to show, the nearest picture is the one with the same boxes.
+        # Where objects are too small to show, the nearest image is the one with the same boxes.
         moved = squared_distances(asked.mean_boxes[rows], stored.mean_boxes[columns])
         distances[distances >= limit] = np.inf
         for kind, costs in enumerate((distances, distances + 1e6 * moved)):
@@ -124,9 +138,10 @@ def _nominate(
 def _steepest_turns(
     pictures: Sequence[Picture], margin: float | None
 ) -> tuple[Gallery, np.ndarray, np.ndarray]:
-    """Returns the decoded images in their steepest turn, and in any other within `margin` of it.
+    """Returns a gallery of the decoded images, each in the turn that has the highest `slopes`.
 
-    The two arrays hold the index of the image and the turn for each entry of the gallery.
+    An image also appears in any other turn whose slope is within `margin` of the highest. The two
+    arrays hold the index of the image and the turn for each entry of the gallery.
     """
     owners = np.flatnonzero([bool(picture.thumbnail) for picture in pictures])
     steepness = slopes([picture for picture in pictures if picture.thumbnail])
@@ -165,7 +180,7 @@ def same_picture(first: Picture, second: Picture, *, turned: bool = False) -> bo
 
 
 def _unmatched(picture: Picture, other: Picture) -> np.ndarray:
-    """The boxes that none of the other picture's overlaps at IoU 0.5."""
+    """Returns the boxes of `picture` that no box of `other` overlaps at an IoU of 0.5 or more."""
     own, theirs = picture.boxes[:, None], other.boxes
     sides = np.minimum(own[..., 2:], theirs[:, 2:]) - np.maximum(own[..., :2], theirs[:, :2])
     shared = sides.clip(0).prod(axis=-1)
@@ -177,12 +192,15 @@ def _areas(boxes: np.ndarray) -> np.ndarray:
 
 
 def same_source(first: Picture, second: Picture) -> bool:
-    """Whether some flip, turn and crop lays one's shapes and objects on the other's."""
+    """Returns whether some flip, rotation and crop aligns two images' pixels and their boxes.
+
+    This recognizes Roboflow's augmented versions of one photograph.
+    """
     matrices, shifts, cells = _warps()
-    shapes = _shapes(second)
+    shapes = _local_contrast(second)
     views = [np.rot90(side, turns) for side in (shapes, shapes.T) for turns in range(4)]
     fixed = np.stack([view.ravel()[cells[0]] for view in views])
-    warped = _shapes(first).ravel()[cells]
+    warped = _local_contrast(first).ravel()[cells]
     correlations = _unit(warped) @ _unit(fixed).T
     warp, view = np.unravel_index(correlations.argmax(), correlations.shape)
     if correlations[warp, view] < _ALIGNED:
@@ -199,11 +217,12 @@ def same_source(first: Picture, second: Picture) -> bool:
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
+    """Returns the rows scaled to unit length."""
     return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows)).clip(1e-6)[:, None]
 
 
-def _shapes(picture: Picture) -> np.ndarray:
-    """Where a picture is lighter or darker than its surroundings, whatever its exposure."""
+def _local_contrast(picture: Picture) -> np.ndarray:
+    """Returns a 32x32 map of an image's local contrast, which hardly depends on its exposure."""
     grey = thumbnails.greys(thumbnails.stack([picture.thumbnail])[0]).astype(np.float32)
     fine, coarse = (_blur(width) @ grey @ _blur(width).T for width in (1.0, 3.0))
     return np.tanh((fine - coarse) / (np.abs(fine - coarse).mean() + 0.5))
@@ -211,6 +230,7 @@ def _shapes(picture: Picture) -> np.ndarray:
 
 @functools.cache
 def _blur(width: float) -> np.ndarray:
+    """Returns the matrix that blurs a thumbnail along one axis, with a Gaussian of this width."""
     places = np.arange(thumbnails.SIDE, dtype=np.float32)
     weights = np.exp(-0.5 * ((places[:, None] - places) / width) ** 2)
     return weights / weights.sum(axis=1, keepdims=True)
@@ -218,9 +238,11 @@ def _blur(width: float) -> np.ndarray:
 
 @functools.cache
 def _warps() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Turns with zooms, shifts, and the thumbnail's cells that each takes a grid of points to.
+    """Returns the affine warps that `same_source` tries: combined rotations, zooms and shifts.
 
-    Points are (x, y) in fractions from the centre. The first warp changes nothing.
+    The arrays hold each warp's matrix, its shift, and the flat indices of the thumbnail's cells
+    that it takes a fixed grid of points to. Points are (x, y) in fractions from the centre. The
+    first warp changes nothing.
     """
     angles = np.radians([0, -6, 6, -12, 12, -19, 19, -27, 27, -36, 36, 45])
     offsets = (0, -0.045, 0.045, -0.09, 0.09)

@@ -1,4 +1,4 @@
-"""Listing a user's folder and reading its text files, within limits."""
+"""Lists a user's folder and reads its text files, within limits on their size."""
 
 import json
 import os
@@ -28,16 +28,16 @@ T = TypeVar("T")
 
 
 class FileError(Exception):
-    """What is wrong with one file, which the catcher names."""
+    """What is wrong with one file. The code that catches it adds the file's name."""
 
 
 def find_images(folder: Path | str) -> list[Path]:
-    """List the images in a folder and below it, sorted, without hidden and system files."""
+    """Returns the images in a folder and below it, sorted, without hidden and system files."""
     return [path for path in walk(Path(folder)) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Yield the files below a folder in sorted order, following links but not their loops."""
+    """Yields the files below a folder in sorted order. It follows links, except in a loop."""
     real = folder.resolve()
     if any(ancestor.is_relative_to(real) for ancestor in _above):
         return
@@ -62,6 +62,7 @@ def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def read_bytes(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
+    """Returns a file's bytes, or raises `FileError` if it is unreadable or larger than `limit`."""
     try:
         if path.stat().st_size > limit:
             raise FileError(f"is past the limit of {limit // MIB:,} MiB for such a file")
@@ -71,7 +72,7 @@ def read_bytes(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
 
 
 def read_text(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> str:
-    """Read UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    """Returns the text of a UTF-8, UTF-16 or UTF-32 file, with or without a byte-order mark."""
     data = read_bytes(path, limit)
     try:
         return data.decode(json.detect_encoding(data))
@@ -80,7 +81,11 @@ def read_text(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> str:
 
 
 def read_json(path: Path, schema: type[T], kind: str, limit: int = MAX_ANNOTATION_BYTES) -> T:
-    """Read the fields that `schema` names. NaN and Infinity, as Python writes them, are null."""
+    """Returns the fields of a JSON file that `schema` names, or raises `FileError`.
+
+    `kind` names the expected content in the error. NaN and Infinity, which Python's `json` writes,
+    are read as null.
+    """
     data = read_bytes(path, limit)
     decode = msgspec.json.Decoder(schema, strict=False).decode
     try:
@@ -102,12 +107,12 @@ def read_json(path: Path, schema: type[T], kind: str, limit: int = MAX_ANNOTATIO
 
 
 def read_lines(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> list[str]:
-    """Read the lines that are not blank, without the space around them."""
+    """Returns the lines of a text file that are not blank, without the space around them."""
     return [line for line in map(str.strip, read_text(path, limit).splitlines()) if line]
 
 
 def peek(path: Path, size: int = 4096) -> str:
-    """Return the start of a file, good enough to guess its kind by."""
+    """Returns the start of a file as text, to guess its kind by, or "" if it cannot be read."""
     try:
         with path.open("rb") as file:
             data = file.read(size)

@@ -1,4 +1,4 @@
-"""A data set's files, and which of them a name in an annotation or a list refers to."""
+"""Indexes a data set's files, and finds the one that a name in an annotation or a list means."""
 
 import functools
 import itertools
@@ -37,17 +37,19 @@ _NEUTRAL_WORDS = frozenset(
 _IMAGE_FOLDERS = ("images", "jpegimages")
 _SPLITS = frozenset(SPLIT_WORDS.values())
 _KNOWN_SUFFIXES = IMAGE_SUFFIXES | {".json", ".txt", ".xml"}
-_FEW = 8  # namesakes, which are quicker to go through than to index
+_FEW = 8  # up to this many files of one name are searched one by one, without a table
 
 Home = tuple[str, ...]  # a folder, as the names that lead to it from the root
-_Trait = tuple[str | None, ...]  # a kind of likeness, and its value
+_Trait = tuple[
+    str | None, ...
+]  # a property of a file's path and its value, such as ("split", "val")
 
 
 @functools.lru_cache(maxsize=4096)
 def split_named(name: str) -> str | None:
-    """Returns the split that a name mentions, in this package's spelling.
+    """Returns the split that a name mentions, as `train`, `trainval`, `val` or `test`, or None.
 
-    Whether a file or folder of that name is the split is for `splits_among` to say.
+    A name such as `crash-test` mentions a split without being one. `splits_among` decides that.
 
     >>> [split_named(name) for name in ("valid", "instances_train2017", "obj_Test_data", "latest")]
     ['val', 'train', 'test', None]
@@ -59,9 +61,10 @@ def split_named(name: str) -> str | None:
 
 
 def splits_among(siblings: Iterable[str]) -> dict[str, str]:
-    """Returns the split of each name that says nothing but its split.
+    """Returns, for those of the sibling files' or folders' names that are splits, which split.
 
-    Further words are allowed only where a sibling of another split has the same ones.
+    A name is a split if it has no other words, apart from neutral ones such as `images`. Further
+    words are allowed only where a sibling of another split has the same ones.
 
     >>> splits_among(["crash-test", "TestStrips", "train_images", "pets_val", "pets_test"])
     {'train_images': 'train', 'pets_val': 'val', 'pets_test': 'test'}
@@ -80,16 +83,17 @@ def splits_among(siblings: Iterable[str]) -> dict[str, str]:
 
 
 def _words(name: str) -> list[str]:
+    """Returns the words of a name in lower case, split at digits, punctuation and camel case."""
     return re.findall(r"[a-z]+|[^\W\d_a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 def fold(name: str) -> str:
-    """Spell a name so that it equals itself after a trip through Windows or macOS."""
+    """Returns a name without the differences of case and accents' form that file systems ignore."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 class Folder:
-    """The files below `root`, by kind."""
+    """The files of a data set below `root`, indexed by suffix, and its images also by name."""
 
     def __init__(self, root: Path, files: Iterable[Path], image_dir: Path | None = None) -> None:
         self.root = root
@@ -106,36 +110,43 @@ class Folder:
     def find_image(
         self, name: str, *, near: Path, within: str | None = None, prefer: str | None = None
     ) -> Path | None:
-        """`Index.find` among the images. Its error also says how to choose between several."""
+        """Returns the image that `name` means, as `Index.find` does, or None if there is none.
+
+        If several fit equally, the error tells the user how to choose.
+        """
         try:
             return self.image_index.find(name, near=near, within=within, prefer=prefer)
         except FileError as error:
             raise FileError(f"{error}; choose with {setting('image_dir=FOLDER')}") from error
 
     def images_below(self, place: Path) -> list[Path]:
+        """Returns the images in the folder `place` and below it."""
         prefix = f"{place}{os.sep}"
         return [image for image in self.images if str(image).startswith(prefix)]
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
+        """Returns the files that have one of these lower-case suffixes, in any letter case."""
         return [path for suffix in suffixes for path in self._by_suffix[suffix]]
 
     def count_suffixes(self) -> Counter[str]:
+        """Returns the number of files with each suffix."""
         return +Counter({suffix: len(paths) for suffix, paths in self._by_suffix.items()})
 
     def show(self, path: Path) -> str:
-        """Name a file for a message: from the root, where it lies below it."""
+        """Returns a file's name for a message: its path from the root, if it lies below that."""
         return "." if path == self.root else str(path).removeprefix(self._prefix)
 
     def key(self, path: Path) -> str:
+        """Returns a file's path from the root, with forward slashes and without its suffix."""
         return "/".join([*self.folders_of(path), path.stem])
 
     def folders_of(self, path: Path) -> list[str]:
-        """The names of the folders between the root and a file."""
+        """Returns the names of the folders between the root and a file."""
         below = str(path).removeprefix(self._prefix).removeprefix(self._image_prefix)
         return below.split(os.sep)[:-1]  # noqa: PTH206 (pathlib is too slow for this)
 
     def split_of(self, path: Path, ignoring: Collection[Home] = ()) -> str | None:
-        """Returns the split of the nearest folder around a file that is one."""
+        """Returns the split of the innermost split folder around a file, or None."""
         home = tuple(self.folders_of(path)) if self.split_folders else ()
         around = (home[:depth] for depth in range(len(home), 0, -1))
         splits = (self.split_folders.get(place) for place in around if place not in ignoring)
@@ -151,7 +162,7 @@ class Folder:
 
     @functools.cached_property
     def split_folders(self) -> dict[Home, str]:
-        """The folders whose names make them splits."""
+        """Returns the folders whose names make them splits, each with its split."""
         children: dict[Home, set[str]] = defaultdict(set)
         files = itertools.chain(self.images, *self._by_suffix.values())
         for home in {tuple(self.folders_of(path)) for path in files}:
@@ -165,7 +176,7 @@ class Folder:
 
 
 class Index:
-    """Finds files by the names that other files call them."""
+    """Finds files by the names that annotations and lists use for them."""
 
     def __init__(self, folder: Folder, paths: Iterable[Path]) -> None:
         self._folder = folder
@@ -181,10 +192,11 @@ class Index:
     def find(
         self, name: str, *, near: Path, within: str | None = None, prefer: str | None = None
     ) -> Path | None:
-        """Return the file that `name` means when it is written in, or is the name of, `near`.
+        """Returns the file that `name` means, or None. Raises `FileError` if several fit equally.
 
-        `name` may lack its suffix, and may begin with folders of another machine. A file in the
-        folder of another split than `within` is only a namesake. One in `prefer`'s wins a tie.
+        `name` is written in the file `near`, or is that file's own name. It may lack its suffix,
+        and may begin with folders of another machine. Files in the folder of another split than
+        `within` are ruled out, and one in the split `prefer` wins a tie.
         """
         parts = path_parts(name)
         stem = fold(_stem(parts[-1]))
@@ -195,7 +207,7 @@ class Index:
         elif within:
             found = self._having(("within", within), found, shared)
             shared += (("within", within),)
-        for trait in self._wishes(parts, near, within or prefer) if len(found) > 1 else ():
+        for trait in self._wanted_traits(parts, near, within or prefer) if len(found) > 1 else ():
             if 0 < len(better := self._having(trait, found, shared)) < len(found):
                 found, shared = better, (*shared, trait)
                 if len(found) == 1:
@@ -206,7 +218,11 @@ class Index:
         return found[0] if found else None
 
     def _having(self, trait: _Trait, paths: list[Path], shared: tuple[_Trait, ...]) -> list[Path]:
-        """Filter namesakes. A table keeps `front.jpg` in each of many folders from being slow."""
+        """Returns those of `paths`, which all have the traits `shared`, that also have `trait`.
+
+        Many paths are looked up in a cached table, since each of thousands of folders may hold a
+        `front.jpg`.
+        """
         if len(paths) <= _FEW:
             return [path for path in paths if trait in self._traits(path)]
         if shared not in self._tables:
@@ -216,8 +232,8 @@ class Index:
                     table[own].append(path)
         return self._tables[shared].get(trait, [])
 
-    def _wishes(self, parts: list[str], near: Path, split: str | None) -> Iterator[_Trait]:
-        """The traits that tell namesakes apart, the most telling first."""
+    def _wanted_traits(self, parts: list[str], near: Path, split: str | None) -> Iterator[_Trait]:
+        """Yields the traits that the wanted file should have, the most decisive first."""
         *folders, name = map(fold, parts)
         yield "name", name
         yield "bare name", name
@@ -234,6 +250,7 @@ class Index:
         yield "spelling", _stem(parts[-1])
 
     def _list_traits(self, path: Path) -> set[_Trait]:
+        """Returns all the traits of a file, by which it is told from others of its name."""
         home, split = self._folder.folders_of(path), self._folder.split_of(path)
         folders = [fold(name) for name in home]
         traits: set[_Trait] = {
@@ -256,16 +273,17 @@ class Index:
 
 
 def _is_mask(path: Path) -> bool:
-    """The devkit's masks share their photographs' names."""
+    """Returns whether a file is a VOC segmentation mask, which is named like its image."""
     return path.parts[-2] in ("SegmentationClass", "SegmentationObject")
 
 
 def path_parts(name: str) -> list[str]:
+    """Returns the parts of a path that was written with either kind of slash."""
     return name.replace("\\", "/").split("/")
 
 
 def _stem(name: str) -> str:
-    """Drop every known suffix, as of `a.jpg.png`, but no other: `frame.001` is a whole name."""
+    """Returns a name without its known suffixes: `a` for `a.jpg.png`, but `frame.001` unchanged."""
     while (shorter := _without_suffix(name)) != name:
         name = shorter
     return name
@@ -277,4 +295,5 @@ def _without_suffix(name: str) -> str:
 
 
 def _compatible(split: str, other: str | None) -> bool:
+    """Returns whether a file in the folder of the split `other` may belong to `split`."""
     return other in (None, split) or {split, other} in ({"trainval", "train"}, {"trainval", "val"})

@@ -1,4 +1,9 @@
-"""Pictures that belong on one side of a split: near-identical ones, and the frames of a video."""
+"""Chooses a validation split for data that has none, in whole groups of related images.
+
+A group is the frames of one video, near-identical images, or the copies of one photograph. A series
+is the files whose names differ only in numbers, and a run is the part of a series in which only one
+number changes. A shot is a part of a run without a jump in its content.
+"""
 
 import hashlib
 import itertools
@@ -11,14 +16,14 @@ from pathlib import Path
 import numpy as np
 
 from ssd_jax.data.discovery.copies import MAX_VERSIONS, source_name, turned_pairs
-from ssd_jax.data.discovery.neighbours import Gallery, Picture, squared_distances, windows
+from ssd_jax.data.discovery.neighbours import Gallery, Picture, candidates, squared_distances
 from ssd_jax.data.example import Example
 from ssd_jax.data.sizes import grouped
 
-MOST_OF_A_CLASS = 0.7  # the share of its pictures that may be held out
+MOST_OF_A_CLASS = 0.7  # the largest share of a class's images that may be held out
 
-_NEAR = 0.25  # of the distance between two of the data set's less alike pictures
-_STILL = 0.2  # a distance between looks at which the camera has hardly moved
+_NEAR = 0.25  # images are near-identical within this share of the 90th-percentile distance
+_STILL = 0.2  # a distance between two images' `looks` at which the camera has hardly moved
 _VIDEO = re.compile(r"(?<![a-z])(frames?|vid|video|clip|seq|mp4|mov|avi)(?![a-z])", re.IGNORECASE)
 _NUMBER = re.compile(r"((?<==)[0-9]+\.[0-9]+|[0-9]{1,15})")  # VoTT's frames end in #t=1.5
 _UPLOAD = re.compile(r"(?:[0-9]{8}|([0-9a-f]{8}))-")  # Label Studio's random prefix, or a date
@@ -28,28 +33,33 @@ _Series = dict[int, tuple[float, ...]]  # by an example's index, the numbers in 
 
 
 def choose_fifth(examples: Sequence[Example]) -> list[Example]:
-    """Hold out whole groups, by the safest grouping that can spare a tenth to a half."""
-    pictures = class_counts(examples)
+    """Returns about a fifth of the examples, in whole groups, as a validation split.
+
+    It uses the first of `groupings` that lets a tenth to a half of the examples be held out.
+    """
+    totals = class_counts(examples)
     held: list[int] = []
     for groups in groupings(examples):
-        held = _hold(groups, examples, pictures)
+        held = _choose_groups(groups, examples, totals)
         if len(held) >= 0.1 * len(examples):
             break
-    # With a class to each picture, no choice spares them all.
-    return [examples[index] for index in sorted(held or _hold(groups, examples, None))]
+    # If each image has its own class, any choice takes a whole class, so that limit is dropped.
+    return [examples[index] for index in sorted(held or _choose_groups(groups, examples, None))]
 
 
 def draw(name: str) -> float:
-    """A number from 0 to 1 for a name, so that new images do not move it to the other side."""
+    """Returns a number from 0 to 1 that depends on the name alone, and not on the other images."""
     return int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:6]) / 2**48
 
 
-def _hold(
-    groups: Sequence[list[int]], examples: Sequence[Example], pictures: Counter[int] | None
+def _choose_groups(
+    groups: Sequence[list[int]], examples: Sequence[Example], totals: Counter[int] | None
 ) -> list[int]:
-    """Take the groups that draw under a fifth, and fewer or more if that is far from a fifth.
+    """Returns the indices to hold out: those of the groups whose `draw` is below 0.2.
 
-    A class that would go unscored gets a group too.
+    Groups are added or left out if that is far from a fifth of the examples, and a class that would
+    go unscored gets a group too. If `totals` gives the number of images of each class, at most
+    `MOST_OF_A_CLASS` of them are taken.
     """
     names = [source_name(example.name) or example.name for example in examples]
     draws = [draw(min(names[index] for index in group)) for group in groups]
@@ -62,14 +72,14 @@ def _hold(
         if len(held) + len(group) > most * len(examples):
             continue
         after = Counter({label: taken[label] + added[label] for label in added})
-        if pictures is None or largest_share(after, pictures) <= MOST_OF_A_CLASS:
+        if totals is None or largest_share(after, totals) <= MOST_OF_A_CLASS:
             held += group
             taken.update(added)
     return held
 
 
 def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
-    """Ways to group the examples' indices, the safest first. Later ones have smaller groups."""
+    """Yields ways to group the examples' indices. Later ones have smaller groups, and leak more."""
     versions = defaultdict(list)
     for index, example in enumerate(examples):
         if source := source_name(example.name):
@@ -78,28 +88,30 @@ def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
     if all(example.thumbnail for example in examples) and len(examples) > 2:
         gallery = Gallery([Picture.of(example) for example in examples])
         copies += turned_pairs(gallery.pictures)
-        usual, far = _spread(gallery)
+        usual, far = _distance_quantiles(gallery)
         near = _near_pairs(gallery, _NEAR * far)
         series = _series(examples)
         runs = _videos(
             [r for each in series for r in _runs(each, gallery)], examples, gallery, usual
         )
-        # A clock carries from one number into the next, which ends a run but not its video.
+        # In a timestamp, seconds carry into minutes. That ends a run, but not its video.
         for clocked in (list(each) for each in series if len(next(iter(each.values()))) > 1):
             if np.median(_steps(clocked, gallery)) < 0.7 * usual:
                 near += _shots(clocked, gallery, far)
         shots = [_shots(run, gallery, far) for run in runs]
-        pictures = class_counts(examples)
+        totals = class_counts(examples)
         # A run that is all there is of a class is named after that class, and not after a video.
         videos = [
-            [run] if largest_share(class_counts(examples[i] for i in run), pictures) < 0.9 else cut
+            [run] if largest_share(class_counts(examples[i] for i in run), totals) < 0.9 else cut
             for run, cut in zip(runs, shots, strict=True)
         ]
         yield _join(len(examples), itertools.chain(copies, near, *videos))
         yield _join(len(examples), itertools.chain(copies, near, *shots))
         yield _join(len(examples), itertools.chain(copies, runs))  # one camera, several videos
         yield _join(len(examples), itertools.chain(copies, *shots))
-        yield _join(len(examples), itertools.chain(copies, *(_ends(r, examples) for r in runs)))
+        yield _join(
+            len(examples), itertools.chain(copies, *(_cut_last_fifth(r, examples) for r in runs))
+        )
     twins = defaultdict(list)
     for index, example in enumerate(examples):
         twins[example.digest or example.name, example.thumbnail].append(index)
@@ -107,16 +119,19 @@ def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
 
 
 def near_identical(scored: Sequence[Example], trained: Sequence[Example]) -> dict[str, str]:
-    """By name, the training picture that a scored one is nearly identical to, the closest first."""
+    """Returns the names of scored images that are nearly identical to a training image.
+
+    Each is mapped to that training image's name, and the closest pair comes first.
+    """
     asked, known = (
         Gallery([Picture.of(example) for example in side if example.thumbnail])
         for side in (scored, trained)
     )
     if len(known.pictures) < 3:
         return {}
-    limit = _NEAR * _spread(known)[1]
+    limit = _NEAR * _distance_quantiles(known)[1]
     pairs = []
-    for rows, columns in windows(asked, known):
+    for rows, columns in candidates(asked, known):
         distances = squared_distances(asked.looks[rows], known.looks[columns])
         nearest = zip(distances.min(axis=1), rows, columns[distances.argmin(axis=1)], strict=True)
         pairs += [pair for pair in nearest if pair[0] <= limit**2]
@@ -127,17 +142,17 @@ def near_identical(scored: Sequence[Example], trained: Sequence[Example]) -> dic
 
 
 def class_counts(examples: Iterable[Example]) -> Counter[int]:
-    """The number of pictures that show each class."""
+    """Returns the number of images that show each class."""
     return Counter(label for example in examples for label in set(example.labels.tolist()))
 
 
-def largest_share(taken: Counter[int], pictures: Counter[int]) -> float:
-    """The most that is taken of any class's pictures."""
-    return max((number / pictures[label] for label, number in taken.items()), default=0)
+def largest_share(taken: Counter[int], totals: Counter[int]) -> float:
+    """Returns the largest share of any class's images that is taken, given counts by class."""
+    return max((number / totals[label] for label, number in taken.items()), default=0)
 
 
-def _spread(gallery: Gallery) -> tuple[float, float]:
-    """The median distance between two pictures' looks, and the one that nine in ten are within."""
+def _distance_quantiles(gallery: Gallery) -> tuple[float, float]:
+    """Returns the median and the 90th percentile of the distance between two images' `looks`."""
     sample = gallery.looks[:: len(gallery.looks) // 128 + 1]
     distances = squared_distances(sample, sample)[np.triu_indices(len(sample), 1)]
     usual, far = np.sqrt(np.quantile(distances, (0.5, 0.9)).clip(0)).tolist()
@@ -145,9 +160,12 @@ def _spread(gallery: Gallery) -> tuple[float, float]:
 
 
 def _near_pairs(gallery: Gallery, limit: float) -> list[Link]:
-    """Enough of the pairs within `limit` to connect them: each one's nearest, first and last."""
+    """Returns enough of the pairs of images within the distance `limit` to connect them all.
+
+    Each image is paired with the nearest, the first and the last of those that are within it.
+    """
     pairs: set[tuple[int, int]] = set()
-    for rows, columns in windows(gallery, gallery):
+    for rows, columns in candidates(gallery, gallery):
         distances = squared_distances(gallery.looks[rows], gallery.looks[columns])
         distances[rows[:, None] == columns] = np.inf
         near = distances <= limit**2
@@ -159,7 +177,7 @@ def _near_pairs(gallery: Gallery, limit: float) -> list[Link]:
 
 
 def _series(examples: Sequence[Example]) -> list[_Series]:
-    """Files of one folder whose names differ only in their numbers, in the order of those."""
+    """Returns each series: the files of a folder whose names differ only in numbers, in order."""
     stems = [source_name(e.name) or e.name.rpartition("/")[2] for e in examples]
     prefixes = [_UPLOAD.match(stem) for stem in stems]
     if any(prefix and prefix[1] for prefix in prefixes):
@@ -173,9 +191,9 @@ def _series(examples: Sequence[Example]) -> list[_Series]:
 
 
 def _runs(series: _Series, gallery: Gallery) -> list[list[int]]:
-    """The files of a series that differ in one number.
+    """Returns the runs of a series: lists of its files whose names differ in one number only.
 
-    That is the last number, unless pictures follow each other better by an earlier one, as in
+    That is the last number, unless consecutive images are more alike by an earlier one, as in
     `0042_cam2`.
     """
     best: list[list[int]] = []
@@ -193,13 +211,17 @@ def _runs(series: _Series, gallery: Gallery) -> list[list[int]]:
 
 
 def _steps(run: Link, gallery: Gallery) -> np.ndarray:
+    """Returns the distance between the `looks` of each image of a run and the next."""
     return np.linalg.norm(np.diff(gallery.looks[run], axis=0), axis=1)
 
 
 def _videos(
     runs: Sequence[list[int]], examples: Sequence[Example], gallery: Gallery, usual: float
 ) -> list[list[int]]:
-    """Photographs are numbered too. Frames say so, or are most like their neighbours."""
+    """Returns the runs that are videos: those with similar consecutive images, or a telling name.
+
+    Being numbered is not enough, since photographs are numbered too.
+    """
     steps = np.array([np.median(_steps(run, gallery)) for run in runs])
     smooth = steps < max(0.7 * usual, _STILL)
     if 2 * smooth.sum() > len(runs):  # among videos, this is one with a faster camera
@@ -210,33 +232,37 @@ def _videos(
 
 
 def _says_video(example: Example) -> bool:
+    """Returns whether an image's name or folder has a word such as `frame` or `video`."""
     folder = example.image.parent.name if isinstance(example.image, Path) else ""
     return bool(_VIDEO.search(f"{folder}/{source_name(example.name) or example.name}"))
 
 
 def _shots(run: list[int], gallery: Gallery, far: float) -> list[list[int]]:
-    """Cut a run where the picture jumps, as it does between videos that were numbered through."""
+    """Returns a run cut where its content jumps, as it does between videos with one numbering."""
     steps = _steps(run, gallery)
     usual = np.median(steps)
     cuts = np.flatnonzero(steps > max(1.3 * usual, usual + 0.3 * (far - usual))) + 1
     return [shot.tolist() for shot in np.split(np.array(run), cuts)]
 
 
-def _ends(run: Link, examples: Sequence[Example]) -> Iterator[Link]:
-    """The last fifth of a run and the rest, class by class if the classes come in turn."""
-    pictures = class_counts(examples[index] for index in run)
+def _cut_last_fifth(run: Link, examples: Sequence[Example]) -> Iterator[Link]:
+    """Yields the first four fifths of a run, and then its last fifth.
+
+    If the classes appear one after another, it does so for each class's images.
+    """
+    totals = class_counts(examples[index] for index in run)
     end = class_counts(examples[index] for index in run[len(run) * 4 // 5 :])
-    by_class = largest_share(end, pictures) > MOST_OF_A_CLASS or 2 * len(end) <= len(pictures)
+    by_class = largest_share(end, totals) > MOST_OF_A_CLASS or 2 * len(end) <= len(totals)
     parts = defaultdict(list)
     for index in run:
         labels = examples[index].labels.tolist() if by_class else ()
-        parts[min(labels, key=pictures.__getitem__, default=0)].append(index)
+        parts[min(labels, key=totals.__getitem__, default=0)].append(index)
     for part in parts.values():
         yield from (part[: len(part) * 4 // 5], part[len(part) * 4 // 5 :])
 
 
 def _join(total: int, links: Iterable[Link]) -> list[list[int]]:
-    """The groups that the links connect."""
+    """Returns the groups of the indices below `total` that the links connect."""
     from scipy.sparse import coo_array, csgraph  # slow to import, and prediction never needs it
 
     pairs = np.array([pair for link in links for pair in itertools.pairwise(link)], np.int32)

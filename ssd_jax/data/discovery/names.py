@@ -1,4 +1,4 @@
-"""Short, unique names for images."""
+"""Gives images short, unique names."""
 
 import os
 from collections import defaultdict
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def short_names(keys: Sequence[str]) -> list[str]:
-    """Name each file by its stem, and namesakes also by the folders that tell them apart.
+    """Returns a unique name for each path: its stem, after any folders that tell namesakes apart.
 
     >>> short_names(["images/train/a", "images/train/b", "images/val/b", "../c", "../c"])
     ['a', 'train/b', 'val/b', 'c', 'c~2']
@@ -22,6 +22,7 @@ def short_names(keys: Sequence[str]) -> list[str]:
 
 
 def _told_apart(stem: str, keys: Sequence[str]) -> dict[str, str]:
+    """Returns a name for each of the paths with this stem, without the folders that they share."""
     paths = [key.split("/")[:-1] for key in keys]
     useless = set(paths[0]).intersection(*paths) | {"", ".", ".."}
     return {
@@ -31,7 +32,7 @@ def _told_apart(stem: str, keys: Sequence[str]) -> dict[str, str]:
 
 
 def output_names(paths: Sequence[Path]) -> dict[Path, str]:
-    """A file name for each image's results: its stem, and as much more as tells it apart.
+    """Returns a unique name for each image's result files: its stem, with folders where needed.
 
     Unlike `short_names`, these stay distinct on a file system that ignores case.
 

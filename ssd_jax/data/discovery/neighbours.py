@@ -1,4 +1,4 @@
-"""Finding pictures that look alike, in time that grows no faster than their number."""
+"""Finds images that look alike, in time that grows only in proportion to their number."""
 
 import dataclasses
 import functools
@@ -10,20 +10,21 @@ import numpy as np
 from ssd_jax.data import thumbnails
 from ssd_jax.data.example import Example
 
-_WINDOW = 128  # each picture meets at least this many on either side of it, in each order
+_WINDOW = 128  # an image is compared with at least this many on either side, in each sort order
 
 
 class Picture(NamedTuple):
-    """What a picture is recognized by."""
+    """The signature of an image: all that is needed to recognize its copies."""
 
     name: str
     digest: str
-    thumbnail: bytes  # or a sketch; empty where the picture was never decoded
+    thumbnail: bytes  # or a sketch; empty where the image was never decoded
     size: tuple[int, int]
-    boxes: np.ndarray  # [n, 4] corners in fractions of the picture
+    boxes: np.ndarray  # [n, 4] corners in fractions of the image
 
     @classmethod
     def of(cls, example: Example) -> "Picture":
+        """Returns the signature of an example's image."""
         height, width = int(example.height), int(example.width)
         boxes = example.boxes / (width, height, width, height)
         return cls(example.name, example.digest, example.thumbnail, (height, width), boxes)
@@ -46,13 +47,13 @@ class Picture(NamedTuple):
 
 @dataclasses.dataclass
 class Gallery:
-    """Decoded pictures, ready to be searched."""
+    """The signatures of decoded images, with cached features for searching among them."""
 
     pictures: Sequence[Picture]
 
     @functools.cached_property
     def colours(self) -> np.ndarray:
-        """`[n, 192]`: each picture as 8x8 RGB, about its mean."""
+        """Returns `[n, 192]`: each image as 8x8 RGB values, minus their mean."""
         small = thumbnails.colours(thumbnails.stack(p.thumbnail for p in self.pictures))
         rows = small[:, ::2].astype(np.uint16) + small[:, 1::2]
         values = (rows[:, :, ::2] + rows[:, :, 1::2]).reshape(-1, 192).astype(np.float32) / 4
@@ -60,20 +61,21 @@ class Gallery:
 
     @functools.cached_property
     def looks(self) -> np.ndarray:
-        """`colours` at unit length, whatever the exposure. Unrelated ones lie about 1.4 apart."""
+        """Returns `colours` at unit length, to ignore exposure. Unrelated images lie 1.4 apart."""
         return self.colours / np.linalg.norm(self.colours, axis=1, keepdims=True).clip(1)
 
     @functools.cached_property
     def mean_boxes(self) -> np.ndarray:
+        """Returns `[n, 4]`: the mean of each image's boxes, or zeros if it has none."""
         sums = [p.boxes.sum(axis=0) / max(len(p.boxes), 1) for p in self.pictures]
         return np.array(sums, np.float32).reshape(-1, 4)
 
     @functools.cached_property
     def keys(self) -> list[np.ndarray]:
-        """Ways to sort the pictures so that like ones come together in at least one.
+        """Returns several sort keys, in at least one of which similar images lie close together.
 
-        The perceptual hash goes first with each of its bytes in turn. On a fixed camera all hashes
-        are alike, so the last order is by where the objects are.
+        Eight are the perceptual hash, with each of its bytes first in turn. The images of a fixed
+        camera all have similar hashes, so the last key is the position of the objects.
         """
         greys = thumbnails.greys(thumbnails.stack(p.thumbnail for p in self.pictures))
         hashes = perceptual_hashes(greys)
@@ -98,17 +100,23 @@ def slopes(pictures: Sequence[Picture]) -> np.ndarray:
 
 
 def perceptual_hashes(greys: np.ndarray) -> np.ndarray:
-    """`[n, 32, 32]` to 8 bytes each: which of the 8x8 lowest frequencies exceed their median."""
+    """Returns an 8-byte hash for each of `[n, 32, 32]` grey thumbnails.
+
+    Its bits say which of the 8x8 lowest cosine frequencies exceed their median.
+    """
     places = (np.arange(thumbnails.SIDE) + 0.5) / thumbnails.SIDE
     waves = np.cos(np.pi * np.arange(8)[:, None] * places).astype(np.float32)
     parts = [waves @ part @ waves.T for part in np.array_split(greys, len(greys) // 256 + 1)]
-    # In a plain picture most are 0, and rounding errors would decide.
+    # In a plain image most are 0, and rounding errors would decide.
     lowest = np.concatenate(parts).reshape(-1, 64).round()
     return np.packbits(lowest > np.median(lowest, axis=1, keepdims=True), axis=1)
 
 
-def windows(queries: Gallery, known: Gallery) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Indices of some queries, and of the known pictures that they are worth comparing with."""
+def candidates(queries: Gallery, known: Gallery) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields indices of some queries, with those of the known images to compare them with.
+
+    In small galleries every pair is compared, and in large ones the neighbours in each of `keys`.
+    """
     count, total = len(queries.pictures), len(known.pictures)
     if not count or not total:
         return
@@ -126,7 +134,7 @@ def windows(queries: Gallery, known: Gallery) -> Iterator[tuple[np.ndarray, np.n
 
 
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """`[n, d]` and `[m, d]` to `[n, m]`."""
+    """Returns the `[n, m]` squared Euclidean distances between `[n, d]` and `[m, d]` rows."""
     first, second = first - second[0], second - second[0]  # keeps small differences exact
     distances = -2 * first @ second.T
     distances += np.vecdot(first, first)[:, None]

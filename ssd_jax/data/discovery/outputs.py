@@ -1,4 +1,4 @@
-"""Knows the files that `predict` wrote, which are no data even where they lie among it."""
+"""Recognizes the files that `predict` wrote, so that they are not read as data or as its input."""
 
 import logging
 from collections import defaultdict
@@ -17,6 +17,7 @@ DEVKIT_RESULTS = "comp4_det_test_"  # how each file's name begins
 
 
 def drawn_by_us(path: Path) -> bool:
+    """Returns whether a file is a JPEG on which `predict` drew its detections."""
     try:
         with path.open("rb") as file:
             return DRAWN_SIGNATURE in file.read(1024)
@@ -25,15 +26,16 @@ def drawn_by_us(path: Path) -> bool:
 
 
 def find_outputs(files: Sequence[Path], root: Path) -> set[Path]:
-    """Those of the files below `root` that `predict` wrote."""
+    """Returns those of the files below `root` that `predict` wrote."""
     results, labels = _outputs(files, root)
     return results.union(*labels.values()).intersection(files)
 
 
 def without_outputs(files: Sequence[Path], root: Path) -> list[Path]:
-    """Drop results, and the pre-labels of any folder below `root`, which nobody may have checked.
+    """Returns the files without `predict`'s results, and without its pre-labels in subfolders.
 
-    Drawn pictures stay if there are no others, as then they are what was labelled.
+    Nobody may have checked those pre-labels yet. Images with drawn boxes stay if there are no other
+    images, because then they are what was labelled.
     """
     dropped, labels = _outputs(files, root)
     for folder in sorted(labels.keys() - {root}):
@@ -49,7 +51,7 @@ def without_outputs(files: Sequence[Path], root: Path) -> list[Path]:
 
 
 def _outputs(files: Sequence[Path], root: Path) -> tuple[set[Path], dict[Path, set[Path]]]:
-    """The results, and the pre-labels of each folder."""
+    """Returns the result files that `predict` wrote, and its pre-label files by their folder."""
     folders = defaultdict(list)
     for path in files:
         folders[path.parts[:-1]].append(path)
@@ -59,13 +61,16 @@ def _outputs(files: Sequence[Path], root: Path) -> tuple[set[Path], dict[Path, s
         listed = {folder / name for name in receipt.files}
         if kind == LABELS:
             labels[folder] = listed
-        else:  # a photograph may have taken the place of a drawn picture
+        else:  # a photograph may have taken the place of a drawn image
             results |= {p for p in listed - results if p.suffix != ".jpg" or drawn_by_us(p)}
     return results, labels
 
 
 def _signed(paths: Sequence[Path]) -> list[Path]:
-    """The files of one folder that show their origin without a receipt, as a copy of one does."""
+    """Returns the files of one folder whose name or JPEG comment shows that `predict` wrote them.
+
+    This finds results that were copied without their receipt.
+    """
     named = [p for p in paths if p.name == RESULTS_INDEX or p.name.startswith(DEVKIT_RESULTS)]
     jpegs = [path for path in paths if path.name.endswith(".jpg")]
     if any(map(drawn_by_us, jpegs[:1] + jpegs[-1:])):  # opening every image would be slow
@@ -74,6 +79,7 @@ def _signed(paths: Sequence[Path]) -> list[Path]:
 
 
 def _receipts(homes: Sequence[tuple[str, ...]], root: Path) -> Iterator[tuple[Path, str, Receipt]]:
+    """Yields the folder, kind and content of each receipt from `root` down to these folders."""
     depth = len(root.parts)
     for parts in {home[:end] for home in homes for end in range(depth, len(home) + 1)}:
         for kind, receipt in read_receipts(Path(*parts)).items():

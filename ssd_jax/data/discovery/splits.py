@@ -1,4 +1,4 @@
-"""Which images to train on and which to score, with none on both sides."""
+"""Chooses which images to train on and which to score, with none on both sides."""
 
 import dataclasses
 import hashlib
@@ -23,7 +23,7 @@ FIFTH, REST, BUT_TEST = "fifth-of-", "rest-of-", "-but-test"
 
 @dataclasses.dataclass(frozen=True)
 class Splits:
-    """The examples of a run. `select_split` accepts both names."""
+    """The examples that a run trains on and scores, with names that `select_split` accepts."""
 
     train: Sequence[Example]
     test: Sequence[Example]
@@ -33,12 +33,12 @@ class Splits:
 
 
 def choose_splits(dataset: Dataset, train: str | None = None, test: str | None = None) -> Splits:
-    """Choose the examples to train on and to score.
+    """Returns the examples to train on and to score, by the splits' names or else by default.
 
-    Training takes `trainval`, else `train`, else all. The score takes `val` if that lies outside
-    the training split, else `test`, else `val`, else a stable fifth of the training split.
-    `test="none"` scores nothing. Whatever the choice, an image that is scored is left out of
-    training, and so are its copies.
+    The default training split is `trainval`, else `train`, else all the images. The default split
+    to score is `val` if that lies outside the training split, else `test`, else `val`, else a
+    stable fifth of the training split. `test="none"` scores nothing. Whatever the choice, an image
+    that is scored is left out of training, and so are its copies.
     """
     problems: list[Problem] = []
     train_name = train or _default_train(dataset)
@@ -126,13 +126,13 @@ def has_spare_test(dataset: Dataset, splits: Splits) -> bool:
 
 
 def in_no_split(dataset: Dataset) -> list[str]:
-    """Name the examples that none of the data set's own splits holds."""
+    """Returns the names of the examples that are in none of the data set's own splits."""
     placed = {example.name for members in dataset.splits.values() for example in members}
     return [example.name for example in dataset.examples if example.name not in placed]
 
 
 def fingerprint(examples: Sequence[Example]) -> str:
-    """Hash the examples' names, annotations and pictures, in order, but not where they lie."""
+    """Returns a hash of the examples' names, annotations and pixels, in order, without paths."""
     digest = hashlib.sha256()
     for e in examples:
         head = [e.name, int(e.height), int(e.width), len(e.labels), e.unrotated, e.digest]
@@ -147,10 +147,12 @@ def _has_objects(examples: Sequence[Example]) -> bool:
 
 
 def _can_train(examples: Sequence[Example]) -> bool:
+    """Returns whether the examples have any object that is not a crowd box."""
     return any((~example.crowd).any() for example in examples)
 
 
 def _first_labelled(dataset: Dataset, names: Sequence[str]) -> str | None:
+    """Returns the first of the names that is a split with objects, or None."""
     return next((name for name in names if _has_objects(dataset.splits.get(name, ()))), None)
 
 
@@ -159,7 +161,7 @@ def _default_train(dataset: Dataset) -> str:
 
 
 def _scoring_order(dataset: Dataset, train: str | None) -> tuple[str, ...]:
-    """Returns `val` before `test`, so that nobody tunes on `test`, unless `val` is trained on."""
+    """Returns the splits to try for scoring: `val` before `test`, unless `val` is trained on."""
     name = train or _default_train(dataset)
     if name == "trainval" or "val" not in dataset.splits:
         return HELD_OUT
@@ -168,7 +170,7 @@ def _scoring_order(dataset: Dataset, train: str | None) -> tuple[str, ...]:
 
 
 def _outside_test(dataset: Dataset, name: str) -> str:
-    """Returns the name for a split's images that are not in `test`, unless it has no others."""
+    """Returns `NAME-but-test` if the split overlaps `test` and has other objects, else `name`."""
     if not dataset.splits.get("test"):
         return name
     outside = select_split(dataset, name + BUT_TEST)
@@ -183,7 +185,7 @@ def _default_test(
     pool: Sequence[Example],
     problems: list[Problem],
 ) -> tuple[str, Sequence[Example], list[Example]]:
-    """Return the name and the examples of the split to score, and what is left to train on."""
+    """Returns the name and the examples of the split to score, and what is left to train on."""
     for name in (name for name in order if name in dataset.splits):
         notes: list[Problem] = []
         if not _has_objects(dataset.splits[name]):
@@ -199,14 +201,14 @@ def _default_test(
     if fifth and _can_train(kept := _without(pool, fifth, FIFTH + train_name, notes)):
         problems += notes
         return FIFTH + train_name, fifth, kept
-    problems.append(Problem(train_name, "too few different pictures to hold any out for a score"))
+    problems.append(Problem(train_name, "too few different images to hold any out for a score"))
     return "none", [], list(pool)
 
 
 def _without(
     pool: Sequence[Example], held_out: Sequence[Example], split: str, problems: list[Problem]
 ) -> list[Example]:
-    """Drop the held-out examples and their copies from `pool`, and report them."""
+    """Returns `pool` without the held-out examples and their copies, and reports what it drops."""
     if not held_out:
         return list(pool)
     names = {example.name for example in held_out}
@@ -215,7 +217,7 @@ def _without(
     for index, twin in copies.items():
         example = others[index]
         file = example.image.name if isinstance(example.image, Path) else example.name
-        message = f"left out of training: the same picture as {twin.name} in {split}"
+        message = f"left out of training: the same image as {twin.name} in {split}"
         problems.append(Problem(file, message))
     if len(others) < len(pool) and not split.startswith(FIFTH):
         shared = [example.name for example in pool if example.name in names]

@@ -1,6 +1,6 @@
 """A run keeps the splits that it began with, whatever would be chosen for its data today.
 
-It stores each split's name, size and fingerprint, and the digests of the pictures that it trains
+It stores each split's name, size and fingerprint, and the digests of the images that it trains
 on. Those suggest a few lists of examples, and the fingerprint tells which one is right.
 """
 

@@ -1,1 +1,1 @@
-"""One reader for each kind of source."""
+"""A reader for each annotation format, and the rules that turn what they read into examples."""

@@ -1,4 +1,4 @@
-"""Data that is already in Python: a researcher's own sequence, or a whole `Dataset`."""
+"""Reads data that is already in Python: a sequence of images and boxes, or a whole `Dataset`."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Dataset, Example
 from ssd_jax.data.formats.box_layouts import MEANINGS, better_layout, to_corners
-from ssd_jax.data.formats.records import Reading, Record
+from ssd_jax.data.formats.records import ImageRecord, Reading
 from ssd_jax.data.formats.rules import apply_rules
 from ssd_jax.data.images import read_image, scan_images
 from ssd_jax.data.options import BoxLayout, ReadOptions
@@ -25,11 +25,11 @@ def from_arrays(
     classes: Sequence[str] | Mapping[int, str] | None = None,
     box_layout: BoxLayout | None = None,
 ) -> Dataset:
-    """Make a data set from sequences of `(image, boxes, labels)`.
+    """Returns a data set made from sequences of `(image, boxes, labels)`.
 
     An image is uint8 `[h, w, 3]`, a PIL image or a path. Boxes are `[n, 4]` pixel corners (xmin,
     ymin, xmax, ymax). A label is a class name, or an integer that stands for `classes[label]`.
-    Without `test`, training holds out a fifth.
+    Without `test`, training holds out a fifth of the images as a validation split.
 
     Boxes that seem to be in another layout are refused. `box_layout` says which they are in:
     "corners", "corner-size" (xmin, ymin, width, height) or "centre-size".
@@ -66,7 +66,8 @@ def from_arrays(
 def _require_corners(reading: Reading, examples: Iterable[Example]) -> None:
     """Raises an error if the boxes of any split end before they start, but fit in another layout.
 
-    A hand may drag a box backwards, but a program seldom does, so here one box is evidence enough.
+    A person may drag a box backwards, but a program seldom does, so this needs fewer such boxes as
+    evidence than annotation files do.
     """
     sizes = {example.name: (example.width, example.height) for example in examples}
     for members in (*reading.splits.values(), reading.records):
@@ -86,7 +87,8 @@ def _require_corners(reading: Reading, examples: Iterable[Example]) -> None:
 
 def _read_item(
     items: Items, index: int, key: str, names: Mapping[int, str] | None, layout: BoxLayout
-) -> Record:
+) -> ImageRecord:
+    """Returns the record of one item. Its pixels are not kept, but fetched again when needed."""
     item = items[index]
     try:
         image, boxes, labels = item
@@ -99,7 +101,7 @@ def _read_item(
     except (TypeError, ValueError) as error:
         raise UserError(f"Item {key} is not a valid (image, boxes, labels): {error}") from error
     corners = np.stack(to_corners(layout, *boxes.reshape(-1, 4).T), axis=1)
-    record = Record(key, file=key, boxes=corners, names=labels)
+    record = ImageRecord(key, file=key, boxes=corners, names=labels)
     if isinstance(image, str | Path):
         record.image, record.file = Path(image), str(image)
         return record
@@ -128,7 +130,7 @@ def _class_name(label: Any, names: Mapping[int, str] | None) -> str:
 
 
 def read_dataset(dataset: Dataset) -> Reading:
-    """Take a data set apart again, so that it meets the same rules as a folder."""
+    """Returns a `Dataset` as unchecked records, so that it meets the same rules as a folder."""
     records = {example.name: _record(example, dataset.classes) for example in dataset.examples}
     if len(records) < len(dataset.examples):
         raise UserError("Each example of a data set needs a name of its own.")
@@ -148,8 +150,9 @@ def read_dataset(dataset: Dataset) -> Reading:
     return reading
 
 
-def _record(example: Example, classes: Sequence[str]) -> Record:
-    record = Record(
+def _record(example: Example, classes: Sequence[str]) -> ImageRecord:
+    """Returns an example as a record, with an `error` if its arrays do not fit together."""
+    record = ImageRecord(
         key=example.name,
         file=example.name,
         image=example.image,

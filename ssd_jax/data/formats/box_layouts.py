@@ -1,4 +1,4 @@
-"""The three ways to write a box as four numbers, and which of them a file's numbers fit."""
+"""The three ways to write a box as four numbers, and a check for boxes read in the wrong one."""
 
 import itertools
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ssd_jax.data.example import Example, Problem
-from ssd_jax.data.formats.records import Box, Reading, Record
+from ssd_jax.data.formats.records import Box, ImageRecord, Reading
 from ssd_jax.data.options import BoxLayout, ReadOptions, setting
 
 MEANINGS: dict[BoxLayout, str] = {
@@ -17,13 +17,13 @@ MEANINGS: dict[BoxLayout, str] = {
 
 _SLACK = 0.02  # of the image's side: how far past an edge a careless box may reach
 _WIDE_SLACK = 0.25  # the same for a detector that does not clip its boxes
-_SUSPECT_SHARE = 0.05  # of the boxes
+_SUSPECT_SHARE = 0.05  # the share of boxes that must misfit before their layout is doubted
 _LEAST_MISFITS = 4
-_BETTER = 20  # times fewer misfits
+_BETTER = 20  # another layout must have this many times fewer misfits
 
 
 def to_corners(layout: BoxLayout, x: float, y: float, u: float, v: float) -> Box:
-    """Read four numbers as a box.
+    """Returns the corners of a box whose four numbers are in this layout.
 
     >>> [to_corners(layout, 10, 20, 30, 40) for layout in MEANINGS]
     [(10, 20, 30, 40), (10, 20, 40, 60), (-5.0, 0.0, 25.0, 40.0)]
@@ -34,7 +34,10 @@ def to_corners(layout: BoxLayout, x: float, y: float, u: float, v: float) -> Box
 
 
 def misfits(corners: np.ndarray, sizes: np.ndarray | float, slack: float = _SLACK) -> np.ndarray:
-    """Mark the `[n, 4]` boxes that end before they start, or leave their (width, height)."""
+    """Marks the `[n, 4]` boxes that end before they start, or leave images of `sizes`.
+
+    `sizes` holds each image's (width, height).
+    """
     low, high = corners[:, :2] / sizes, corners[:, 2:] / sizes
     return ~((low >= -slack) & (low <= high) & (high <= 1 + slack)).all(axis=1)
 
@@ -42,10 +45,11 @@ def misfits(corners: np.ndarray, sizes: np.ndarray | float, slack: float = _SLAC
 def better_layout(
     corners: np.ndarray, sizes: np.ndarray, layout: BoxLayout, least: int = _LEAST_MISFITS
 ) -> tuple[BoxLayout, str] | None:
-    """Find a layout in which boxes fit their images, where many do not as they were read.
+    """Returns a layout in which the boxes fit their images, if many do not fit as they were read.
 
-    Returns it with the finding in words. Boxes that really hang over the edges do so on every
-    side, and then no other layout fits them. Fewer than `least` such boxes prove nothing.
+    The layout comes with the finding in words, and None means that there is no better one. Boxes
+    that really hang over the edges do so on every side, and then no other layout fits them. Fewer
+    than `least` misfits prove nothing.
     """
     if found := _compare(corners, sizes, layout, _SLACK, least):
         return found
@@ -57,6 +61,7 @@ def better_layout(
 def _compare(
     corners: np.ndarray, sizes: np.ndarray, layout: BoxLayout, slack: float, least: int
 ) -> tuple[BoxLayout, str] | None:
+    """Returns what `better_layout` does, for boxes that may leave their image by `slack`."""
     wrong = misfits(corners, sizes, slack)
     if not wrong.any() or wrong.mean() < _SUSPECT_SHARE or not np.isfinite(corners).all():
         return None
@@ -79,9 +84,9 @@ def _compare(
 
 
 def layout_problems(
-    reading: Reading, examples: Mapping[Record, Example], options: ReadOptions
+    reading: Reading, examples: Mapping[ImageRecord, Example], options: ReadOptions
 ) -> list[Problem]:
-    """Refuse boxes that seem to be in another layout than their format's, in any one split."""
+    """Returns a fatal problem if any split's boxes seem to be in another layout than was read."""
     for layout in MEANINGS:
         records = [record for record in examples if record.layout == layout and record.boxes]
         numbers = itertools.chain.from_iterable(box for record in records for box in record.boxes)
@@ -98,14 +103,15 @@ def layout_problems(
 
 
 def ask_for_layout(likely: BoxLayout, finding: str, usual: BoxLayout) -> str:
+    """Returns a message that gives the finding, and the option that settles the boxes' layout."""
     return (
         f"{finding}. To read them so, pass {setting(f'box_layout={likely}')}; if they are right "
         f"as they are, box_layout={usual}"
     )
 
 
-def _extent(record: Record, example: Example, options: ReadOptions) -> tuple[int, int]:
-    """The width and height of the image, in the units of the record's boxes."""
+def _extent(record: ImageRecord, example: Example, options: ReadOptions) -> tuple[int, int]:
+    """Returns the width and height of an image, in the units of its record's boxes."""
     if record.fractions:
         return 1, 1
     if options.size_mismatch == "scale" and record.size and min(record.size) > 0:

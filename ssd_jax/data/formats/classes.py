@@ -1,4 +1,4 @@
-"""Which names are one class, and in what order the classes stand."""
+"""Decides which spellings of a name are one class, and in what order the classes stand."""
 
 import unicodedata
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ _INVISIBLE = str.maketrans("", "", "\0\ufeff\u200b")
 
 
 def tidy(name: str) -> str:
-    """Remove the differences between names that nobody can see.
+    """Returns a class name without invisible characters or extra spaces, and with composed accents.
 
     >>> tidy(" traffic  light ")
     'traffic light'
@@ -25,7 +25,7 @@ def tidy(name: str) -> str:
 def settle_classes(
     reading: Reading, options: ReadOptions, problems: list[Problem]
 ) -> tuple[tuple[str, ...], dict[str, int]]:
-    """Return the classes, declared or else sorted, and the label of each name as it was written."""
+    """Returns the classes, as declared or else sorted, and the label of each name as written."""
     written = Counter(name for record in reading.records for name in record.names)
     spelling = {name: tidy(name) for name in (*(reading.classes or ()), *written)}
     uses: Counter[str] = Counter()
@@ -44,6 +44,7 @@ def settle_classes(
 
 
 def _case_variants(names: Sequence[str]) -> list[list[str]]:
+    """Returns the groups of names that differ only in letter case, width or a final period."""
     groups = defaultdict(list)
     for name in names:
         groups[unicodedata.normalize("NFKC", name).casefold().rstrip(".") or name].append(name)
@@ -51,6 +52,7 @@ def _case_variants(names: Sequence[str]) -> list[list[str]]:
 
 
 def _case_problem(reading: Reading, variants: list[str], uses: Counter[str]) -> Problem:
+    """Returns the fatal problem that asks whether these variants of a name are one class."""
     rarest = min(variants, key=uses.__getitem__)
     file = next(record.file for record in reading.records if rarest in map(tidy, record.names))
     listing = " and ".join(f"{name!r} ({count(uses[name], 'object')})" for name in variants)

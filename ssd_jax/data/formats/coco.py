@@ -1,4 +1,4 @@
-"""COCO JSON: the official layout, and the exports of CVAT, Label Studio and Roboflow."""
+"""Reads COCO JSON: the official layout, and the exports of CVAT, Label Studio and Roboflow."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,14 @@ from ssd_jax.data.formats import labelme, layout
 from ssd_jax.data.formats.box_layouts import MEANINGS, ask_for_layout, to_corners
 from ssd_jax.data.formats.classes import tidy
 from ssd_jax.data.formats.layout import Listing
-from ssd_jax.data.formats.records import Box, Reading, Record, enclose, enclose_rotated, stated_side
+from ssd_jax.data.formats.records import (
+    Box,
+    ImageRecord,
+    Reading,
+    enclose,
+    enclose_rotated,
+    stated_side,
+)
 from ssd_jax.data.options import BoxLayout
 from ssd_jax.data.text import count
 
@@ -72,16 +79,17 @@ class _Document(msgspec.Struct):
 
 
 def find_evidence(folder: Folder) -> Path | None:
-    """Return a file that shows the folder to hold COCO annotations."""
+    """Returns a file that shows the folder to hold COCO annotations, or None."""
     return next((path for path in candidates(folder) if _shows_labels(path)), None)
 
 
 def candidates(folder: Folder) -> list[Path]:
-    """List the files that are COCO JSON, or were before they were damaged."""
+    """Returns the files that are COCO JSON, or were before they were damaged."""
     return [path for path in folder.with_suffix(".json") if _looks_like_coco(path)]
 
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
+    """Returns the records, classes, category ids and splits of all the folder's COCO files."""
     reading = Reading()
     files = _annotation_files(folder, reading.problems)
     found = [_read_file(path, split, folder, box_layout) for path, split in files.items()]
@@ -117,13 +125,14 @@ def _looks_like_coco(path: Path) -> bool:
 
 
 def _shows_labels(path: Path) -> bool:
+    """Returns whether a COCO file seems to hold ground truth, and not just images or detections."""
     start = peek(path, MIB)
     may_follow = len(start) > MIB // 8 and not start.rstrip().endswith("]}")
     return ('"annotations"' in start or may_follow) and '"score"' not in start
 
 
 def _annotation_files(folder: Folder, problems: list[Problem]) -> dict[Path, str | None]:
-    """Map each file to its split, with training's first so that its class order leads."""
+    """Returns the split of each file to read. Training's is first, so its class order leads."""
     paths = candidates(folder)
     paths = layout.drop_backups(folder, paths, "annotations", problems)
     homes = {path.parent for path in paths if path.name.startswith("instances")}
@@ -141,6 +150,7 @@ def _annotation_files(folder: Folder, problems: list[Problem]) -> dict[Path, str
 def _read_file(
     path: Path, split: str | None, folder: Folder, box_layout: BoxLayout | None
 ) -> Listing:
+    """Returns what one COCO file holds, with a fatal problem if it cannot be read."""
     listing = Listing(path, split)
     try:
         document = read_json(path, _Document, _KIND, MAX_INDEX_BYTES)
@@ -157,7 +167,10 @@ def _read_file(
 
 
 def _areas_show_corners(annotations: list[_Annotation]) -> bool:
-    """Corners near the image's origin fit it in either layout, but the stated areas tell."""
+    """Returns whether the stated areas show that each `bbox` holds two corners, and not a size.
+
+    Boxes near the image's origin fit it in either layout, so their extent alone would not tell.
+    """
     telling = 0
     for annotation in annotations:
         x, y, u, v = _bbox(annotation) or (0, 0, 0, 0)
@@ -172,6 +185,7 @@ def _areas_show_corners(annotations: list[_Annotation]) -> bool:
 def _read_document(
     document: _Document, listing: Listing, folder: Folder, box_layout: BoxLayout | None
 ) -> None:
+    """Gives the listing a record for each image of a parsed file, and the file's category ids."""
     path = listing.path
     images: dict[str, _Image] = {}
     for image in document.images:
@@ -191,7 +205,7 @@ def _read_document(
     names, listing.category_ids = _categories(document)
     split = folder.split_of_file(path)
     tool = str(document.info.get("contributor")) if type(document.info) is dict else ""
-    records: dict[str, Record] = {}
+    records: dict[str, ImageRecord] = {}
     for id_, image in images.items():
         record = layout.listed_record(image.file_name, path, split, folder)
         record.size = stated_side(image.height), stated_side(image.width)
@@ -204,7 +218,7 @@ def _read_document(
 
 
 def _convert_to_corners(annotations: list[_Annotation], path: Path, box_layout: BoxLayout) -> None:
-    """Put corners in place of each `bbox`, and give a missing one its segmentation's."""
+    """Replaces each `bbox` by its corners, and a missing one by the box around its segmentation."""
     outlines = None  # read only if needed: they are most of a file
     for position, annotation in enumerate(annotations):
         if (bbox := _bbox(annotation)) and any(bbox):
@@ -220,12 +234,16 @@ def _convert_to_corners(annotations: list[_Annotation], path: Path, box_layout: 
 
 
 def _bbox(annotation: _Annotation) -> Box | None:
+    """Returns an annotation's `bbox` if it has four numbers, and None otherwise."""
     bbox: Any = annotation.bbox
     return bbox if bbox and len(bbox) == 4 and None not in bbox else None
 
 
-def _fuller(first: Record, second: Record) -> Record:
-    """Of two entries for one image, return the one that has all the other's objects too."""
+def _fuller(first: ImageRecord, second: ImageRecord) -> ImageRecord:
+    """Returns the one of two entries for an image that has all the other's objects too.
+
+    If neither has, it returns the first, with an `error`.
+    """
     ours, theirs = (set(zip(r.names, r.boxes, strict=True)) for r in (first, second))
     if not (ours >= theirs or ours <= theirs):
         first.error = (
@@ -236,7 +254,7 @@ def _fuller(first: Record, second: Record) -> Record:
 
 
 def _categories(document: _Document) -> tuple[dict[int, str], dict[str, int]]:
-    """Return names by id and ids by name, without the unused parent that Roboflow adds."""
+    """Returns class names by id and ids by name, without the unused parent that Roboflow adds."""
     names: dict[int, str] = {}
     for category in document.categories:
         name = tidy(str(category.name))
@@ -255,7 +273,8 @@ def _categories(document: _Document) -> tuple[dict[int, str], dict[str, int]]:
     return names, ids
 
 
-def _add_objects(record: Record, objects: list[_Annotation], names: dict[int, str]) -> None:
+def _add_objects(record: ImageRecord, objects: list[_Annotation], names: dict[int, str]) -> None:
+    """Gives a record its image's objects, or an `error` if one has no box or no known category."""
     boxes, areas = [], []
     for annotation in objects:
         if annotation.category_id not in names:
@@ -276,7 +295,10 @@ def _add_objects(record: Record, objects: list[_Annotation], names: dict[int, st
 
 
 def _join_ids(tables: Iterable[dict[str, int]]) -> dict[str, int]:
-    """Join files' category ids. The first file's stand, and no id means two classes."""
+    """Returns several files' category ids as one table.
+
+    A class keeps its first id, unless another class already has that.
+    """
     joined: dict[str, int] = {}
     for table in tables:
         taken = set(joined.values())
@@ -293,7 +315,7 @@ class _RunLengths(msgspec.Struct):
 
 
 def _enclose_segmentation(segmentation: msgspec.Raw) -> Box | None:
-    """Return the box around polygons or a run-length mask, or None if it is neither.
+    """Returns the box around polygons or a run-length mask, or None if it is neither.
 
     >>> _enclose_segmentation(msgspec.Raw(b"[[1, 2, 5, 2, 3, 4], [7, 7, 8, 8, 7, 8]]"))
     (1.0, 2.0, 8.0, 8.0)
@@ -309,6 +331,7 @@ def _enclose_segmentation(segmentation: msgspec.Raw) -> Box | None:
 
 
 def _enclose_mask(runs: _RunLengths) -> Box | None:
+    """Returns the box around a run-length mask, or None if the mask is invalid."""
     from faster_coco_eval.core import mask  # slow to import, and seldom needed
 
     if not (runs.counts and all(0 < side < 2**16 for side in runs.size)):

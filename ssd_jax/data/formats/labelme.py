@@ -1,4 +1,4 @@
-"""LabelMe's JSON, a file an image. AnyLabeling and X-AnyLabeling write it too."""
+"""Reads LabelMe's JSON, one file for each image. AnyLabeling and X-AnyLabeling write it too."""
 
 import base64
 import functools
@@ -13,7 +13,7 @@ from ssd_jax.data.discovery.files import MIB, FileError, peek, read_json
 from ssd_jax.data.discovery.folder import Folder
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats import layout
-from ssd_jax.data.formats.records import Reading, Record, enclose, stated_side
+from ssd_jax.data.formats.records import ImageRecord, Reading, enclose, stated_side
 from ssd_jax.data.options import BoxLayout
 from ssd_jax.data.text import count
 
@@ -21,7 +21,7 @@ MAX_BYTES = 256 * MIB  # a file may hold its image
 
 _KIND = "LabelMe JSON"
 _MARK = re.compile(r'"(imagePath|imageData|shape_type)"\s*:|"shapes"\s*:\s*\[\s*(]|\{\s*"label")')
-_CONVERTED = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')  # to COCO, with its fields
+_CONVERTED = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')  # marks a conversion to COCO
 _PIECES = ("polygon", "mask")  # several with one group_id are one object
 _AREAS = (*_PIECES, "rectangle", "circle", "rotation", "oriented_rectangle", "quadrilateral")
 _MARKERS = ("point", "points", "line", "linestrip")
@@ -45,17 +45,21 @@ class _Document(msgspec.Struct, rename="camel"):
 
 
 def find_evidence(folder: Folder) -> Path | None:
-    """Return a file that shows the folder to hold LabelMe annotations."""
+    """Returns a file that shows the folder to hold LabelMe annotations, or None."""
     return next(filter(is_marked, folder.with_suffix(".json")), None)
 
 
 def is_marked(path: Path) -> bool:
+    """Returns whether a JSON file starts with LabelMe's fields, and is no conversion to COCO."""
     start = peek(path)
     return bool(_MARK.search(start)) and not _CONVERTED.search(start)
 
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
-    """Shapes are lists of points, so `box_layout` has no bearing on them."""
+    """Returns the records and splits of a LabelMe folder.
+
+    Its shapes are lists of points, so `box_layout` does not apply.
+    """
     reading = Reading()
     paths = [path for path in folder.with_suffix(".json") if _is_annotation(path, folder)]
     paths = layout.drop_backups(folder, paths, "annotations", reading.problems)
@@ -67,15 +71,16 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
 
 
 def _is_annotation(path: Path, folder: Folder) -> bool:
-    # A damaged file is known by its name. A whole one without shapes is a camera's or the like.
+    # A damaged annotation is known by its image's name. A whole file without shapes is metadata.
     return is_marked(path) or (
         path.stem in folder.image_index
         and ('"shapes"' in (text := peek(path, MIB)) or not text.rstrip().endswith(("}", "]")))
     )
 
 
-def _read_file(path: Path, folder: Folder, problems: list[Problem]) -> Record:
-    record = Record(key=folder.key(path), file=folder.show(path))
+def _read_file(path: Path, folder: Folder, problems: list[Problem]) -> ImageRecord:
+    """Returns one file's record, whose image is a file of the folder or else the one embedded."""
+    record = ImageRecord(key=folder.key(path), file=folder.show(path))
     try:
         document = read_json(path, _Document, _KIND, MAX_BYTES)
         if skipped := _add_objects(record, document.shapes):
@@ -104,8 +109,8 @@ def _embedded_image(path: Path) -> bytes:
     return base64.b64decode(text)
 
 
-def _add_objects(record: Record, shapes: list[_Shape]) -> int:
-    """Give a record the box around each object. Returns the number of shapes that are none."""
+def _add_objects(record: ImageRecord, shapes: list[_Shape]) -> int:
+    """Gives a record the box around each object, and returns the number of shapes left out."""
     objects: dict[object, list[_Shape]] = defaultdict(list)
     for number, shape in enumerate(shapes, start=1):
         kind = shape.shape_type = (shape.shape_type or "polygon").strip().lower()
@@ -126,6 +131,7 @@ def _add_objects(record: Record, shapes: list[_Shape]) -> int:
 
 
 def _outline(shape: _Shape) -> list[tuple[float, float]]:
+    """Returns points that have the shape's bounding box. A circle is stored as centre and rim."""
     if shape.shape_type != "circle":
         return shape.points
     (x, y), radius = shape.points[0], math.dist(shape.points[0], shape.points[-1])

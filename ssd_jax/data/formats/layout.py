@@ -1,4 +1,4 @@
-"""What a folder's arrangement says, in any format: splits, backups and unlabelled images."""
+"""What the readers share: splits from lists and folders, backups, and joining annotation files."""
 
 import dataclasses
 import re
@@ -19,14 +19,18 @@ from ssd_jax.data.discovery.folder import (
     splits_among,
 )
 from ssd_jax.data.example import Problem
-from ssd_jax.data.formats.records import Reading, Record
+from ssd_jax.data.formats.records import ImageRecord, Reading
 from ssd_jax.data.text import count, some
 
 
 def drop_backups(
     folder: Folder, paths: Sequence[Path], standard: str, problems: list[Problem]
 ) -> list[Path]:
-    """Where a folder's name matches the pattern `standard`, ignore what lies in its siblings."""
+    """Returns the paths without those in the siblings of a standard annotation folder.
+
+    A folder is standard if its name matches the pattern `standard`. Its siblings, such as
+    `labels_old` beside `labels`, are taken for backups and reported, unless they name a split.
+    """
     homes = {path: tuple(folder.folders_of(path)) for path in paths}
     sizes = Counter(homes.values())
     standards = {
@@ -50,10 +54,12 @@ def drop_backups(
     return [path for path, home in homes.items() if home not in ignored]
 
 
-def add_implied_splits(reading: Reading, folder: Folder, records: Mapping[Path, Record]) -> None:
-    """Add the splits that lists such as `test.txt`, and then folders' names, imply.
+def add_implied_splits(
+    reading: Reading, folder: Folder, records: Mapping[Path, ImageRecord]
+) -> None:
+    """Adds the splits that lists such as `test.txt`, and then folders' names, imply.
 
-    `records` go by the path that a list's line would name. Declared splits stay as they are.
+    `records` are keyed by the path that a list's line would name. Declared splits stay as they are.
     """
     declared = set(reading.splits)
     lists = {p: name for p, name in list_names(named_lists(folder)).items() if name not in declared}
@@ -73,9 +79,11 @@ def add_implied_splits(reading: Reading, folder: Folder, records: Mapping[Path, 
                 reading.splits.setdefault(split, []).append(record)
 
 
-def _false_splits(reading: Reading, folder: Folder, records: Mapping[Path, Record]) -> set[Home]:
+def _false_splits(
+    reading: Reading, folder: Folder, records: Mapping[Path, ImageRecord]
+) -> set[Home]:
     """Returns the lone `train` folders that are no splits, such as one beside `bus` and `car`."""
-    parents: dict[Home, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    parents: dict[Home, dict[str, list[ImageRecord]]] = defaultdict(lambda: defaultdict(list))
     for path, record in records.items():
         home = tuple(folder.folders_of(path))
         for depth, name in enumerate(home):
@@ -95,8 +103,8 @@ def _false_splits(reading: Reading, folder: Folder, records: Mapping[Path, Recor
     return found
 
 
-def _show_class(reading: Reading, records: Sequence[Record], name: str) -> bool:
-    """Whether most of a sample of the records have an object of this name."""
+def _show_class(reading: Reading, records: Sequence[ImageRecord], name: str) -> bool:
+    """Returns whether most of a sample of the records have an object of this class."""
     sample = records[:: len(records) // 5 + 1]
     for record in sample:
         reading.fill(record)
@@ -105,11 +113,15 @@ def _show_class(reading: Reading, records: Sequence[Record], name: str) -> bool:
 
 
 def _letters(name: str) -> str:
+    """Returns a name's letters in lower case, without a plural's `s`."""
     return re.sub("[^a-z]", "", name.lower()).removesuffix("s")
 
 
 def named_lists(folder: Folder) -> list[Path]:
-    """Find `test.txt` and the like. `test_notes.txt` counts only if it starts with an image."""
+    """Returns the text files that list a split's images, such as `test.txt`.
+
+    A file with a longer name, such as `test_notes.txt`, counts only if it starts with an image.
+    """
     return [
         path
         for path in folder.with_suffix(".txt")
@@ -120,7 +132,7 @@ def named_lists(folder: Folder) -> list[Path]:
 
 
 def list_names(paths: Sequence[Path]) -> dict[Path, str]:
-    """Name each list's split. `train_list.txt` is `train` only where there is no `train.txt`."""
+    """Returns each list's split. `train_list.txt` is `train` only if there is no `train.txt`."""
     exact = {path: SPLIT_WORDS.get(path.stem.lower()) for path in paths}
     splits = splits_among(path.stem for path in paths)
     loose = {p: name for p in paths if (name := splits.get(p.stem)) not in exact.values()}
@@ -132,7 +144,7 @@ def _first_line(path: Path) -> str:
 
 
 def read_list(path: Path, folder: Folder, index: Index, problems: list[Problem]) -> list[Path]:
-    """Return the files of `index` that a list names, and report the lines that name none."""
+    """Returns the files of `index` that a list names, and reports the lines that name none."""
     found, missing = [], []
     split = split_named(path.stem)
     try:
@@ -153,8 +165,8 @@ def read_list(path: Path, folder: Folder, index: Index, problems: list[Problem])
     return found
 
 
-def unannotated(folder: Folder, records: Sequence[Record]) -> list[Problem]:
-    """Report the images that lie among annotated ones but have no annotation."""
+def unannotated(folder: Folder, records: Sequence[ImageRecord]) -> list[Problem]:
+    """Returns notes on the unannotated images that lie in a split or among annotated ones."""
     used = {record.image for record in records if isinstance(record.image, Path)}
     spare = defaultdict(list)
     for image in folder.images:
@@ -173,18 +185,18 @@ def unannotated(folder: Folder, records: Sequence[Record]) -> list[Problem]:
 
 @dataclasses.dataclass
 class Listing:
-    """What one file holds."""
+    """What one COCO or CSV file, which annotates many images, holds for one split."""
 
     path: Path
     split: str | None
-    records: list[Record] = dataclasses.field(default_factory=list)
+    records: list[ImageRecord] = dataclasses.field(default_factory=list)
     problems: list[Problem] = dataclasses.field(default_factory=list)
     lowest_score: float | None = None  # where every object has a score
     category_ids: dict[str, int] | None = None
 
 
 def family(path: Path) -> tuple[str, ...]:
-    """A file's name without its split.
+    """Returns the words of a file's name without its split, which the splits' files share.
 
     >>> family(Path("train_labels.csv")) == family(Path("val/labels.csv"))
     True
@@ -192,10 +204,10 @@ def family(path: Path) -> tuple[str, ...]:
     return tuple(word for word in re.findall("[a-z]+", path.stem.lower()) if not split_named(word))
 
 
-def listed_record(file_name: str, path: Path, split: str | None, folder: Folder) -> Record:
-    """Begin the record of an image that the file at `path` names."""
+def listed_record(file_name: str, path: Path, split: str | None, folder: Folder) -> ImageRecord:
+    """Returns a record, still without objects, for an image that the file at `path` names."""
     *folders, name = path_parts(file_name)
-    record = Record(
+    record = ImageRecord(
         key="/".join([split or "", *folders, name.rpartition(".")[0] or name]),
         file=f"{folder.show(path)} ({file_name})",
         image_error="no such image was found",
@@ -209,6 +221,7 @@ def listed_record(file_name: str, path: Path, split: str | None, folder: Folder)
 
 
 def _find_image(file_name: str, path: Path, split: str | None, folder: Folder) -> Path | None:
+    """Returns the image that a COCO or CSV file names, or None. A stated suffix must match."""
     for name in dict.fromkeys([file_name, urllib.parse.unquote(file_name)]):  # Label Studio quotes
         # The split only breaks ties: val.json may well name images that lie in train/.
         image = folder.find_image(name, near=path, prefer=split)
@@ -218,10 +231,10 @@ def _find_image(file_name: str, path: Path, split: str | None, folder: Folder) -
 
 
 def without_results(listings: Sequence[Listing], folder: Folder, reading: Reading) -> list[Listing]:
-    """Drop a detector's results that were saved among the data.
+    """Returns the listings without those that are a detector's results, saved among the data.
 
-    Truth has scores too, where a model proposed it. It then is the only word on its images, and is
-    certain of every object or named like the other splits' files.
+    Ground truth has scores too where a model proposed it. So a file with scores is kept if no other
+    file labels its images, and if all its scores are 1 or it is named like the other splits' files.
     """
     plain = [each for each in listings if each.lowest_score is None]
     if len(plain) == len(listings):
@@ -239,19 +252,21 @@ def without_results(listings: Sequence[Listing], folder: Folder, reading: Readin
         ):
             kept.append(each)
             if each.lowest_score != 1:
-                each.problems.append(Problem(file, "taken as truth, though its boxes have scores"))
+                message = "taken as ground truth, though its boxes have scores"
+                each.problems.append(Problem(file, message))
         else:
             reading.problems.append(Problem(file, "ignored: a detector's results"))
     return kept
 
 
-def _identity(record: Record) -> Path | str:
+def _identity(record: ImageRecord) -> Path | str:
+    """Returns what identifies a record's image across files: its path, or else its stem."""
     return record.image if isinstance(record.image, Path) else record.key.rpartition("/")[2]
 
 
-def join_listings(listings: Sequence[Listing], reading: Reading) -> dict[Path, Record]:
-    """Add the files' records, splits and problems to a reading. Returns the records by image."""
-    by_image: dict[Path, Record] = {}
+def join_listings(listings: Sequence[Listing], reading: Reading) -> dict[Path, ImageRecord]:
+    """Adds the listings' content to a reading, and returns the records by their image file."""
+    by_image: dict[Path, ImageRecord] = {}
     for each in listings:
         reading.problems += each.problems
         members = [_merge(record, each.split, by_image, reading.records) for record in each.records]
@@ -261,15 +276,21 @@ def join_listings(listings: Sequence[Listing], reading: Reading) -> dict[Path, R
 
 
 def _merge(
-    record: Record, split: str | None, by_image: dict[Path, Record], records: list[Record]
-) -> Record:
-    """Add a record, unless another file (say all.json beside train.json) has said the same."""
+    record: ImageRecord,
+    split: str | None,
+    by_image: dict[Path, ImageRecord],
+    records: list[ImageRecord],
+) -> ImageRecord:
+    """Adds a record and returns it, or returns an equal one that another file has given.
+
+    That happens where `all.json` lies beside `train.json`.
+    """
     first = by_image.setdefault(record.image, record) if isinstance(record.image, Path) else record
     if first is not record:
         same = (first.boxes, first.names) == (record.boxes, record.names) and not record.error
         if same and (first.image_id == record.image_id or not split):
             return first
-        # Each split keeps its own id and boxes; the picture is then left out of training.
+        # Each split keeps its own id and boxes; the image is then left out of training.
         record.shares_image = bool(split) and not first.key.startswith(f"{split}/")
     records.append(record)
     return record

@@ -1,4 +1,4 @@
-"""Annotations as a reader found them, before any rule is applied."""
+"""Annotations as a reader found them, before any rule is applied to them."""
 
 import dataclasses
 import math
@@ -14,13 +14,13 @@ Box = tuple[float, float, float, float]  # corners
 
 
 @dataclasses.dataclass(slots=True, eq=False)
-class Record:
-    """One image's annotation."""
+class ImageRecord:
+    """One image's annotation, not yet checked."""
 
     key: str  # the file's folders and stem, joined by "/"
-    file: str  # where to send the user when the annotation is wrong
+    file: str  # the file to name in a message about the annotation
     image: ImageSource | None = None  # None where no file was found
-    image_file: str = ""  # where to send the user when the image is wrong
+    image_file: str = ""  # the file to name in a message about the image
     size: tuple[int, int] | None = None  # (height, width), where the annotation states it
     boxes: Sequence[Box] | np.ndarray = ()
     fractions: bool = False  # whether boxes are fractions of the image and not pixels
@@ -40,20 +40,20 @@ class Record:
 
 @dataclasses.dataclass
 class Reading:
-    """Everything that a reader found."""
+    """All that a format's reader found in a data set."""
 
-    records: list[Record] = dataclasses.field(default_factory=list)
-    splits: dict[str, list[Record]] = dataclasses.field(default_factory=dict)
+    records: list[ImageRecord] = dataclasses.field(default_factory=list)
+    splits: dict[str, list[ImageRecord]] = dataclasses.field(default_factory=dict)
     classes: Sequence[str] | None = None  # None where names are typed freely, object by object
     problems: list[Problem] = dataclasses.field(default_factory=list)
     category_ids: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
     root: Path | None = None  # the folder, where the source is one
-    # Gives a record its size and objects, where that is slow enough to do only for those needed.
-    fill: Callable[[Record], None] = lambda record: None
+    # Parses a record's size and objects. VOC defers this, since scoring may need only one split.
+    fill: Callable[[ImageRecord], None] = lambda record: None
 
 
-def drop_repeats(record: Record) -> int:
-    """Keep the first of objects that are alike in every way. Returns the number dropped."""
+def drop_repeats(record: ImageRecord) -> int:
+    """Removes the objects that repeat another's class, box and flags, and returns their number."""
     if len(set(record.boxes)) == len(record.boxes):
         return 0
     flags = [column for column in (record.difficult, record.crowd) if column is not None]
@@ -68,17 +68,17 @@ def drop_repeats(record: Record) -> int:
 
 
 def stated_side(value: float | None) -> int:
-    """An image's height or width, or 0 where a file states none that could be."""
+    """Returns an image's stated height or width as an integer, or 0 if it is missing or absurd."""
     return round(value) if value and 0 < value < 1e9 else 0
 
 
 def enclose(xs: Sequence[float], ys: Sequence[float]) -> Box:
-    """Return the box around a polygon."""
+    """Returns the box around a polygon."""
     return min(xs), min(ys), max(xs), max(ys)
 
 
 def enclose_rotated(box: Box, degrees: float) -> Box:
-    """Return the upright box around one that is turned about its centre, as CVAT's may be.
+    """Returns the upright box around a box that is rotated about its centre, as CVAT's may be.
 
     >>> [round(corner) for corner in enclose_rotated((0, 10, 40, 30), 90)]
     [10, 0, 30, 40]

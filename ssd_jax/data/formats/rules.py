@@ -12,7 +12,7 @@ from ssd_jax.data.discovery.files import FileError
 from ssd_jax.data.example import Dataset, Example, ImageSource, Problem
 from ssd_jax.data.formats.box_layouts import layout_problems
 from ssd_jax.data.formats.classes import settle_classes
-from ssd_jax.data.formats.records import Reading, Record
+from ssd_jax.data.formats.records import ImageRecord, Reading
 from ssd_jax.data.images import ImageFacts
 from ssd_jax.data.options import ReadOptions, setting
 from ssd_jax.data.text import count, some
@@ -23,19 +23,22 @@ Scan = Callable[[Sequence[ImageSource]], Sequence[ImageFacts]]
 
 _SLACK = 1.0  # pixels past the edge that rounding, or counting from 1, explains
 
-_SHOW_UPRIGHT = ("Label Studio",)  # whatever size they state
+_SHOW_UPRIGHT = ("Label Studio",)  # tools that label images upright, whatever size they state
 _OVERHANG = 1.05  # how far past an edge a careless box may reach
 
 
 def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: Scan) -> Dataset:
-    """Check every record, and collect what is wrong instead of stopping at the first fault."""
+    """Returns the data set of the usable records, with the problems of all the records.
+
+    With `images`, `scan` decodes every image. Without, it decodes only those whose size is needed.
+    """
     problems = list(reading.problems)
     classes, labels = settle_classes(reading, options, problems)
     facts = _scan(reading.records, images, scan)
     unrotated = labelled_unrotated(facts)
-    owners: dict[Path, Record] = {}
+    owners: dict[Path, ImageRecord] = {}
     as_stated: dict[str, Example] = {}
-    examples: dict[Record, Example] = {}
+    examples: dict[ImageRecord, Example] = {}
     for record in reading.records:
         seen = facts.get(record)
         fault = _fault(record, seen, images, owners)
@@ -74,7 +77,8 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
     )
 
 
-def _fractions_for_pixels(examples: Mapping[Record, Example]) -> list[Problem]:
+def _fractions_for_pixels(examples: Mapping[ImageRecord, Example]) -> list[Problem]:
+    """Returns a fatal problem if the boxes should be pixels, but all look like fractions."""
     labelled = [(r, e) for r, e in examples.items() if len(e.boxes) and not r.fractions]
     if labelled and all(e.boxes.max() < 1.5 < min(e.height, e.width) for _, e in labelled):
         message = "every box lies within one pixel: they look like fractions, but must be pixels"
@@ -82,7 +86,13 @@ def _fractions_for_pixels(examples: Mapping[Record, Example]) -> list[Problem]:
     return []
 
 
-def _scan(records: Sequence[Record], images: bool, scan: Scan) -> dict[Record, ImageFacts]:
+def _scan(
+    records: Sequence[ImageRecord], images: bool, scan: Scan
+) -> dict[ImageRecord, ImageFacts]:
+    """Decodes the records' images, and returns their facts.
+
+    Without `images`, it decodes only those that have no stated size or may be rotated by EXIF.
+    """
     sources = {
         record: record.image
         for record in records
@@ -97,14 +107,17 @@ def _scan(records: Sequence[Record], images: bool, scan: Scan) -> dict[Record, I
     }
 
 
-def _stated_size(record: Record) -> tuple[int, int] | None:
+def _stated_size(record: ImageRecord) -> tuple[int, int] | None:
     return record.size if record.size and min(record.size) > 0 else None
 
 
 def _fault(
-    record: Record, facts: ImageFacts | None, images: bool, owners: dict[Path, Record]
+    record: ImageRecord, facts: ImageFacts | None, images: bool, owners: dict[Path, ImageRecord]
 ) -> Problem | None:
-    """Say why a record cannot be used at all."""
+    """Returns the problem that makes a record unusable, or None.
+
+    `owners` collects the first record of each image file, to find a second annotation of it.
+    """
     if record.error:
         return Problem(record.file, record.error, fatal=True)
     if facts and facts.error:
@@ -120,18 +133,19 @@ def _fault(
 
 
 def _example(
-    record: Record,
+    record: ImageRecord,
     facts: ImageFacts | None,
     unrotated: bool,
     labels: Mapping[str, int],
     options: ReadOptions,
     problems: list[Problem],
 ) -> Example:
+    """Returns a record's example, with its boxes mended and in pixels, or raises `FileError`."""
     if len(record.names) > MAX_OBJECTS:
         raise FileError(
             f"has {len(record.names):,} objects, past the limit of {MAX_OBJECTS:,} an image"
         )
-    (height, width), (scale_y, scale_x) = _frame(record, facts, unrotated, options)
+    (height, width), (scale_y, scale_x) = _size_and_scale(record, facts, unrotated, options)
     boxes = np.array(record.boxes, np.float64).reshape(-1, 4)
     if (scale_y, scale_x) != (1, 1):
         boxes *= (scale_x, scale_y, scale_x, scale_y)
@@ -163,10 +177,10 @@ def _example(
     )
 
 
-def _frame(
-    record: Record, facts: ImageFacts | None, unrotated: bool, options: ReadOptions
+def _size_and_scale(
+    record: ImageRecord, facts: ImageFacts | None, unrotated: bool, options: ReadOptions
 ) -> tuple[tuple[int, int], tuple[float, float]]:
-    """Return the labelled picture's size, and the factors from boxes to its pixels."""
+    """Returns the (height, width) of the labelled image, and the factors from boxes to pixels."""
     stated = _stated_size(record)
     shown = (facts.height, facts.width) if facts else stated
     assert shown
@@ -191,7 +205,7 @@ def _frame(
 def _mend_boxes(
     boxes: np.ndarray, height: int, width: int
 ) -> tuple[np.ndarray, np.ndarray | slice, list[str]]:
-    """Return the usable boxes with their corners in order, which they were, and what was wrong."""
+    """Returns the usable boxes with ordered corners, an index of them, and notes on faults."""
     # Nearly every image is sound, and for its few boxes a loop is quicker than NumPy.
     if all(0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height for x0, y0, x1, y1 in boxes.tolist()):
         return boxes, slice(None), []
@@ -213,19 +227,25 @@ def _mend_boxes(
     return np.hstack([low, high])[keep], keep, notes
 
 
-def labelled_unrotated(facts: Mapping[Record, ImageFacts]) -> set[Record]:
-    """The records whose boxes lie on the pixels as they are stored."""
-    folders: dict[Path | None, dict[Record, ImageFacts]] = defaultdict(dict)
+def labelled_unrotated(facts: Mapping[ImageRecord, ImageFacts]) -> set[ImageRecord]:
+    """Returns the records whose boxes were drawn on the stored pixels, without EXIF rotation.
+
+    A stated size tells this only for a quarter turn of an image that is not square, and some tools
+    state the stored size of an image that they showed upright. So the boxes and the tool count too,
+    and an image with no evidence follows the majority in its folder, or else in the data set.
+    """
+    folders: dict[Path | None, dict[ImageRecord, ImageFacts]] = defaultdict(dict)
     for record, seen in facts.items():
         if seen.turned and not record.error:
             folders[record.image.parent if isinstance(record.image, Path) else None][record] = seen
     turned = {record: seen for folder in folders.values() for record, seen in folder.items()}
     fits = {record: _fits_only_stored(record, seen) for record, seen in turned.items()}
-    # Does a stored size mean anything here? Not if the boxes beside it mostly fit only upright.
+    # A stated size that equals the stored one is no evidence if such boxes mostly fit only upright.
     tally = Counter(fits[r] for r, seen in turned.items() if states_stored_size(r, seen))
     sizes_tell = tally[False] <= tally[True]
 
-    def told(record: Record, seen: ImageFacts) -> bool | None:
+    def told(record: ImageRecord, seen: ImageFacts) -> bool | None:
+        """Returns whether the record's own evidence says unrotated, or None if it has none."""
         if record.unrotated:
             return True
         if states_stored_size(record, seen):
@@ -248,30 +268,36 @@ def labelled_unrotated(facts: Mapping[Record, ImageFacts]) -> set[Record]:
     return unrotated
 
 
-def states_stored_size(record: Record, facts: ImageFacts) -> bool:
+def states_stored_size(record: ImageRecord, facts: ImageFacts) -> bool:
+    """Returns whether the annotation states the size before EXIF rotation, and not after."""
     return _changes_shape(facts) and record.size == (facts.width, facts.height)
 
 
-def may_be_turned(record: Record) -> bool:
-    """Whether the boxes fit the stated size only with its sides exchanged."""
+def may_be_turned(record: ImageRecord) -> bool:
+    """Returns whether the boxes fit the stated size only if its sides are exchanged."""
     if not record.size or record.fractions:
         return False
     return not _fits(record, record.size) and _fits(record, record.size[::-1])
 
 
 def _changes_shape(facts: ImageFacts) -> bool:
+    """Returns whether EXIF rotation gives the image another height and width."""
     return facts.sideways and facts.height != facts.width
 
 
-def _fits_only_stored(record: Record, facts: ImageFacts) -> bool | None:
-    """True if the boxes fit only the stored picture, False if only the shown one."""
+def _fits_only_stored(record: ImageRecord, facts: ImageFacts) -> bool | None:
+    """Returns True if the boxes fit only the stored image, and False if only the shown one.
+
+    If they fit both or neither, it returns None.
+    """
     if record.fractions or not _changes_shape(facts):
         return None
     stored = _fits(record, (facts.width, facts.height))
     return None if stored == _fits(record, (facts.height, facts.width)) else stored
 
 
-def _fits(record: Record, size: tuple[int, int]) -> bool:
+def _fits(record: ImageRecord, size: tuple[int, int]) -> bool:
+    """Returns whether all the record's boxes end within an image of this (height, width)."""
     height, width = size[0] * _OVERHANG, size[1] * _OVERHANG
     boxes = record.boxes
     rows = boxes.reshape(-1, 4).tolist() if isinstance(boxes, np.ndarray) else boxes

@@ -12,7 +12,9 @@ SIZE = 256
 
 
 def shapes_dataset(train: int = 1000, test: int = 200) -> Dataset:
-    """Pictures of one to four shapes. Each is drawn when it is asked for, and always the same.
+    """Returns a data set of images with one to four shapes each.
+
+    An image is drawn when it is asked for, and is the same every time.
 
     >>> shapes_dataset(train=3, test=1).splits["test"][0].image().shape
     (256, 256, 3)
@@ -22,6 +24,7 @@ def shapes_dataset(train: int = 1000, test: int = 200) -> Dataset:
 
 
 def _example(index: int) -> Example:
+    """Returns the example with this index, whose shapes do not overlap."""
     rng = np.random.default_rng(index)
     placed: list[np.ndarray] = []
     for _ in range(rng.integers(2, 7)):
@@ -39,10 +42,11 @@ def _example(index: int) -> Example:
 
 
 def _draw(seed: int, boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Returns the pixels of an image with these shapes, in random colours on a light background."""
     rng = np.random.default_rng(seed)
     clouds = Image.fromarray(rng.integers(170, 256, (3, 3, 3), np.uint8))
-    picture = clouds.resize((SIZE, SIZE), Image.Resampling.BILINEAR)
-    pen = ImageDraw.Draw(picture)
+    image = clouds.resize((SIZE, SIZE), Image.Resampling.BILINEAR)
+    pen = ImageDraw.Draw(image)
     for (left, top, right, bottom), label in zip(boxes - (0, 0, 1, 1), labels, strict=True):
         color = tuple(rng.permutation(rng.integers(0, (80, 160, 256))).tolist())
         if CLASSES[label - 1] == "circle":
@@ -51,4 +55,4 @@ def _draw(seed: int, boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
             pen.rectangle((left, top, right, bottom), color)
         else:
             pen.polygon([((left + right) / 2, top), (right, bottom), (left, bottom)], color)
-    return np.asarray(picture)
+    return np.asarray(image)

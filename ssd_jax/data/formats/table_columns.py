@@ -1,4 +1,4 @@
-"""Which columns of a table hold the image, the class and the box."""
+"""Finds which columns of a CSV table hold the image, the class and the box."""
 
 import csv
 import dataclasses
@@ -49,7 +49,7 @@ _OTHERS = {
 
 @dataclasses.dataclass(frozen=True)
 class Header:
-    """A table's column names, and the positions of those that mean something."""
+    """A table's column names, and the positions of the columns that were recognized."""
 
     line: int  # from 0; the rows follow it
     separator: str
@@ -60,16 +60,19 @@ class Header:
     implied: bool = False  # whether the file itself has no header
 
     def leaves_anchor_open(self) -> bool:
-        """Whether nothing says if the box's `x` is its left side or its centre."""
+        """Returns whether the names fail to say if a box's `x` is its left side or its centre."""
         return self.layout == "corner-size" and _plain(self.names[self.box[0]]) in ("x", "boxx")
 
     def unknown(self) -> list[str]:
+        """Returns the names of the columns that were not recognized."""
         known = {*self.box, *self.others.values()}
         return [name for position, name in enumerate(self.names) if name and position not in known]
 
 
 def find_header(lines: Sequence[str]) -> Header | None:
-    """Find the first line that names an image column and a box's, with any separator.
+    """Returns the first line that names an image column and a box's columns, with any separator.
+
+    If there is none, it returns the header that the rows imply, or None.
 
     >>> header = find_header(["Birds", "Label;File name;bbox_x;bbox_y;bbox_width;bbox_height"])
     >>> header.line, header.layout, header.box, header.others
@@ -133,6 +136,7 @@ def _number(cell: str) -> float:
 
 
 def _match(line: int, separator: str, names: list[str]) -> Header | None:
+    """Returns the header with these column names, or None if they lack the image or the box."""
     free = {_plain(name): position for position, name in reversed(list(enumerate(names)))}
     for name, position in list(free.items()):
         if name.startswith("box") and name[3:] not in ("w", "h", "width", "height"):
@@ -151,11 +155,12 @@ def _match(line: int, separator: str, names: list[str]) -> Header | None:
 
 
 def _columns(choices: str, positions: dict[str, int]) -> list[int]:
+    """Returns the positions of the columns that have one of the space-separated names, in order."""
     return [positions[name] for name in choices.split() if name in positions]
 
 
 def _plain(name: str) -> str:
-    """One spelling for a column's name, without its unit.
+    """Returns a column's name in one standard spelling, without its unit.
 
     >>> [_plain(name) for name in ("X min (px)", "BBox-Width", "x_centre")]
     ['xmin', 'boxwidth', 'xcenter']

@@ -1,4 +1,4 @@
-"""CSV with a row an object, as TensorFlow's tutorial, Roboflow, VoTT and keras-retinanet use."""
+"""Reads CSV with one row for each object, as Roboflow, VoTT and keras-retinanet write it."""
 
 import contextlib
 import csv
@@ -15,7 +15,7 @@ from ssd_jax.data.example import Problem
 from ssd_jax.data.formats import layout
 from ssd_jax.data.formats.box_layouts import to_corners
 from ssd_jax.data.formats.layout import Listing
-from ssd_jax.data.formats.records import Box, Reading, Record, enclose, stated_side
+from ssd_jax.data.formats.records import Box, ImageRecord, Reading, enclose, stated_side
 from ssd_jax.data.formats.table_columns import Header, find_header
 from ssd_jax.data.options import BoxLayout, setting
 from ssd_jax.data.text import some
@@ -43,6 +43,7 @@ class _Row:
         self.line, self.cells, self.header = line, cells, header
 
     def text(self, role: str) -> str:
+        """Returns the cell of the column with a role such as "class", or "" if there is none."""
         position = self.header.others.get(role)
         return "" if position is None else self.cells[position]
 
@@ -52,6 +53,7 @@ class _Row:
         return re.sub(r"^(\d+)\.0+$", r"\1", name) if self.header.implied else name
 
     def optional(self, role: str) -> float | None:
+        """Returns the number in the column with this role, or None if there is no valid one."""
         with contextlib.suppress(FileError):
             return self.number(self.header.others[role]) if self.text(role) else None
         return None
@@ -60,6 +62,7 @@ class _Row:
         return self.text(role).lower() in ("1", "1.0", "true", "yes")
 
     def number(self, position: int) -> float:
+        """Returns the number in a cell, or raises `FileError`."""
         text = self.cells[position]
         # A comma is a decimal point, unless it could as well mark thousands.
         if self.header.separator == ";" or not re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
@@ -72,12 +75,13 @@ class _Row:
         )
 
     def has_box(self) -> bool:
+        """Returns whether the row has a box. Zeros without a class mark a background image."""
         cells = {self.cells[position].lower() for position in self.header.box}.difference(_EMPTY)
         classless = "class" in self.header.others and not self.text("class")
         return bool(cells - {"0", "0.0"} if classless else cells)
 
     def box(self, box_layout: BoxLayout) -> Box | None:
-        """The corners, or None in a row that only lists an image."""
+        """Returns the corners of the row's box, or None if the row only lists an image."""
         columns = self.header.box
         if any(self.cells[len(self.header.names) :]):
             raise FileError(f"line {self.line}: has more values than the table has columns")
@@ -96,7 +100,7 @@ class _Row:
         return to_corners(box_layout, *numbers)
 
     def _holds_several(self) -> bool:
-        """Whether a cell of over four numbers is anything but a list of (x, y) pairs."""
+        """Returns whether the single box cell holds anything but one box or one polygon."""
         cell = self.cells[self.header.box[0]]
         groups = re.findall(r"[\[({]([^\[\](){}]*)[])}]", cell)
         pairs = groups and all(len(_NUMBER.findall(group)) == 2 for group in groups)
@@ -104,14 +108,14 @@ class _Row:
 
 
 def find_evidence(folder: Folder) -> Path | None:
-    """Return a file that shows the folder to hold tables of boxes, other than a detector's."""
+    """Returns a file that shows the folder to hold tables of ground-truth boxes, or None."""
     headers = ((path, _peek_header(path)) for path in folder.with_suffix(*SUFFIXES))
     stated = ((path, header) for path, header in headers if header and not header.implied)
     return next((path for path, header in stated if "score" not in header.others), None)
 
 
 def candidates(folder: Folder) -> list[Path]:
-    """List the tables of boxes, and the damaged ones that are named as those are."""
+    """Returns the tables of boxes, and any damaged tables that are named like those."""
     paths = folder.with_suffix(*SUFFIXES)
     headers = {path: header for path in paths if (header := _peek_header(path))}
     # Beside a table with a header, one without may well be about something else.
@@ -125,6 +129,7 @@ def candidates(folder: Folder) -> list[Path]:
 
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
+    """Returns the records and splits of all the folder's tables of boxes."""
     reading = Reading()
     paths = candidates(folder) or folder.with_suffix(*SUFFIXES)
     paths = layout.drop_backups(folder, paths, "annotations", reading.problems)
@@ -146,13 +151,13 @@ def _peek_header(path: Path) -> Header | None:
 
 
 def _only_lists_images(path: Path) -> bool:
-    """As a competition's test.csv does."""
+    """Returns whether a table has too few columns for boxes, as a competition's `test.csv` has."""
     start = peek(path).strip()
     return bool(start) and all(len(re.split("[,;\t|]", line)) < 5 for line in start.splitlines())
 
 
 def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list[Listing]:
-    """Return a listing for each split that the file holds."""
+    """Returns a listing for each split that one table holds."""
     own_split = folder.split_of_file(path)
     images: dict[tuple[str | None, str], list[_Row]] = defaultdict(list)
     for row in _rows(path):
@@ -205,6 +210,7 @@ def _refuse_thousands_points(rows: list[_Row]) -> None:
 
 
 def _rows(path: Path) -> Iterator[_Row]:
+    """Yields the rows of a table below its header, without the empty ones."""
     lines = list(io.StringIO(read_text(path, MAX_BYTES), newline=None))
     if not (header := find_header(lines)):
         raise FileError(_NO_HEADER)
@@ -226,8 +232,12 @@ def _rows(path: Path) -> Iterator[_Row]:
 
 
 def _fill(
-    record: Record, rows: list[_Row], classes: set[str], box_layout: BoxLayout | None
+    record: ImageRecord, rows: list[_Row], classes: set[str], box_layout: BoxLayout | None
 ) -> None:
+    """Gives a record the objects and the size in its image's rows, or raises `FileError`.
+
+    `classes` holds the names that have a box anywhere in the table.
+    """
     header = rows[0].header
     objects = {row: box for row in rows if (box := row.box(box_layout or header.layout))}
     for row in rows if "class" in header.others else ():
@@ -245,7 +255,7 @@ def _fill(
 
 
 def _size(objects: dict[_Row, Box]) -> tuple[int, int] | None:
-    """The image's size. Beside corners, `width` and `height` may be the box's instead."""
+    """Returns the image's stated (height, width), or None if the columns hold box sizes."""
     sizes = {
         row: (stated_side(row.optional("height")), stated_side(row.optional("width")))
         for row in objects

@@ -1,4 +1,4 @@
-"""Detection data sets that tensorflow-datasets has prepared, read without TensorFlow."""
+"""Reads detection data that tensorflow-datasets (TFDS) has prepared, without TensorFlow."""
 
 import collections
 import contextlib
@@ -21,7 +21,7 @@ from ssd_jax.data.example import Dataset, Example, Problem
 # TFDS numbers COCO's 80 classes from 0 and drops their ids, which run to 90 with these gaps.
 _COCO_IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 
-# A record's bytes, and a function that reads them again. It holds no file open.
+# Each record's bytes, and a function that reads them again without keeping the file open.
 Shard = Iterator[tuple[bytes, Callable[[], bytes]]]
 
 _HEADER = struct.Struct("<QI")  # the length of the record, and a checksum
@@ -29,7 +29,7 @@ _FOOTER_SIZE = 4
 
 
 def tfds_folder() -> Path:
-    """TFDS's data folder, found by its rule but without its slow import."""
+    """Returns TFDS's data folder, by the same rule as TFDS but without its slow import."""
     folder = os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
     if "://" in folder:
         raise UserError(f"TFDS_DATA_DIR is {folder}, but must be a local or mounted folder.")
@@ -58,7 +58,7 @@ def read_tfds(name: str) -> Dataset:
 
 
 def _find(name: str) -> Any:
-    """The set's `DatasetInfo`. Unlike `tfds.builder`, this looks at local files alone."""
+    """Returns a set's `DatasetInfo`. Unlike `tfds.builder`, this looks at local files alone."""
     from tensorflow_datasets.core import read_only_builder, registered
 
     folder = tfds_folder()
@@ -74,7 +74,7 @@ def _find(name: str) -> Any:
 
 
 def _classes(info: Any) -> tuple[str, ...]:
-    """The class names, of a set whose features are those of a detection set."""
+    """Returns a set's class names, or raises if its features are not those of a detection set."""
     from tensorflow_datasets import features
 
     try:
@@ -107,6 +107,7 @@ def _read_split(info: Any, split: str) -> list[Example]:
 
 
 def _examples(info: Any, split: str) -> Iterator[Example]:
+    """Yields the examples of a split, and raises if one of its shards is damaged."""
     from google.protobuf.message import DecodeError
 
     kind = info.file_format.value if info.file_format else "tfrecord"
@@ -125,6 +126,7 @@ def _examples(info: Any, split: str) -> Iterator[Example]:
 
 
 def _example(record: bytes, fetch: Callable[[], bytes]) -> Example:
+    """Returns the example in a serialized record. `fetch` reads it again for the image."""
     fields = _fields(record)
     width, height = Image.open(io.BytesIO(fields["image"].bytes_list.value[0])).size
     fractions = np.reshape(list(fields["objects/bbox"].float_list.value), (-1, 2, 2))[..., ::-1]
@@ -154,7 +156,7 @@ def _example(record: bytes, fetch: Callable[[], bytes]) -> Example:
 
 
 def _fields(record: bytes) -> Any:
-    """A record's features by key. A missing one is empty."""
+    """Returns a serialized record's features by key. A missing feature reads as empty."""
     from tensorflow_datasets.proto import tf_example_pb2
 
     return tf_example_pb2.Example.FromString(record).features.feature
@@ -165,7 +167,7 @@ def _image(fetch: Callable[[], bytes]) -> bytes:
 
 
 def _with_unique_names(splits: dict[str, list[Example]]) -> dict[str, list[Example]]:
-    """Sorts each split by name, after naming the nameless and namesakes by their place."""
+    """Returns each split sorted by name. Missing or repeated names gain their split and index."""
     counts = collections.Counter(each.name for members in splits.values() for each in members)
 
     def named(example: Example, place: str) -> Example:
@@ -184,7 +186,7 @@ def _name(example: Example) -> str:
 
 
 def _read_tfrecord(path: Path) -> Shard:
-    """The records of a TFRecord file, TFDS's default, which it reads only through TensorFlow."""
+    """Yields the records of a TFRecord file, which TFDS itself reads only through TensorFlow."""
     start, end = 0, path.stat().st_size
     while start + _HEADER.size <= end:
         (length, _) = _HEADER.unpack(_read_span(path, start, _HEADER.size))
@@ -195,7 +197,7 @@ def _read_tfrecord(path: Path) -> Shard:
 
 
 def _read_array_record(path: Path) -> Shard:
-    """The records of an ArrayRecord file."""
+    """Yields the records of an ArrayRecord file."""
     with _array_reader(path) as reader:
         for index in range(reader.num_records()):
             yield reader.read([index])[0], functools.partial(_read_index, path, index)

@@ -1,4 +1,4 @@
-"""Pascal VOC XML: the devkit, and the folders of LabelImg, CVAT, Label Studio and Roboflow."""
+"""Reads Pascal VOC XML: the devkit's, and that of LabelImg, CVAT, Label Studio and Roboflow."""
 
 import contextlib
 import functools
@@ -20,7 +20,7 @@ from ssd_jax.data.discovery.folder import Folder, Index, split_named
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats import layout
 from ssd_jax.data.formats.box_layouts import to_corners
-from ssd_jax.data.formats.records import Box, Reading, Record, enclose, enclose_rotated
+from ssd_jax.data.formats.records import Box, ImageRecord, Reading, enclose, enclose_rotated
 from ssd_jax.data.options import BoxLayout
 
 _BARE_AMPERSAND = re.compile(rb"&(?!#?\w+;)")
@@ -35,11 +35,12 @@ _FLAGGED = re.compile(r"(.*\S)\s+(?:-1|0|1)")  # an image, and whether it shows 
 
 
 def find_evidence(folder: Folder) -> Path | None:
-    """Return a file that shows the folder to hold VOC annotations."""
+    """Returns a file that shows the folder to hold VOC annotations, or None."""
     return next((path for path in folder.with_suffix(".xml") if _is_annotation(path, folder)), None)
 
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
+    """Returns the records and splits of a VOC folder. `Reading.fill` parses the XML later."""
     reading = Reading()
     paths = layout.drop_backups(
         folder, folder.with_suffix(".xml"), f"Annotations|{_YEAR}", reading.problems
@@ -70,9 +71,10 @@ def _is_annotation(path: Path, folder: Folder) -> bool:
     return re.search(r"<(\w+:)?annotation[\s>]", peek(path), re.IGNORECASE) is not None
 
 
-def _pair(path: Path, folder: Folder) -> Record:
+def _pair(path: Path, folder: Folder) -> ImageRecord:
+    """Returns a record, still without objects, for an XML file and the image of the same name."""
     file = folder.show(path)
-    record = Record(key=folder.key(path), file=file)
+    record = ImageRecord(key=folder.key(path), file=file)
     try:
         record.image = folder.find_image(path.stem, near=path, within=folder.split_of(path))
         record.image_file = folder.show(record.image) if record.image else file
@@ -82,8 +84,12 @@ def _pair(path: Path, folder: Folder) -> Record:
 
 
 def _fill(
-    paths: dict[Record, Path], parser: etree.XMLParser, box_layout: BoxLayout | None, record: Record
+    paths: dict[ImageRecord, Path],
+    parser: etree.XMLParser,
+    box_layout: BoxLayout | None,
+    record: ImageRecord,
 ) -> None:
+    """Parses a record's XML file into it, once. A fault becomes the record's `error`."""
     try:
         if path := paths.pop(record, None):
             _read_tree(_parse(path, parser), record, box_layout or "corners")
@@ -93,6 +99,7 @@ def _fill(
 
 
 def _parse(path: Path, parser: etree.XMLParser) -> etree._Element:
+    """Returns the root element of an XML file, or raises `FileError`."""
     data = read_bytes(path).lstrip()
     try:
         return etree.fromstring(data, parser)
@@ -107,7 +114,8 @@ def _parse(path: Path, parser: etree.XMLParser) -> etree._Element:
         raise FileError(f"is not well-formed XML: {error.msg}") from error
 
 
-def _read_tree(root: etree._Element, record: Record, box_layout: BoxLayout) -> None:
+def _read_tree(root: etree._Element, record: ImageRecord, box_layout: BoxLayout) -> None:
+    """Gives a record the objects, the size and the tool that its XML states."""
     if root.getroottree().docinfo.doctype:
         _refuse_entities(root)
     if _tag(root) != "annotation":
@@ -136,6 +144,7 @@ def _refuse_entities(root: etree._Element) -> None:
 
 
 def _object(element: etree._Element, box_layout: BoxLayout) -> tuple[str, Box, bool]:
+    """Returns an `<object>`'s class name, its box and whether it is difficult."""
     # Only direct children count: a person's <part> has a name and a box of its own.
     fields = _children(element)
     name, flag = _text(fields.get("name")), _text(fields.get("difficult")).lower()
@@ -152,6 +161,7 @@ def _object(element: etree._Element, box_layout: BoxLayout) -> tuple[str, Box, b
 
 
 def _box(fields: dict[str, etree._Element], where: str, box_layout: BoxLayout) -> Box:
+    """Returns the corners of an object's `<bndbox>`, or else the box around its other shape."""
     if "bndbox" in fields:
         return to_corners(box_layout, *_numbers(fields["bndbox"], _CORNERS, where))
     if "robndbox" in fields:  # roLabelImg's
@@ -180,6 +190,7 @@ def _size(element: etree._Element) -> tuple[int, int] | None:
 
 
 def _children(element: etree._Element) -> dict[str, etree._Element]:
+    """Returns an element's children by tag, and raises if a name, box or corner occurs twice."""
     children = {_plain(child.tag): child for child in element}
     if len(children) < len(element):
         tags = [_tag(child) for child in element]
@@ -196,7 +207,7 @@ def _tag(element: etree._Element) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _plain(tag: str) -> str:
-    """Drop a tag's namespace and letter case."""
+    """Returns a tag in lower case, without its namespace."""
     return tag.rpartition("}")[2].lower()
 
 
@@ -215,8 +226,9 @@ def _number(element: etree._Element) -> float:
 
 
 def _read_splits(
-    folder: Folder, records: dict[Path, Record], problems: list[Problem]
-) -> dict[str, list[Record]]:
+    folder: Folder, records: dict[Path, ImageRecord], problems: list[Problem]
+) -> dict[str, list[ImageRecord]]:
+    """Returns the splits that the lists in `ImageSets/Main` declare."""
     index = Index(folder, records)
     paths = [
         path
@@ -231,6 +243,7 @@ def _read_splits(
 
 
 def _flags_a_class(path: Path, index: Index) -> bool:
+    """Returns whether a list is for one class, with a flag after each image, like `dog_val.txt`."""
     first = next(iter(peek(path).strip().splitlines()), "").strip()
     return bool(_FLAGGED.fullmatch(first)) and first not in index if first else "_" in path.stem
 
@@ -238,7 +251,7 @@ def _flags_a_class(path: Path, index: Index) -> bool:
 def _plain_splits(
     paths: list[Path], folder: Folder, index: Index, problems: list[Problem]
 ) -> dict[str, list[Path]]:
-    """Join the years' lists of each name; `2012-val` and the like name one year's."""
+    """Returns each split's files, joined over the years. Names like `2012-val` hold one year's."""
     names = layout.list_names(paths)
     years = {path: "".join(re.findall(_YEAR, path.parents[2].name)) for path in names}
     several_years = len(set(years.values())) > 1
@@ -257,7 +270,7 @@ def _plain_splits(
 def _class_splits(
     paths: list[Path], folder: Folder, index: Index, problems: list[Problem]
 ) -> dict[str, list[Path]]:
-    """VoTT writes only `CLASS_train.txt` and `CLASS_val.txt`, each with all the split's images."""
+    """Returns each split's files from lists such as `dog_val.txt`, as VoTT writes them."""
     splits: dict[str, list[Path]] = {}
     for path in paths:
         if not (split := split_named(path.stem.rpartition("_")[2])):

@@ -1,4 +1,4 @@
-"""YOLO text labels, from Darknet, Ultralytics, LabelImg, CVAT, Label Studio and Roboflow."""
+"""Reads YOLO text labels, from Darknet, Ultralytics, LabelImg, CVAT, Label Studio and Roboflow."""
 
 import contextlib
 import re
@@ -9,9 +9,9 @@ from ssd_jax.data.discovery.files import FileError, peek, read_text
 from ssd_jax.data.discovery.folder import Folder
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats import layout, yolo_config, yolo_rows
-from ssd_jax.data.formats.records import Box, Reading, Record
+from ssd_jax.data.formats.records import Box, ImageRecord, Reading
 from ssd_jax.data.formats.yolo_config import MAX_CLASSES, ClassNames, Declaration, name_list_files
-from ssd_jax.data.formats.yolo_rows import Form
+from ssd_jax.data.formats.yolo_rows import RowForm
 from ssd_jax.data.options import BoxLayout
 from ssd_jax.data.text import count, some
 
@@ -20,7 +20,7 @@ _SAMPLE = 100  # files, and rows of each, that decide what long rows mean
 
 
 def find_evidence(folder: Folder) -> Path | None:
-    """Return a file that shows the folder to hold YOLO labels."""
+    """Returns a file that shows the folder to hold YOLO labels, or None."""
     labels = (
         p for p in folder.with_suffix(".txt") if _is_label(p, folder) and _ROW.match(peek(p, 256))
     )
@@ -28,6 +28,7 @@ def find_evidence(folder: Folder) -> Path | None:
 
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
+    """Returns the records, classes and splits of a YOLO folder, with its background images."""
     reading = Reading()
     problems = reading.problems
     try:
@@ -36,8 +37,8 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
         file = folder.show(yolo_config.find_declarations(folder)[0])
         return Reading(problems=[Problem(file, str(error), fatal=True)])
     names = ClassNames(folder, declaration, problems)
-    by_image: dict[Path, Record] = {}
-    labels: dict[Path, Record] = {}
+    by_image: dict[Path, ImageRecord] = {}
+    labels: dict[Path, ImageRecord] = {}
     orphans = []
     for path in _label_files(folder, problems):
         names.for_folder(path.parent)
@@ -49,13 +50,13 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
         elif _ROW.match(peek(path, 256)):
             orphans.append(path)
     keypoints = declaration is not None and declaration.keypoints
-    problems += _fill_all(labels, names, Form.KEYPOINTS if keypoints else None, box_layout)
+    problems += _fill_all(labels, names, RowForm.KEYPOINTS if keypoints else None, box_layout)
     splits = _declared_splits(declaration, folder, problems) if declaration else {}
     background = _background(folder, by_image, splits)
     problems += _pairing_problems(folder, background, orphans)
     for image in background:
         file = folder.show(image)
-        by_image[image] = Record(folder.key(image), file, image, image_file=file)
+        by_image[image] = ImageRecord(folder.key(image), file, image, image_file=file)
         reading.records.append(by_image[image])
     reading.splits = {
         name: [by_image[image] for image in images] for name, images in splits.items()
@@ -67,7 +68,10 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
 
 
 def _is_label(path: Path, folder: Folder) -> bool:
-    """Judge by name and place. Result files and lists of `image x y x y` only look like labels."""
+    """Returns whether a text file holds labels, judged by its name, its folder or its first row.
+
+    Other rows of numbers are not enough, since result files and lists of boxes have those too.
+    """
     return (
         path.stem in folder.image_index
         or "labels" in map(str.lower, folder.folders_of(path))
@@ -82,8 +86,9 @@ def _label_files(folder: Folder, problems: list[Problem]) -> list[Path]:
     return layout.drop_backups(folder, labels, "labels", problems)
 
 
-def _pair(path: Path, folder: Folder) -> Record | None:
-    record = Record(folder.key(path), folder.show(path), fractions=True)
+def _pair(path: Path, folder: Folder) -> ImageRecord | None:
+    """Returns a record, still without objects, for a label file, or None if it has no image."""
+    record = ImageRecord(folder.key(path), folder.show(path), fractions=True)
     try:
         image = folder.find_image(path.stem, near=path, within=folder.split_of(path))
         if image is None:
@@ -95,11 +100,17 @@ def _pair(path: Path, folder: Folder) -> Record | None:
 
 
 def _fill_all(
-    labels: dict[Path, Record], names: ClassNames, form: Form | None, box_layout: BoxLayout | None
+    labels: dict[Path, ImageRecord],
+    names: ClassNames,
+    form: RowForm | None,
+    box_layout: BoxLayout | None,
 ) -> list[Problem]:
-    """Read the files of plain boxes, and then the others, once a sample has shown their form."""
+    """Gives every record its objects, and returns a note if their rows held more than boxes.
 
-    def fill(path: Path, form: Form | None) -> bool:
+    Files with rows longer than a box are read last, once a sample of them has shown their form.
+    """
+
+    def fill(path: Path, form: RowForm | None) -> bool:
         record = labels[path]
         record.layout = None if box_layout else "centre-size"
         try:
@@ -118,20 +129,20 @@ def _fill_all(
     form = yolo_rows.choose_form(sample)
     for path in waiting:
         fill(path, form)
-    if form is Form.POLYGONS:
+    if form is RowForm.POLYGONS:
         return []
     message = f"kept only the boxes of {count(len(waiting), 'file')} whose rows hold {form.value}"
     return [Problem(labels[waiting[0]].file, message)]
 
 
 def _fill(
-    record: Record,
+    record: ImageRecord,
     path: Path,
     names: Sequence[str] | None,
-    form: Form | None,
+    form: RowForm | None,
     box_layout: BoxLayout | None,
 ) -> bool:
-    """Give a record its objects, unless a row is too long to read without knowing its form."""
+    """Gives a record its objects, or returns False if a row is too long to read without `form`."""
     classes, boxes = [], []
     tracks: dict[tuple[float, float], Box] = {}
     for number, line in _lines(path):
@@ -139,8 +150,8 @@ def _fill(
             index, *values = yolo_rows.read_numbers(line)
             if len(values) > 4 and not form:
                 return False
-            box = yolo_rows.read_box(values, form or Form.POLYGONS, box_layout or "centre-size")
-            has_id = form is Form.TAGS_LAST and len(values) == 5 and abs(values[4]) > 1
+            box = yolo_rows.read_box(values, form or RowForm.POLYGONS, box_layout or "centre-size")
+            has_id = form is RowForm.TAGS_LAST and len(values) == 5 and abs(values[4]) > 1
             if has_id and tracks.setdefault((index, values[4]), box) != box:
                 raise FileError(
                     f"{values[4]:g} follows a second box, so it is no track id. If it is an angle, "
@@ -155,6 +166,7 @@ def _fill(
 
 
 def _lines(path: Path) -> list[tuple[int, str]]:
+    """Returns the numbered lines of a label file, without blank lines and comments."""
     lines = enumerate(map(str.strip, read_text(path).splitlines()), start=1)
     return [(number, line) for number, line in lines if line and not line.startswith("#")]
 
@@ -171,6 +183,7 @@ def _class_name(index: float, names: Sequence[str] | None) -> str:
 
 
 def _numbered_classes(reading: Reading) -> list[str]:
+    """Returns the class numbers in use as names, for a folder that has no list of classes."""
     classes = sorted({name for record in reading.records for name in record.names}, key=int)
     if classes:
         message = "has no data.yaml, classes.txt or .names file, so classes are named by number"
@@ -181,6 +194,7 @@ def _numbered_classes(reading: Reading) -> list[str]:
 def _declared_splits(
     declaration: Declaration, folder: Folder, problems: list[Problem]
 ) -> dict[str, list[Path]]:
+    """Returns the images of each split that `data.yaml` or `obj.data` declares."""
     splits: dict[str, list[Path]] = {}
     for split, entries in declaration.splits.items():
         for entry in dict.fromkeys(entries):
@@ -197,9 +211,9 @@ def _declared_splits(
 
 
 def _background(
-    folder: Folder, labelled: dict[Path, Record], splits: dict[str, list[Path]]
+    folder: Folder, labelled: dict[Path, ImageRecord], splits: dict[str, list[Path]]
 ) -> list[Path]:
-    """List the images without a label file that are in a split, or lie among labelled ones."""
+    """Returns the images without a label file that are in a split, or lie among labelled ones."""
     homes = {image.parent for image in labelled}
     declared = {image for images in splits.values() for image in images}
     return [
@@ -210,6 +224,7 @@ def _background(
 
 
 def _pairing_problems(folder: Folder, background: list[Path], orphans: list[Path]) -> list[Problem]:
+    """Returns notes on images without labels and labels without images. Having both is fatal."""
     images = some([folder.show(image) for image in background])
     if background and orphans:
         message = (

@@ -1,4 +1,4 @@
-"""What a YOLO folder declares about itself: class names, and where its splits are."""
+"""Reads what a YOLO folder declares about itself: its class names, and where its splits are."""
 
 import dataclasses
 import re
@@ -36,7 +36,7 @@ class Declaration:
     base: str = ""  # what the splits' paths start from
     names: list[str] | None = None
     names_file: str = ""
-    keypoints: bool = False  # whether rows go on after their box
+    keypoints: bool = False  # whether each row has keypoints after its box
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -50,7 +50,7 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def find_declarations(folder: Folder) -> list[Path]:
-    """List the outermost files that could declare the data set, the usual name alone if present."""
+    """Returns the outermost files that could declare the data set, preferring the usual names."""
     found = [
         path
         for path in folder.with_suffix(*YAML_SUFFIXES)
@@ -66,6 +66,7 @@ def find_declarations(folder: Folder) -> list[Path]:
 
 
 def read_declaration(folder: Folder) -> Declaration | None:
+    """Returns the folder's `data.yaml` or `obj.data`, or None. Raises if there are several."""
     paths = find_declarations(folder)
     if len(paths) > 1:
         raise UserError(
@@ -77,7 +78,7 @@ def read_declaration(folder: Folder) -> Declaration | None:
 
 
 def data_root(path: Path) -> Path:
-    """The folder that a YAML file describes: its `path` where that exists, else its own."""
+    """Returns the folder that a YAML file describes: its `path` if that exists, else its own."""
     try:
         root = path.parent / _read_yaml(path).base
         return root.resolve() if root.is_dir() else path.parent
@@ -107,6 +108,7 @@ def _read_yaml(path: Path) -> Declaration:
 
 
 def _strings(value: Any, key: str) -> list[str]:
+    """Returns a YAML value as a list of strings, or raises `FileError` for the setting `key`."""
     values = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) and "\0" not in item for item in values):
         raise FileError(f"`{key}` must be text, or a list of texts")
@@ -114,6 +116,7 @@ def _strings(value: Any, key: str) -> list[str]:
 
 
 def _class_names(names: Any) -> list[str]:
+    """Returns the class names in a YAML file's `names`, which is a list or a numbered mapping."""
     if isinstance(names, dict):
         if set(names) != {str(index) for index in range(len(names))}:
             raise FileError(f"`names` must be numbered from 0 to {len(names) - 1}, once each")
@@ -135,7 +138,10 @@ def _read_darknet(path: Path) -> Declaration:
 
 
 def locate(entry: str, declaration: Declaration, folder: Folder) -> Path | None:
-    """Find a split's folder or list, whose path may begin with folders that do not exist here."""
+    """Returns the folder or the list of images that a declaration names for a split, or None.
+
+    The declared path may begin with folders that exist only on another machine.
+    """
     base, parts = (
         [p for p in path_parts(text) if p not in ("", ".", "..")]
         for text in (declaration.base, entry)
@@ -167,6 +173,7 @@ class _Notes(msgspec.Struct):
 
 
 def name_list_files(folder: Folder) -> list[Path]:
+    """Returns the files that list class names, such as `classes.txt` and `obj.names`."""
     return [
         path
         for path in folder.with_suffix(".txt", ".labels", ".names")
@@ -175,7 +182,7 @@ def name_list_files(folder: Folder) -> list[Path]:
 
 
 class ClassNames:
-    """The names that hold for each folder of labels: LabelImg leaves a list in every one.
+    """The class names for each folder of labels, since LabelImg leaves a list in every one.
 
     A name is empty where its number is not in use.
     """
@@ -206,16 +213,18 @@ class ClassNames:
                 problems.append(Problem(folder.show(source), str(error), fatal=True))
 
     def for_folder(self, home: Path) -> list[str] | None:
+        """Returns the class names for the label files in a folder, or None if no list exists."""
         if home not in self._chosen:
             self._chosen[home] = self._choose(home)
         return self._chosen[home]
 
     def in_use(self) -> list[str]:
-        """Every name of the lists that were asked for, in their own order."""
+        """Returns the distinct names of all the lists that `for_folder` has returned, in order."""
         names = (name for names in self._chosen.values() for name in names or () if name)
         return list(dict.fromkeys(names))
 
     def _choose(self, home: Path) -> list[str] | None:
+        """Returns the longest list that applies to a folder, and reports any that contradict it."""
         nearest = next(filter(None, map(self._lists.get, (home, *home.parents))), {})
         candidates = (self._declared | nearest) or {
             path: names for lists in self._lists.values() for path, names in lists.items()
@@ -235,7 +244,7 @@ class ClassNames:
 
 
 def _read_list(path: Path, known: set[str]) -> list[str]:
-    """Read a name a line, less the comments. What is `known` to be a name is no comment."""
+    """Returns the names in a class list, without comments. A line in `known` is always a name."""
     lines = [tidy(line) for line in read_lines(path)]
     names = [line for line in lines if line in known or not _COMMENT.fullmatch(line)] or lines
     if len(names) < len(lines):
@@ -247,7 +256,9 @@ def _read_list(path: Path, known: set[str]) -> list[str]:
 
 
 def _are_garbled(names: list[str]) -> bool:
-    """A few words in an East Asian encoding can pass for UTF-8, as stray letters of no one script.
+    """Returns whether names look like East Asian text that was wrongly decoded as UTF-8.
+
+    A few such words can be valid UTF-8, and then appear as stray letters of no single script.
 
     >>> _are_garbled(["猫".encode("gbk").decode()]), _are_garbled(["кот"]), _are_garbled(["été"])
     (True, False, False)
@@ -260,7 +271,10 @@ def _are_garbled(names: list[str]) -> bool:
 
 
 def _numbered_by_notes(names: list[str], path: Path) -> list[str]:
-    """Label Studio's rows hold the ids in `notes.json`, which `classes.txt` need not follow."""
+    """Returns the class names at the ids that Label Studio's `notes.json` gives them.
+
+    Its label files use those ids, which the order of `classes.txt` need not follow.
+    """
     categories = read_json(path, _Notes, "Label Studio's notes").categories
     by_id = {category.id: tidy(str(category.name)) for category in categories}
     if len(by_id) < len(categories) or not all(0 <= id_ < MAX_CLASSES for id_ in by_id):

@@ -1,7 +1,7 @@
-"""What the numbers in a row of YOLO labels mean.
+"""Works out what the numbers in a row of YOLO labels mean.
 
-A row is a class and then a box, a box with keypoints, or a polygon. Detectors and trackers add a
-confidence, a track id or both. Nothing marks which, so a sample of the data set's rows decides.
+A row is a class and then a box, a box with keypoints, or a polygon. Detectors and trackers add
+tags: a confidence, a track id or both. Nothing marks which, so a sample of the rows decides.
 """
 
 import enum
@@ -17,10 +17,10 @@ from ssd_jax.data.options import BoxLayout
 
 _LARGEST_FRACTION = 2  # a box may hang over the edge, but not by a whole image
 _LOWEST_CONFIDENCE = 0.1  # below it lies a detector's unfiltered output
-_MOST = 0.9  # of the rows
+_MOST = 0.9  # the share of the rows that must agree with a form
 
 
-class Form(enum.Enum):
+class RowForm(enum.Enum):
     """How to read the rows that hold more than a class and a box."""
 
     POLYGONS = "polygons"
@@ -30,6 +30,7 @@ class Form(enum.Enum):
 
 
 def read_numbers(line: str) -> list[float]:
+    """Returns the numbers in a row, or raises `FileError` if it holds anything else."""
     try:
         numbers = list(map(float, line.split()))
         if math.isfinite(sum(numbers)):
@@ -42,8 +43,8 @@ def read_numbers(line: str) -> list[float]:
     )
 
 
-def read_box(values: Sequence[float], form: Form, layout: BoxLayout) -> Box:
-    """Return the corners of a row, which is given without its class."""
+def read_box(values: Sequence[float], form: RowForm, layout: BoxLayout) -> Box:
+    """Returns the corners of the box in a row, which is given without its class."""
     if len(values) != 4:
         values = _shape(values, form)
     if (largest := max(map(abs, values))) >= _LARGEST_FRACTION:
@@ -55,14 +56,14 @@ def read_box(values: Sequence[float], form: Form, layout: BoxLayout) -> Box:
     return to_corners(layout, *values) if len(values) == 4 else enclose(values[::2], values[1::2])
 
 
-def _shape(values: Sequence[float], form: Form) -> Sequence[float]:
-    """Strip a row to its box or polygon."""
+def _shape(values: Sequence[float], form: RowForm) -> Sequence[float]:
+    """Returns only the numbers of a row's box or polygon, without its keypoints and tags."""
     size = len(values)
-    if size > 4 and form is Form.KEYPOINTS:
+    if size > 4 and form is RowForm.KEYPOINTS:
         return values[:4]
-    if size == 5 and form is Form.TAG_FIRST:
+    if size == 5 and form is RowForm.TAG_FIRST:
         shape, tags = values[1:], values[:1]
-    elif size > 4 and form is Form.TAGS_LAST:
+    elif size > 4 and form is RowForm.TAGS_LAST:
         end = size - 1 if size % 2 else size - 2
         shape, tags = values[:end], values[end:]
         if not size % 2 and not _are_tags(tags):
@@ -86,7 +87,7 @@ def _shape(values: Sequence[float], form: Form) -> Sequence[float]:
 
 
 def _are_tags(tags: Sequence[float]) -> bool:
-    """A confidence, a track id, or one of each."""
+    """Returns whether one or two numbers can be a confidence, a track id, or one of each."""
     ids = [tag % 1 == 0 for tag in tags]
     scores = [_LOWEST_CONFIDENCE <= tag <= 1 for tag in tags]
     if len(tags) == 1:
@@ -94,31 +95,31 @@ def _are_tags(tags: Sequence[float]) -> bool:
     return (scores[0] and ids[1]) or (ids[0] and tags[0] > 1 and scores[1])
 
 
-def choose_form(rows: Sequence[Sequence[float]]) -> Form:
-    """Judge rows of over four numbers, given without their class."""
+def choose_form(rows: Sequence[Sequence[float]]) -> RowForm:
+    """Returns the form that best explains rows of over four numbers, given without their class."""
     if not rows:
-        return Form.POLYGONS
+        return RowForm.POLYGONS
     usual = np.bincount([len(row) for row in rows]).argmax()
     table = np.array([row for row in rows if len(row) == usual])
     if len(table) >= _MOST * len(rows):
         if usual == 5 and _fit(table[:, 1:]) and not _fit(table[:, :4]):
-            return Form.TAG_FIRST
+            return RowForm.TAG_FIRST
         if _have_keypoints(table):
-            return Form.KEYPOINTS
+            return RowForm.KEYPOINTS
     even = [row for row in rows if not len(row) % 2]
     tagged = [row for row in even if _are_tags(row[-2:])]
     damaged = len(rows) < 4 and any(len(row) > 6 for row in rows)  # rows that ran together, say
     if damaged or len(even) - len(tagged) > (1 - _MOST) * len(rows):
-        return Form.POLYGONS
+        return RowForm.POLYGONS
     # A polygon that ends on the image's edge also ends in 0 or 1.
     boxes = all(len(row) == 6 for row in tagged) and _fit(np.array([row[:4] for row in tagged]))
     if tagged and not boxes and max(max(row[-2:]) for row in tagged) <= 1:
-        return Form.POLYGONS
-    return Form.TAGS_LAST
+        return RowForm.POLYGONS
+    return RowForm.TAGS_LAST
 
 
 def _fit(boxes: np.ndarray, share: float = _MOST) -> bool:
-    """Whether a share of these `[n, 4]` centres and sizes are boxes in the image."""
+    """Returns whether at least `share` of `[n, 4]` centres and sizes are boxes in the image."""
     if not len(boxes):
         return True
     corners = np.stack(to_corners("centre-size", *boxes.T), axis=1)
@@ -126,7 +127,7 @@ def _fit(boxes: np.ndarray, share: float = _MOST) -> bool:
 
 
 def _have_keypoints(table: np.ndarray) -> bool:
-    """Whether rows of one length are a box and points of (x, y) or (x, y, visibility)."""
+    """Returns whether rows of one length are a box and points of (x, y) or (x, y, visibility)."""
     if table.shape[1] == 6 and all(_are_tags(row[4:]) for row in table.tolist()):
         return False
     centres, sizes, fit = table[:, None, :2], table[:, None, 2:4], _fit(table[:, :4], 0.75)
@@ -148,7 +149,10 @@ def _have_keypoints(table: np.ndarray) -> bool:
 
 
 def _are_outlines(table: np.ndarray) -> bool:
-    """Whether most rows trace a shape. A box's size, taken for a vertex, lies just anywhere."""
+    """Returns whether most rows, read as polygons, trace a plausible outline.
+
+    A row that starts with a box seldom does, because its size, read as a vertex, lies anywhere.
+    """
     points = table[:, : table.shape[1] // 2 * 2].reshape(len(table), -1, 2)
     edges = np.roll(points, -1, axis=1) - points
     following = np.roll(edges, -1, axis=1)
