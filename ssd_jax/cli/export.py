@@ -19,10 +19,9 @@ from ssd_jax.data import (
     require_usable,
 )
 from ssd_jax.data.text import align
-from ssd_jax.export.files import export, paths_for
+from ssd_jax.export.files import ANY_STAMP, export, paths_for
 from ssd_jax.export.form import Form
 from ssd_jax.export.inputs import splits_of, spread
-from ssd_jax.export.replacing import ANY_STAMP
 from ssd_jax.export.scoring import score_file
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
@@ -109,17 +108,13 @@ class Export(Loading):
             return f"Its AP is not measured: no image{kind} is held out."
         own = predict_and_score(detector, examples, classes)[1]
         exported = score_file(model, self.form, detector, examples, classes)
-        rows = [
-            ["", "VOC area AP", "COCO AP"],
-            ["The run", *(f"{figure:.1f}" for figure in _points(own))],
-            ["The file", *(f"{figure:.1f}" for figure in _points(exported))],
-        ]
+        header = ["", "VOC area AP", "COCO AP"]
+        rows = [header, ["The run", *_points(own)], ["The file", *_points(exported)]]
         share = f"{len(examples):,} of " if len(examples) < len(held_out) else ""
         images = f"{share}{len(held_out):,} held-out images{kind}"
         title = f"AP on {printable(splits.test_name)}, {images}:"
         return "\n".join([title, *align(rows)])
 
 
-def _points(scores: Scores) -> list[float]:
-    figures = scores.to_json()
-    return [100 * (figures[name] or 0) for name in ("map_area", "coco_ap")]
+def _points(scores: Scores) -> list[str]:
+    return [f"{100 * (figure or 0):.1f}" for figure in (scores.map_area, scores.coco_ap)]

@@ -1,39 +1,43 @@
 """`ssd-jax predict`."""
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
 import json
 import logging
 import os
+import shutil
 import signal
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 from tqdm import tqdm
 
-from ssd_jax.cli.coco_ids import coco_ids
 from ssd_jax.cli.loading import Loading
+from ssd_jax.cli.run_data import reading_for
 from ssd_jax.cli.runtime import start_jax
-from ssd_jax.cli.stopping import Recording, on_stop
 from ssd_jax.core.errors import UserError
-from ssd_jax.data import printable
+from ssd_jax.data import Example, ReadOptions, open_dataset, printable, require_usable
 from ssd_jax.inference.detector import Detector, weights_digest
+from ssd_jax.inference.frames import Frame
 from ssd_jax.inference.prediction import SCORING_THRESHOLD
-from ssd_jax.inference.sources import Frame, read_frames
+from ssd_jax.inference.sources import read_frames
 from ssd_jax.ports import fetched
 from ssd_jax.results import FORMATS
-from ssd_jax.results.output import Job, Output, Result
+from ssd_jax.results.output import ImageResult, Job, Output, write_results
 from ssd_jax.results.selection import Selection, thinned
-from ssd_jax.results.writing import write_results
 from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import read_record
 
 log = logging.getLogger(__name__)
 
+
 Words = Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="NAME,...")]
+_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_RESERVE = 64 * 2**20  # bytes, with which a recording can still be completed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +47,7 @@ class Predict(Loading):
     folder: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
     """A run's folder, or its one file."""
     sources: Annotated[tyro.conf.Positional[list[str]], tyro.conf.arg(metavar="SOURCE ...")]
-    """Pictures, videos and folders to search for them, or one camera's number or address."""
+    """DrawnImages, videos and folders to search for them, or one camera's number or address."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
     """The folder to write to. By default a new one: predictions, predictions-2 and so on."""
     format: Words = dataclasses.field(default_factory=list)
@@ -71,16 +75,16 @@ class Predict(Loading):
         out = self.out.expanduser() if self.out else _new_folder()
         selection = Selection(self.sources, out)
         start_jax()
-        scoring = any(form.for_scoring for form in formats)
+        scoring = any(output_type.for_scoring for output_type in formats)
         detector = self.load(self.folder, self.precision or ("float32" if scoring else "auto"))
         job = self._job(detector, selection, out, with_ids=FORMATS["coco"] in formats)
         tones = detector.blueprint.preprocess.tones
         frames = read_frames(selection.sources, tones=tones, on_error=selection.skip)
-        recording = Recording(out, selection.skip)
+        recording = _Recording(out, selection.skip)
         frames = thinned(recording.take(frames) if selection.camera else frames, self.every)
-        threshold = min(form.threshold_in(job) for form in formats)
+        threshold = min(output_type.threshold_in(job) for output_type in formats)
         results = _detect(detector, frames, threshold, selection, job)
-        with on_stop(recording.stop if selection.camera else signal.default_int_handler):
+        with _on_stop(recording.stop if selection.camera else signal.default_int_handler):
             write_results(results, formats, job, self._identity(detector, job), self.overwrite)
         print(selection.summary(out))
         return 1 if selection.errors else 0
@@ -88,7 +92,9 @@ class Predict(Loading):
     def _formats(self) -> list[type[Output]]:
         names = _choose(self.format, FORMATS, "formats") or ["pictures"]
         if len({FORMATS[name].kind for name in names}) < len(names):
-            raise UserError("A folder holds pre-labels in one form. Give each its own --out.")
+            raise UserError(
+                "A folder holds pre-labels in one form. Give each its own --out."
+            )
         return [FORMATS[name] for name in names]
 
     def _job(self, detector: Detector, selection: Selection, out: Path, with_ids: bool) -> Job:
@@ -105,7 +111,7 @@ class Predict(Loading):
         if not with_ids:
             return job
         names = {path: names.nested for path, names in selection.names.items() if path}
-        known, category_ids = coco_ids(read_record(fetched(self.folder)), self.data, names)
+        known, category_ids = _coco_ids(read_record(fetched(self.folder)), self.data, names)
         return dataclasses.replace(job, known=known, category_ids=category_ids)
 
     def _identity(self, detector: Detector, job: Job) -> str:
@@ -123,13 +129,13 @@ def _new_folder() -> Path:
 
 def _detect(
     detector: Detector, frames: Iterable[Frame], threshold: float, selection: Selection, job: Job
-) -> Iterator[Result]:
+) -> Iterator[ImageResult]:
     if selection.camera:
-        log.info("Recording %s. End with Ctrl-C.", printable(selection.camera.name))
+        log.info("_Recording %s. End with Ctrl-C.", printable(selection.camera.name))
     total = None if selection.videos else len(selection.sources)
     with tqdm(desc="Detecting", total=total, unit="image" if total else "frame") as progress:
         for frame, found in detector.stream(frames, threshold, on_error=selection.skip):
-            result = Result(frame, selection.names[frame.path], found)
+            result = ImageResult(frame, selection.names[frame.path], found)
             if selection.camera:
                 counts = found.filter(job.chosen, threshold=job.threshold).counts().items()
                 seen = ", ".join(f"{number} {name}" for name, number in counts if number)
@@ -138,7 +144,7 @@ def _detect(
             progress.update()
             yield result
             del frame, found, result  # before the next picture, which may be huge, is read
-    if not selection.pictures_done:
+    if not selection.images_done:
         raise UserError("No picture could be read, so nothing was written.")
 
 
@@ -148,3 +154,61 @@ def _choose(given: Iterable[str], known: Collection[str], what: str) -> list[str
     if unknown := [name for name in names if name.strip() not in known]:
         raise UserError(printable(f"{unknown[0]!r} is none of the {what}: {', '.join(known)}."))
     return list(dict.fromkeys(name.strip() for name in names))
+
+
+def _coco_ids(
+    record: dict[str, Any], data: str | None, names: Mapping[Path, str]
+) -> tuple[dict[Path, Example], Mapping[str, int]]:
+    """The images that `data`, or else the run's own, has numbered, and its category ids."""
+    source, category_ids = record.get("source"), record.get("category_ids", {})
+    if data:
+        reading = reading_for(record, data, ReadOptions(format="coco"))
+        dataset = open_dataset(data, reading, images=False)
+        require_usable(dataset)
+    elif category_ids and source and Path(source).exists():
+        dataset = open_dataset(source, ReadOptions(**record["reading"]), images=False)
+    else:
+        return {}, category_ids
+    by_path = {e.image.resolve(): e for e in dataset.examples if isinstance(e.image, Path)}
+    # A new photograph may share a name with an old one, so names pair only on request.
+    by_name = {example.name: example for example in dataset.examples} if data else {}
+    pairs = ((p, by_path.get(p.resolve()) or by_name.get(name)) for p, name in names.items())
+    known = {path: example for path, example in pairs if example}
+    ids = {e.name: e.image_id for e in known.values() if e.image_id is not None}
+    if len(set(ids.values())) < len(ids):
+        log.warning(
+            "Images of different splits share ids, so pycocotools would mix their detections. "
+            "For it, predict one split at a time."
+        )
+    return known, dataset.category_ids_for(list(known.values()))
+
+
+@contextlib.contextmanager
+def _on_stop(handler: Callable[[int, Any], Any]) -> Iterator[None]:
+    """Handles Ctrl-C, `kill` and a closed terminal alike, but not what `nohup` has set aside."""
+    heeded = [each for each in _SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
+    before = {each: signal.signal(each, handler) for each in heeded}
+    try:
+        yield
+    finally:
+        for each, earlier in before.items():
+            signal.signal(each, earlier)
+
+
+class _Recording:
+    """Ends a camera's frames on request, or before the disk is full, so that they are kept."""
+
+    def __init__(self, out: Path, on_error: Callable[[UserError], None]) -> None:
+        self._out, self._on_error, self._stopped = out, on_error, False
+
+    def stop(self, *_: Any) -> None:
+        self._stopped = True
+
+    def take(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+        for frame in frames:
+            if shutil.disk_usage(self._out).free < _RESERVE:
+                self._on_error(UserError(f"The recording ends, as {self._out} is nearly full."))
+                return
+            yield frame
+            if self._stopped:
+                return

@@ -16,25 +16,25 @@ from ssd_jax.inference.detector import Detector
 from ssd_jax.models import Blueprint, Preprocess
 
 Outputs = Mapping[str, np.ndarray]
-Run = Callable[..., Outputs]
+Runner = Callable[..., Outputs]
 
 TOLERANCE = 2e-4
 FLIPPED_SHARE = 0.02  # rounding can decide between near-equal scores, or at a threshold
 
 
-def resize(run: Run, detector: Detector) -> None:
+def resize(run: Runner, detector: Detector) -> None:
     """Shrinks and enlarges. A pixel may round the other way."""
     preprocess = detector.blueprint.preprocess
     height, width = preprocess.size
     for size in (2 * height + 7, 3 * width // 2), (height // 3, width // 2 + 1):
-        image = _image(preprocess, *size)
+        image = _test_image(preprocess, *size)
         expected = preprocess.apply(read_image(image, tones=preprocess.tones))
         _require_close("resized pixels", run(image)["pixels"], expected[None], 1)
 
 
-def network(run: Run, detector: Detector) -> None:
+def network(run: Runner, detector: Detector) -> None:
     """Compares every prior's outputs."""
-    pixels = _picture(*detector.blueprint.preprocess.size)[None].astype(np.float32)
+    pixels = _test_pixels(*detector.blueprint.preprocess.size)[None].astype(np.float32)
     expected = jax.device_get(jax.jit(detector.network.apply)(detector.weights, pixels))
     found = run(pixels)
     for name in detector.blueprint.output_shapes:
@@ -44,7 +44,7 @@ def network(run: Run, detector: Detector) -> None:
         _require_close(name, found[name], values, TOLERANCE * max(1, np.abs(values).max()))
 
 
-def detection(run: Run, blueprint: Blueprint) -> None:
+def detection(run: Runner, blueprint: Blueprint) -> None:
     """Feeds in random predictions, from a crowd of objects down to none."""
     rng, detect = np.random.default_rng(0), jax.jit(blueprint.detect)
     size = np.array([640, 480, 640, 480], np.float32)
@@ -55,17 +55,17 @@ def detection(run: Run, blueprint: Blueprint) -> None:
         _require_same(run(*(x[None] for x in outputs.values()), size), detect(outputs), size)
 
 
-def whole(run: Run, run_resize: Run, run_network: Run, blueprint: Blueprint) -> None:
+def whole(run: Runner, run_resize: Runner, run_network: Runner, blueprint: Blueprint) -> None:
     """Starts JAX from the outputs of the export's own first stages, which are vouched for."""
-    image = _image(blueprint.preprocess, 401, 533)
+    image = _test_image(blueprint.preprocess, 401, 533)
     outputs = _finite(run_network(run_resize(image)["pixels"]))
     expected = jax.jit(blueprint.detect)(first_image(outputs))
     _require_same(run(image), expected, np.array([533, 401, 533, 401]))
 
 
-def fixed(run: Run, run_network: Run, blueprint: Blueprint) -> None:
+def fixed(run: Runner, run_network: Runner, blueprint: Blueprint) -> None:
     """Compares every prior's box and scores."""
-    pixels = _picture(*blueprint.preprocess.size)[None].astype(np.float32)
+    pixels = _test_pixels(*blueprint.preprocess.size)[None].astype(np.float32)
     outputs = first_image(_finite(run_network(pixels)))
     boxes, scores = jax.device_get(jax.jit(blueprint.decode)(outputs))
     boxes = boxes.clip(0, 1) if blueprint.detection.clip_first else boxes
@@ -74,7 +74,7 @@ def fixed(run: Run, run_network: Run, blueprint: Blueprint) -> None:
     _require_close("scores", found["scores"], scores, TOLERANCE)
 
 
-def in_a_batch(run: Run, batch: int, takes_image: bool) -> Run:
+def in_a_batch(run: Runner, batch: int, takes_image: bool) -> Runner:
     """A stage for a batch as one for a single picture, which comes last among other values."""
 
     def single(*inputs: np.ndarray) -> Outputs:
@@ -82,13 +82,13 @@ def in_a_batch(run: Run, batch: int, takes_image: bool) -> Run:
         filled = ([x[:, ::-1]] * (batch - 1) + [x] if x.ndim > 1 else [x] for x in ones)
         found = run(*map(np.concatenate, filled))
         if "counts" in found:
-            return by_picture(found)[-1]
+            return by_image(found)[-1]
         return {name: values[-1:] if values.ndim > 1 else values for name, values in found.items()}
 
     return single
 
 
-def by_picture(outputs: Outputs) -> list[Outputs]:
+def by_image(outputs: Outputs) -> list[Outputs]:
     """A batch's outputs for each picture, without the padding of detections."""
     rows = {name: values for name, values in outputs.items() if name != "counts"}
     counts = outputs.get("counts", [None] * len(next(iter(rows.values()))))
@@ -106,15 +106,15 @@ def _finite(outputs: Outputs) -> Outputs:
     return outputs
 
 
-def _image(preprocess: Preprocess, height: int, width: int) -> np.ndarray:
+def _test_image(preprocess: Preprocess, height: int, width: int) -> np.ndarray:
     """What the whole file takes. With tones, that is floats, and these reach past both ends."""
     if not preprocess.tones:
-        return _picture(height, width)
+        return _test_pixels(height, width)
     low, high = preprocess.tones
-    return (low + (_picture(height, width) - 20.0) * (high - low) / 211).astype(np.float32)
+    return (low + (_test_pixels(height, width) - 20.0) * (high - low) / 211).astype(np.float32)
 
 
-def _picture(height: int, width: int) -> np.ndarray:
+def _test_pixels(height: int, width: int) -> np.ndarray:
     """Coloured tiles under noise: a flat area would give many priors equal scores."""
     rng = np.random.default_rng(0)
     tiles = rng.integers(0, 192, (5, 6, 3))

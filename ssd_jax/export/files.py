@@ -1,6 +1,7 @@
-"""Choosing the format, and writing only what has passed the check."""
+"""`export`: converts a detector stage by stage, checks each stage, and writes the files."""
 
 import dataclasses
+import hashlib
 import importlib
 import json
 import logging
@@ -14,20 +15,31 @@ import jax
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import make_priors
-from ssd_jax.drafts import draft_for
-from ssd_jax.export import safetensors
-from ssd_jax.export.assembly import checked_model
+from ssd_jax.drafts import draft_for, find_signature, require_replaceable
+from ssd_jax.export import check, safetensors
 from ssd_jax.export.form import Form
-from ssd_jax.export.replacing import require_free, stamp_in, stamp_of
-from ssd_jax.inference.detector import AnyImage, Detector
+from ssd_jax.export.inputs import spread
+from ssd_jax.inference.detector import AnyImage, Detector, weights_digest
 from ssd_jax.inference.overlaps import same_object
+from ssd_jax.inference.pictures import full_batches, pixels_of
 from ssd_jax.models import Blueprint
-from ssd_jax.runs.model_files import Run
+from ssd_jax.models.network import Weights
+from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.model_files import HUB_PREFIX, Run
 from ssd_jax.runs.parts import describe
 
 log = logging.getLogger(__name__)
 
+
 _BESIDE_RAW, _BESIDE_FIXED = ".priors.json", ".settings.json"
+
+CALIBRATION_IMAGES = 64
+_REFUSAL = (
+    "is no export of this run with these weights. Choose another name, or replace it with"
+    " --overwrite."
+)
+_STAMP_PREFIX = "ssd-jax export "
+ANY_STAMP = _STAMP_PREFIX + "[0-9a-f]{16}"  # a regular expression
 
 
 def export(
@@ -57,7 +69,7 @@ def export(
     paths = paths_for(out, chosen, stamp, overwrite)
     if chosen.precision == "int8" and not len(calibration):
         raise UserError("int8 needs pictures to calibrate on: give calibration=[...].")
-    if (writer := format_of(out)) is safetensors:
+    if (backend := format_of(out)) is safetensors:
         contents = [safetensors.content(detector, run, stamp, half=chosen.precision == "float16")]
     elif not isinstance(detector.blueprint.preprocess.scale, str):
         raise UserError(f"{out} cannot hold tiles. Pass --scale=whole, or export to .safetensors.")
@@ -70,10 +82,10 @@ def export(
                 "  It takes a picture as one scene, stretched to %d×%d, and never in tiles",
                 *detector.blueprint.preprocess.size[::-1],
             )
-            model = checked_model(writer, detector, chosen, calibration)
-            contents = [writer.serialize(model, detector.blueprint, stamp)]
-            contents += [_facts(detector.blueprint, chosen, stamp)] if paths[1:] else []
-    with draft_for(out.parent, _stale(out, paths)) as draft:
+            model = checked_model(backend, detector, chosen, calibration)
+            contents = [backend.serialize(model, detector.blueprint, stamp)]
+            contents += [_settings_file(detector.blueprint, chosen, stamp)] if paths[1:] else []
+    with draft_for(out.parent, _stale_settings_files(out, paths)) as draft:
         for path, content in zip(paths, contents, strict=True):
             (draft / path.name).write_bytes(content)
     return paths
@@ -84,10 +96,10 @@ def paths_for(out: Path, form: Form, stamp: str, overwrite: bool) -> list[Path]:
     format_of(out)
     form.require_fits(out.suffix.lower())
     paths = [out]
-    if form.raw or form.fixed:
+    if form.is_partial:
         paths.append(out.with_suffix(_BESIDE_RAW if form.raw else _BESIDE_FIXED))
     for path in paths:
-        require_free(path, stamp, overwrite)
+        require_replaceable(path, stamp, _REFUSAL, overwrite=overwrite)
     return paths
 
 
@@ -105,15 +117,20 @@ def format_of(out: Path) -> ModuleType:
         ) from error
 
 
-def _stale(out: Path, written: Sequence[Path]) -> list[Path]:
+def _stale_settings_files(out: Path, written: Sequence[Path]) -> list[Path]:
     """What stood beside the file that `out` replaces, unless another format's export reads it."""
     if out.suffix.lower() != ".onnx" or out.with_suffix(".stablehlo").exists():
         return []
-    beside, stamp = map(out.with_suffix, (_BESIDE_RAW, _BESIDE_FIXED)), stamp_in(out)
-    return [path for path in beside if path not in written and stamp and stamp_in(path) == stamp]
+    beside, stamp = (
+        map(out.with_suffix, (_BESIDE_RAW, _BESIDE_FIXED)),
+        find_signature(out, ANY_STAMP),
+    )
+    return [
+        path for path in beside if path not in written and stamp and find_signature(path, stamp)
+    ]
 
 
-def _facts(blueprint: Blueprint, form: Form, stamp: str) -> bytes:
+def _settings_file(blueprint: Blueprint, form: Form, stamp: str) -> bytes:
     """All that a program needs around a model that does not resize or suppress."""
     settings = dataclasses.asdict(blueprint.detection)
     del settings["fixed_caps"], settings["one_class_each"]
@@ -134,3 +151,47 @@ def _facts(blueprint: Blueprint, form: Form, stamp: str) -> bytes:
             "priors": make_priors(blueprint.priors).tolist(),
         }
     return json.dumps(facts).encode()
+
+
+def checked_model(
+    backend: ModuleType, detector: Detector, form: Form, calibration: Sequence[AnyImage]
+) -> Any:
+    """The model in the format of `backend`, which is `export.onnx` or `export.stablehlo`."""
+    blueprint, batch = detector.blueprint, {"batch": form.batch} if form.batch else {}
+
+    def runnable(stage: Any, *, takes_image: bool = False) -> check.Runner:
+        run = backend.load(backend.serialize(stage, blueprint))
+        return check.in_a_batch(run, form.batch, takes_image) if form.batch else run
+
+    network = backend.network(detector, **batch)
+    check.network(runnable(network), detector)
+    if form.precision == "float16":
+        network = backend.halved(network)
+    elif form.precision == "int8":
+        pictures, preprocess = spread(calibration, CALIBRATION_IMAGES), blueprint.preprocess
+        log.info("Calibrating int8 on %d pictures", len(pictures))
+        inputs = (preprocess.apply(pixels_of(one, preprocess.tones)) for one in pictures)
+        batches = (stack.astype("f4") for stack, _ in full_batches(inputs, form.batch or 1))
+        network = backend.quantized(network, batches)
+    if form.raw:
+        return network
+    if form.fixed:
+        model = backend.join_fixed(network, backend.decoding(blueprint, **batch))
+        check.fixed(runnable(model), runnable(network), blueprint)
+        return model
+    resize, detection = backend.resize(blueprint, **batch), backend.detection(blueprint, **batch)
+    run_resize = runnable(resize, takes_image=True)
+    check.resize(run_resize, detector)
+    check.detection(runnable(detection), blueprint)
+    model = backend.join(resize, network, detection, blueprint)
+    check.whole(runnable(model, takes_image=True), run_resize, runnable(network), blueprint)
+    return model
+
+
+def stamp_of(weights: Weights, run: Run | None) -> str:
+    """Returns what each format stores to tell its origin: a hash, since a path names a user."""
+    digest = hashlib.sha256(weights_digest(weights).encode())
+    if run:
+        name = run if os.fspath(run).startswith(HUB_PREFIX) else run_folder(run)
+        digest.update(os.fsencode(name))
+    return _STAMP_PREFIX + digest.hexdigest()[:16]

@@ -26,6 +26,11 @@ class Form:
     precision: Precision = "float32"
     """float16 halves the file. int8 is for ONNX, and is calibrated on training pictures."""
 
+    @property
+    def is_partial(self) -> bool:
+        """Returns whether the file leaves resizing and suppression to the program that runs it."""
+        return self.fixed or self.raw
+
     def shaped(self, blueprint: Blueprint) -> Blueprint:
         """The detector with the one input size that its file has."""
         if not self.picture:

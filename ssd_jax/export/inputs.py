@@ -1,16 +1,16 @@
 """Real pictures for an export, to calibrate and to score it."""
 
 import dataclasses
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
-from ssd_jax.data import Dataset, Example, Splits, choose_splits, load_pixels, read_image
+from ssd_jax.data import Dataset, Splits, choose_splits
 from ssd_jax.data.discovery.stored import find_splits
 from ssd_jax.inference.detector import AnyImage
 from ssd_jax.inference.held_out import held_out, recall
+from ssd_jax.inference.pictures import pixels_of
 from ssd_jax.models import Preprocess
 from ssd_jax.runs.model_files import Run
 from ssd_jax.runs.record import read_record
@@ -40,12 +40,4 @@ def spread(items: Sequence[Item], most: int) -> list[Item]:
 
 def read_pixels(image: AnyImage, preprocess: Preprocess) -> np.ndarray:
     """A picture as uint8 RGB."""
-    read: Any = load_pixels if isinstance(image, Example) else read_image
-    return read(image, tones=preprocess.tones)
-
-
-def in_batches(arrays: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
-    """Stacks of `size`. The last is filled up by repeating what it has."""
-    remaining = iter(arrays)
-    while batch := list(itertools.islice(remaining, size)):
-        yield np.stack([batch[slot % len(batch)] for slot in range(size)])
+    return pixels_of(image, preprocess.tones)

@@ -13,14 +13,13 @@ from ssd_jax.core.structs import Prediction
 from ssd_jax.data import Example
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.export import safetensors
-from ssd_jax.export.check import Outputs, Run, by_picture
+from ssd_jax.export.check import Outputs, Runner, by_image
 from ssd_jax.export.files import format_of
 from ssd_jax.export.form import Form
-from ssd_jax.export.inputs import in_batches, read_pixels
 from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.scoring import predict_and_score
-from ssd_jax.metrics import Scores, pair_classes, score
-from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS
+from ssd_jax.inference.pictures import full_batches, pixels_of
+from ssd_jax.inference.scoring import predict_and_score, score_predictions
+from ssd_jax.metrics import Scores
 from ssd_jax.models import Blueprint
 from ssd_jax.runs.model_files import read_weights
 
@@ -32,26 +31,15 @@ def score_file(
     if (reader := format_of(path)) is safetensors:
         return predict_and_score(detector.with_weights(read_weights(path)), examples, classes)[1]
     # A batch is of one size, and XLA would compile StableHLO anew for each.
-    any_size = path.suffix.lower() == ".onnx" and not (form.batch or form.fixed or form.raw)
+    any_size = path.suffix.lower() == ".onnx" and not (form.batch or form.is_partial)
     run = reader.load(path.read_bytes())
     blueprint = form.shaped(detector.blueprint)
     found = predictions(run, form, blueprint, examples, resized=not any_size)
     return score_predictions(list(found), blueprint, examples, classes)
 
 
-def score_predictions(
-    found: list[Prediction],
-    blueprint: Blueprint,
-    examples: Sequence[Example],
-    classes: Sequence[str],
-) -> Scores:
-    """Scores an export's detections as those of its run are scored."""
-    cap = COCO_MAX_DETECTIONS if blueprint.detection.fixed_caps else None
-    return score(examples, classes, pair_classes(found, classes), max_detections=cap)
-
-
 def predictions(
-    run: Run, form: Form, blueprint: Blueprint, examples: Sequence[Example], *, resized: bool
+    run: Runner, form: Form, blueprint: Blueprint, examples: Sequence[Example], *, resized: bool
 ) -> Iterator[Prediction]:
     """An export's detections. Where it leaves out a stage, the run's own stands in.
 
@@ -64,29 +52,31 @@ def predictions(
     """
     load = functools.partial(_input, form=form, blueprint=blueprint, resized=resized)
     inputs = prefetch(load, examples, ahead=4)
-    if form.batch or form.fixed or form.raw:
-        results = (one for x in in_batches(inputs, form.batch or 1) for one in by_picture(run(x)))
+    if form.batch or form.is_partial:
+        stacks = full_batches(inputs, form.batch or 1)
+        results = (one for stack, _ in stacks for one in by_image(run(stack)))
     else:
         results = (run(image) for image in inputs)
     finish = jax.jit(functools.partial(_detections, form=form, blueprint=blueprint))
     progress = tqdm(examples, "Scoring the file", leave=False, unit="image", disable=None)
     for example, found in zip(progress, results, strict=False):
-        sides = np.array([example.width, example.height] * 2, np.float32)
-        if form.fixed or form.raw:
-            found, scale = jax.device_get(finish(found)), sides
-        else:
-            scale = sides / (blueprint.preprocess.size[::-1] * 2 if resized else sides)
+        if form.is_partial:
+            found = jax.device_get(finish(found))
         boxes, labels, scores = (
             found[name][found.get("valid", ...)] for name in ("boxes", "labels", "scores")
         )
-        yield Prediction(boxes * scale, labels, scores, blueprint.classes)
+        if resized and not form.is_partial:  # the boxes are in the resized image's pixels
+            boxes = boxes / (blueprint.preprocess.size[::-1] * 2)
+        if resized or form.is_partial:
+            boxes = blueprint.preprocess.invert(boxes, (example.height, example.width))
+        yield Prediction(boxes, labels, scores, blueprint.classes)
 
 
 def _input(example: Example, form: Form, blueprint: Blueprint, resized: bool) -> np.ndarray:
-    pixels = read_pixels(example, blueprint.preprocess)
+    pixels = pixels_of(example, blueprint.preprocess.tones)
     if resized:
         pixels = blueprint.preprocess.apply(pixels)
-    if form.fixed or form.raw:
+    if form.is_partial:
         return np.asarray(pixels.transpose(2, 0, 1) if form.fixed else pixels, np.float32)
     if tones := blueprint.preprocess.tones:  # values that the file turns into these levels
         return (tones[0] + pixels * float(tones[1] - tones[0]) / 255).astype(np.float32)

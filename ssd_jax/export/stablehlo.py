@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.export import Exported
 
-from ssd_jax.export.check import Run, first_image
+from ssd_jax.export.check import Runner, first_image
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.overlaps import same_object
 from ssd_jax.models import Blueprint
@@ -86,7 +86,7 @@ def serialize(model: Exported, blueprint: Blueprint, stamp: str = "") -> bytes:
     return bytes(dataclasses.replace(model, fun_name=stamp).serialize())
 
 
-def load(content: bytes) -> Run:
+def load(content: bytes) -> Runner:
     """A file's content as a function."""
     call = jax.export.deserialize(bytearray(content)).call
     return lambda *inputs: jax.device_get(call(*inputs))

@@ -10,8 +10,7 @@ from time import monotonic
 from typing import TypeVar
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.inference.frame import Frame
-from ssd_jax.inference.video import blaming, decode, import_av
+from ssd_jax.inference.frames import Frame, as_user_errors, decode, import_av
 
 T = TypeVar("T")
 
@@ -58,7 +57,7 @@ class Camera:
         if address.lower().startswith("rtsp"):  # over UDP, a lost packet smears frames in silence
             options["rtsp_flags"] = "prefer_tcp"
         with (
-            blaming(self.name),
+            as_user_errors(self.name),
             av.open(address, format=driver, options=options, timeout=_PATIENCE) as container,
         ):
             if address.lower().startswith("http") and container.duration:

@@ -21,14 +21,13 @@ from ssd_jax.core.structs import Detections
 from ssd_jax.data import Example
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.devices import Devices, compiler_options, fast_dtype
-from ssd_jax.inference.batching import Batching
 from ssd_jax.inference.camera import Camera
-from ssd_jax.inference.frame import Frame
+from ssd_jax.inference.frames import Frame
 from ssd_jax.inference.overlaps import same_object
-from ssd_jax.inference.pictures import AnyImage, Picture, is_array, is_huge, prepare
+from ssd_jax.inference.pictures import AnyImage, Batching, Picture, is_array, is_huge, prepare
 from ssd_jax.inference.prediction import Prediction
-from ssd_jax.inference.programs import Program, kept_in, program_file
-from ssd_jax.inference.sources import OnError, expand, require_one_picture
+from ssd_jax.inference.programs import Program, cached_in, program_file
+from ssd_jax.inference.sources import OnError, expand, require_one_image
 from ssd_jax.inference.tiles import Found, resized
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
@@ -58,7 +57,7 @@ class Detector:
         file = program_file(blueprint, weights, self._dtype)
         if not (file and file.exists()):  # or else weights of these shapes have passed before
             self.network.check(weights)
-        self._detect = kept_in(file, self.detect) if file else self._on_all_devices()
+        self._detect = cached_in(file, self.detect) if file else self._on_all_devices()
         self._programs = {blueprint.preprocess.size: self._detect}
         self._noted: set[bool] = set()
 
@@ -113,7 +112,7 @@ class Detector:
         if not isinstance(images, list | tuple):
             return self([images], threshold, bgr=bgr)[0]
         for image in images:
-            require_one_picture(image)
+            require_one_image(image)
         return [
             dataclasses.replace(found, source=image) if found.source is None else found
             for image, found in self._predict(images, False, threshold, None, bgr)

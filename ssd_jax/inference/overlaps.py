@@ -40,7 +40,7 @@ def rivals(boxes: np.ndarray, labels: np.ndarray, threshold: float) -> np.ndarra
     return pairs[labels[pairs[:, 0]] != labels[pairs[:, 1]]]
 
 
-def second_guesses(found: Prediction, threshold: float) -> np.ndarray:
+def hidden_by_other_classes(found: Prediction, threshold: float) -> np.ndarray:
     """A mask of the detections that have a better rival, which is itself no second guess."""
     order = np.argsort(-found.scores, kind="stable")
     return _suppressed(

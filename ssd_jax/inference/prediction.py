@@ -14,7 +14,7 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
 from ssd_jax.data import Tones, printable
 from ssd_jax.drawing.boxes import draw_prediction
-from ssd_jax.inference.overlaps import second_guesses
+from ssd_jax.inference.overlaps import hidden_by_other_classes
 from ssd_jax.inference.pictures import AnyImage, pixels_of
 from ssd_jax.models.preprocess import resize
 
@@ -66,7 +66,7 @@ class Prediction(structs.Prediction):
         check_fraction("threshold", threshold)
         found = self[self.scores >= threshold]
         if self.same_object is not None and threshold > SCORING_THRESHOLD:
-            found = found[~second_guesses(found, self.same_object)]
+            found = found[~hidden_by_other_classes(found, self.same_object)]
         if classes is None:
             return found
         names = [classes] if isinstance(classes, str) else classes
@@ -83,7 +83,7 @@ class Prediction(structs.Prediction):
         Args:
             image: The picture, if it is a stream's frame or array: a result does not keep those.
         """
-        if image is None and not self._has_picture:
+        if image is None and not self._can_read_image:
             raise UserError("A stream's results keep no pixels. Pass the frame: found.draw(frame).")
         pixels = pixels_of(self.source if image is None else image, self.tones, bgr=self.bgr)
         if pixels.shape[:2] != self.size:
@@ -105,7 +105,7 @@ class Prediction(structs.Prediction):
 
     def _repr_jpeg_(self) -> bytes | None:
         """What a notebook shows. A large picture shrinks first, so that its tags can be read."""
-        if not self._has_picture:
+        if not self._can_read_image:
             return None
         pixels = pixels_of(self.source, self.tones, bgr=self.bgr)
         share = min(_SHOWN_SIDE / max(self.size), 1)
@@ -116,7 +116,7 @@ class Prediction(structs.Prediction):
         return file.getvalue()
 
     @property
-    def _has_picture(self) -> bool:
+    def _can_read_image(self) -> bool:
         return self.source is not None and self.frame is None
 
     def _label(self, name: str) -> int:

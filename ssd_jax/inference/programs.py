@@ -53,7 +53,7 @@ def program_file(blueprint: Blueprint, weights: Weights, dtype: str) -> Path | N
     )
 
 
-def kept_in(file: Path, program: Program) -> Program:
+def cached_in(file: Path, program: Program) -> Program:
     """`program` for inputs of one shape, which is traced only if `file` does not have it yet."""
     loaded: list[Any] = []
 

@@ -19,10 +19,11 @@ from ssd_jax.data import (
 )
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.overlaps import same_object, second_guesses
+from ssd_jax.inference.overlaps import hidden_by_other_classes, same_object
 from ssd_jax.inference.prediction import SCORING_THRESHOLD
 from ssd_jax.metrics import Scores, score
 from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS
+from ssd_jax.models import Blueprint
 
 
 def open_on_all_hosts(source: str | Dataset, options: ReadOptions) -> Dataset:
@@ -46,11 +47,24 @@ def predict_and_score(
     progress = tqdm(found, "Scoring", len(share), leave=False, unit="image", disable=quiet)
     own: list[Prediction] = [prediction for _, prediction in progress]
     predictions = _of_all_hosts(own, len(examples), detector)
-    settings, shown, hidden = detector.blueprint.detection, detector.blueprint.threshold, None
+    scores = score_predictions(predictions, detector.blueprint, examples, classes, coco=coco)
+    return [image.prediction for image in scores.images], scores
+
+
+def score_predictions(
+    predictions: Sequence[Prediction],
+    blueprint: Blueprint,
+    examples: Sequence[Example],
+    classes: Sequence[str],
+    *,
+    coco: bool = True,
+) -> Scores:
+    """Returns the scores of a detector's predictions, with its own threshold and caps."""
+    settings, shown, hidden = blueprint.detection, blueprint.threshold, None
     if (same := same_object(settings)) is not None and shown > SCORING_THRESHOLD:
-        hidden = [second_guesses(found, same) for found in predictions]
+        hidden = [hidden_by_other_classes(found, same) for found in predictions]
     cap = COCO_MAX_DETECTIONS if settings.fixed_caps else None
-    scores = score(
+    return score(
         examples,
         classes,
         predictions,
@@ -59,7 +73,6 @@ def predict_and_score(
         threshold=shown,
         hidden=hidden,
     )
-    return [image.prediction for image in scores.images], scores
 
 
 def _of_all_hosts(own: list[Prediction], count: int, detector: Detector) -> list[Prediction]:

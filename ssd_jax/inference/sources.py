@@ -3,9 +3,9 @@
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import IMAGE_SUFFIXES, Tones, printable, read_image
@@ -13,12 +13,11 @@ from ssd_jax.data.discovery.files import walk
 from ssd_jax.data.images import count_pages, read_pages
 from ssd_jax.data.text import count, some
 from ssd_jax.inference.camera import Camera, as_camera
-from ssd_jax.inference.frame import Frame
-from ssd_jax.inference.video import VIDEO_SUFFIXES, read_video
+from ssd_jax.inference.frames import VIDEO_SUFFIXES, Frame, read_video
 
 log = logging.getLogger(__name__)
 
-Source = Path | Camera
+FileOrCamera = Path | Camera
 OnError = Callable[[UserError], None]
 
 # Labels and notes, which lie among pictures and are not worth a word.
@@ -27,23 +26,12 @@ _TEXT_SUFFIXES = frozenset(
 )
 
 
-class Sources(NamedTuple):
-    """What there is to read, and the files in its folders that are no picture, video or text."""
-
-    found: list[Source]
-    left: list[Path]
-
-    def note(self) -> str:
-        """A sentence that counts and names what was left, or nothing."""
-        names = some([str(path) for path in self.left])
-        note = f"Left {count(len(self.left), 'file')} of no known kind of picture or video: {names}"
-        return printable(note) if self.left else ""
-
-
-def find_sources(given: Iterable[str | os.PathLike[str] | Camera]) -> Sources:
+def find_sources(
+    given: Iterable[str | os.PathLike[str] | Camera],
+) -> tuple[list[FileOrCamera], list[Path]]:
     """Each file and camera once, with folders searched. Text such as "0" may name a camera."""
-    found: list[Source] = []
-    left: list[Path] = []
+    found: list[FileOrCamera] = []
+    unknown: list[Path] = []
     for source in given:
         if camera := as_camera(source):
             found.append(camera)
@@ -52,21 +40,27 @@ def find_sources(given: Iterable[str | os.PathLike[str] | Camera]) -> Sources:
                 if file.suffix.lower() in IMAGE_SUFFIXES or is_video(file):
                     found.append(file)
                 elif file.suffix.lower() not in _TEXT_SUFFIXES:
-                    left.append(file)
+                    unknown.append(file)
         elif path.exists():
             found.append(path)
         else:
             raise UserError(printable(f"There is no picture, video or folder {path}."))
-    return Sources(list(dict.fromkeys(found)), list(dict.fromkeys(left)))
+    return list(dict.fromkeys(found)), list(dict.fromkeys(unknown))
 
 
-def is_video(source: Source) -> bool:
+def note_on_unknown(files: Sequence[Path]) -> str:
+    """Returns a sentence that counts and names the files of unknown kinds that were not read."""
+    number, names = count(len(files), "file"), some([str(path) for path in files])
+    return printable(f"Left {number} of no known kind of picture or video: {names}")
+
+
+def is_video(source: FileOrCamera) -> bool:
     """Whether a source's frames have a time and a rate."""
     return isinstance(source, Camera) or source.suffix.lower() in VIDEO_SUFFIXES
 
 
 def read_frames(
-    sources: Iterable[Source], *, tones: Tones | None = None, on_error: OnError | None = None
+    sources: Iterable[FileOrCamera], *, tones: Tones | None = None, on_error: OnError | None = None
 ) -> Iterator[Frame]:
     """Every picture of `find_sources(...).found` as a `Frame`, for `Detector.stream`.
 
@@ -89,9 +83,10 @@ def expand(
             elif not isinstance(source, str | os.PathLike):
                 yield source
             elif (path := Path(source)).is_dir():
-                if (inside := find_sources([path])).left:
-                    log.warning("%s", inside.note())
-                yield from expand(inside.found, tones=tones, on_error=on_error)
+                found, unknown = find_sources([path])
+                if unknown:
+                    log.warning("%s", note_on_unknown(unknown))
+                yield from expand(found, tones=tones, on_error=on_error)
             elif is_video(path):
                 yield from read_video(path)
             elif count_pages(path) > 1:
@@ -105,7 +100,7 @@ def expand(
             on_error(error)
 
 
-def require_one_picture(source: Any) -> None:
+def require_one_image(source: Any) -> None:
     """For a call that gives one result. A file of several pages stands for its first."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if (camera := as_camera(source)) or (path and (path.is_dir() or is_video(path))):

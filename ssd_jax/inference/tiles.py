@@ -1,20 +1,31 @@
-"""A picture as overlapping tiles, and the tiles' detections as the picture's."""
+"""Whether an image is one network input or overlapping tiles, and how their detections are joined.
+
+A large image may show more objects, or the same ones in more detail. Neither its size nor the
+network's scores tell which, so `lay_out` takes the likelier for the run, and returns a warning.
+"""
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
 from ssd_jax.core.structs import Detections
 from ssd_jax.inference.overlaps import area, duplicates, iou
-from ssd_jax.models import Blueprint, DetectionSettings
-from ssd_jax.models.preprocess import MULTIPLE, resize
+from ssd_jax.models import Blueprint, Preprocess
+from ssd_jax.models.preprocess import MULTIPLE, PictureSizes, resize
 from ssd_jax.models.ssd import fit_priors
 
+# As multiples of the pixels of the largest training picture, or of the smallest.
+LARGER, SMALLER = 1.5, 1 / 3
+FAR_LARGER = 6  # 4K video and 12 megapixels, beside 1080p, still count as one scene
+PANORAMA = 4  # times the usual aspect
+MOST_AT_ONCE = 1600 * 1600  # pixels of a windowed run's input, which take about 1 GiB
+MOST_IN_TILES = 500_000_000  # pixels of a picture as the network sees it
 LONGEST_SIDE = 960  # of a tile, unless its overlap needs more. 1280 takes 600 MiB more.
 _GAP, _GREY = 16, 115  # between a picture and its repetition
 _EDGE = 0.02  # of a tile: a box this near its edge may be cut by it
@@ -27,6 +38,9 @@ class Span(NamedTuple):
     stop: int
     low: float  # from here to `high`, it is further from this tile's edges than from any other's
     high: float
+
+
+Tile = tuple[Span, Span]  # its rows and its columns
 
 
 class Found(NamedTuple):
@@ -48,26 +62,18 @@ class Layout:
     columns: Sequence[Span]
 
     @classmethod
-    def whole(cls, picture: Size, size: Size) -> "Layout":
-        """The picture, resized to one input."""
-        rows, columns = ([Span(0, side, 0, side)] for side in picture)
-        return cls(picture, size, size, rows, columns)
+    def covering(cls, picture: Size, zoom: np.ndarray, size: Size, overlap: Size) -> "Layout":
+        """Returns the fewest tiles that cover an image.
 
-    @classmethod
-    def tiled(cls, picture: Size, zoom: Sequence[float], blueprint: Blueprint) -> "Layout":
-        """The picture with its (height, width) multiplied by `zoom`, in tiles of few sizes."""
-        preprocess = blueprint.preprocess
-        zoomed = np.multiply(picture, zoom)
-        if blueprint.priors.in_pixels:
-            # No object is larger than what training saw at once, so each lies whole in some tile.
-            overlap = (not preprocess.sees_scenes and preprocess.window) or preprocess.size
-            height, width = map(_tile_side, zoomed, overlap)
-        else:
-            height, width = preprocess.size
-            overlap = height // 2, width // 2
-        rows, columns = map(_spans, picture, zoom, (height, width), overlap)
-        filled = np.clip(zoomed.round(), 1, (height, width)).astype(int).tolist()
-        return cls(picture, (height, width), tuple(filled), rows, columns)
+        Args:
+            picture: The image's (height, width).
+            zoom: The factors by which its height and width are resized.
+            size: The size of a tile after resizing, which is the network's input.
+            overlap: The least overlap of two neighbouring tiles, after resizing.
+        """
+        rows, columns = map(_spans, picture, zoom.tolist(), size, overlap)
+        height, width = np.clip((zoom * picture).round(), 1, size).astype(int).tolist()
+        return cls(picture, size, (height, width), rows, columns)
 
     @property
     def is_whole(self) -> bool:
@@ -75,11 +81,11 @@ class Layout:
         return len(self.rows) == len(self.columns) == 1 and self.filled == self.size
 
     @property
-    def tiles(self) -> list[tuple[Span, Span]]:
+    def tiles(self) -> list[Tile]:
         """Row by row."""
         return list(itertools.product(self.rows, self.columns))
 
-    def cut(self, pixels: np.ndarray, tile: tuple[Span, Span], antialias: bool) -> np.ndarray:
+    def cut(self, pixels: np.ndarray, tile: Tile, antialias: bool) -> np.ndarray:
         """The network's input for a tile."""
         row, column = tile
         part = pixels[row.start : row.stop, column.start : column.stop]
@@ -99,24 +105,31 @@ class Layout:
             boxes = blueprint.preprocess.invert(boxes[valid], self.picture)
             return Found(boxes, labels[valid], scores[valid])
         tiles, settings = self.tiles, blueprint.detection
-        found = [self._place(each, tile) for each, tile in zip(detections, tiles, strict=True)]
-        columns = len(self.columns)
-        for index, tile in enumerate(tiles):
-            row, column = divmod(index, columns)
-            for down, across in (0, 1), (1, -1), (1, 0), (1, 1):
-                if row + down < len(self.rows) and 0 <= column + across < columns:
-                    other = index + down * columns + across
-                    found[index], found[other] = _settle(
-                        (found[index], found[other]), (tile, tiles[other]), settings
-                    )
-        boxes, labels, scores = map(np.concatenate, zip(*found, strict=True))
-        order = np.argsort(-scores, kind="stable")
-        # Boxes that were clipped to a tile, or extended over a seam, may now overlap others.
+        placed = [self._place(each, tile) for each, tile in zip(detections, tiles, strict=True)]
+        boxes, labels, scores = map(np.concatenate, zip(*placed, strict=True))
         groups = np.zeros_like(labels) if settings.across_classes else labels
+        ends = np.cumsum([len(own) for own, _, _ in placed])
+        rows = np.split(np.arange(len(scores)), ends[:-1])
+        for pair in self._neighbours():
+            corners = [_corners(tiles[index]) for index in pair]
+            rows[pair[0]], rows[pair[1]] = _suppress_across_seam(
+                boxes, groups, scores, [rows[i] for i in pair], corners, settings.nms_threshold
+            )
+        order = np.concatenate(rows)
+        order = order[np.argsort(-scores[order], kind="stable")]
+        # Boxes that were clipped to a tile, or extended over a seam, may now overlap others.
         order = order[~duplicates(boxes[order], groups[order], settings.nms_threshold)]
         return Found(boxes[order], labels[order], scores[order])
 
-    def _place(self, found: Detections, tile: tuple[Span, Span]) -> Found:
+    def _neighbours(self) -> Iterator[tuple[int, int]]:
+        """Yields the indices in `tiles` of each two tiles that touch at a side or a corner."""
+        rows, columns = len(self.rows), len(self.columns)
+        for row, column in np.ndindex(rows, columns):
+            for down, across in (0, 1), (1, -1), (1, 0), (1, 1):
+                if row + down < rows and 0 <= column + across < columns:
+                    yield row * columns + column, (row + down) * columns + column + across
+
+    def _place(self, found: Detections, tile: Tile) -> tuple[Any, ...]:
         """Keeps the boxes whose centre is this tile's to answer for, or nearly so."""
         (row, column), corners = tile, _corners(tile)
         extent = (corners[2:] - corners[:2]) * np.divide(self.size, self.filled)[::-1]
@@ -127,7 +140,41 @@ class Layout:
         near = centres + sides / 4 >= (column.low, row.low)
         near &= centres - sides / 4 <= (column.high, row.high)
         kept = np.asarray(found.valid) & (near & (centres <= corners[2:])).all(axis=1)
-        return Found(_clip(boxes[kept], corners), found.labels[kept], found.scores[kept])  # type: ignore[arg-type]
+        return _clip(boxes[kept], corners), found.labels[kept], found.scores[kept]
+
+
+def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
+    """How to look at a picture of this (height, width), and a note if that is a guess."""
+    preprocess = blueprint.preprocess
+    scale, note = (
+        _guess(picture, preprocess) if preprocess.scale == "auto" else (preprocess.scale, "")
+    )
+    size = preprocess.input_for(picture)
+    zoom = whole = np.divide(size, picture)
+    if not isinstance(scale, str):
+        zoom = scale * np.divide(preprocess.size, _sizes(preprocess).usual)
+        if not (note or preprocess.pictures):
+            note = (
+                f"is resized by {scale:g}, as this run does not know how large its training"
+                " pictures were. For their scale, pass the factor that brought them to"
+                f" {preprocess.size[1]}×{preprocess.size[0]}."
+            )
+    fits = not preprocess.window or math.prod(size) <= MOST_AT_ONCE
+    if fits and abs(zoom / whole - 1).max() <= 0.05:
+        return Layout.covering(picture, whole, size, overlap=(0, 0)), note
+    if (seen := math.prod(zoom * picture)) > MOST_IN_TILES or zoom.max() > 64:
+        raise UserError(
+            f"would be enlarged {zoom.max():.3g} times, to {seen:,.0f} pixels. The limits are 64"
+            f" and {MOST_IN_TILES:,}: take a lower --scale."
+        )
+    if blueprint.priors.in_pixels:
+        # No object is larger than what training saw at once, so each lies whole in some tile.
+        overlap = (not preprocess.sees_scenes and preprocess.window) or preprocess.size
+        height, width = map(_tile_side, zoom * picture, overlap)
+    else:
+        height, width = preprocess.size
+        overlap = height // 2, width // 2
+    return Layout.covering(picture, zoom, (height, width), overlap), note
 
 
 def resized(blueprint: Blueprint, size: Size) -> Blueprint:
@@ -141,6 +188,39 @@ def resized(blueprint: Blueprint, size: Size) -> Blueprint:
     ).with_detection(
         max_per_class=growth * caps.max_per_class, max_detections=growth * caps.max_detections
     )
+
+
+def _guess(picture: Size, preprocess: Preprocess) -> tuple[float | str, str]:
+    sizes, pixels = _sizes(preprocess), math.prod(picture)
+    # Small windows of pictures of one size: the run knows its objects by their size in pixels.
+    at_a_scale = not preprocess.sees_scenes and sizes.most <= 2 * sizes.least
+    shares = np.divide(picture, sizes.usual)
+    is_panorama = shares.max() > PANORAMA * shares.min() and max(picture) > 2 * sizes.longest
+
+    usual = f"{sizes.usual[1]}×{sizes.usual[0]}"
+    against = "the training pictures have about" if preprocess.pictures else "the network takes"
+    facts = f"has {picture[1]}×{picture[0]} pixels, and {against} {usual}."
+    if is_panorama or (at_a_scale and pixels > FAR_LARGER * sizes.most):
+        scale = 1 if at_a_scale else float(f"{min(1 / shares.min(), 1):.2g}")
+        return scale, (
+            f"{facts} It is searched in tiles, as with --scale={scale:g}. For larger objects, take"
+            " a lower --scale, or --scale=whole."
+        )
+    if pixels > LARGER * sizes.most or (at_a_scale and pixels < SMALLER * sizes.least):
+        advice = (
+            "If its objects have as many pixels as in training, as in a mosaic or a crop, pass"
+            " --scale=1."
+            if preprocess.pictures
+            else "If that makes its objects too small, pass a factor to resize it by: --scale=0.5."
+        )
+        return "whole", f"{facts} It is resized as one scene, as with --scale=whole. {advice}"
+    return "whole", ""
+
+
+def _sizes(preprocess: Preprocess) -> PictureSizes:
+    """Where they are unknown, a range so wide that the run's own pictures stay whole."""
+    most = math.prod(preprocess.size) * (5 if preprocess.window else 24)
+    return preprocess.pictures or PictureSizes(preprocess.size, least=1, most=most, longest=8192)
 
 
 def _tile_side(length: float, overlap: int) -> int:
@@ -162,35 +242,44 @@ def _spans(length: int, zoom: float, side: int, overlap: int) -> list[Span]:
     return [Span(at, at + extent, *own) for at, own in zip(starts, limits, strict=True)]
 
 
-def _settle(
-    found: tuple[Found, Found], tiles: Sequence[tuple[Span, Span]], settings: DetectionSettings
-) -> list[Found]:
-    """Suppression between two tiles, by as much of each box as both of them see."""
-    corners = [_corners(tile) for tile in tiles]
+def _suppress_across_seam(
+    boxes: np.ndarray,
+    groups: np.ndarray,
+    scores: np.ndarray,
+    rows: Sequence[np.ndarray],
+    corners: Sequence[np.ndarray],
+    threshold: float,
+) -> list[np.ndarray]:
+    """Returns the rows that each of two tiles keeps, once an object that both found counts once.
+
+    Boxes are compared by their parts in the area that both tiles see. A kept box that its tile's
+    edge cuts off is extended, in place, to the end of the box that it suppresses.
+
+    Args:
+        boxes: `[k, 4]` corners of all tiles' detections, in the image's pixels.
+        groups: `[k]`. A box suppresses only those of its own group.
+        scores: `[k]`.
+        rows: For each of the two tiles, the rows of its detections.
+        corners: For each of the two tiles, its own corners.
+        threshold: The IoU above which two boxes are of one object.
+    """
     shared = np.concatenate([np.maximum(*corners)[:2], np.minimum(*corners)[2:]])
-    seen = [_clip(each.boxes, shared) for each in found]
-    rows = [np.flatnonzero(area(boxes) > 0) for boxes in seen]
-    same = iou(seen[0][rows[0]], seen[1][rows[1]]) > settings.nms_threshold
-    if not settings.across_classes:
-        same &= found[0].labels[rows[0], None] == found[1].labels[rows[1]]
-    pairs = np.column_stack([own[at] for own, at in zip(rows, np.nonzero(same), strict=True)])
-    scores = np.column_stack([each.scores[at] for each, at in zip(found, pairs.T, strict=True)])
-    kept = [np.ones(len(each.scores), bool) for each in found]
-    for index in np.lexsort((-scores.min(axis=1), -scores.max(axis=1))):
-        pair, best = pairs[index], int(scores[index].argmax())
-        if kept[0][pair[0]] and kept[1][pair[1]]:
-            kept[1 - best][pair[1 - best]] = False
-            box, rival = found[best].boxes[pair[best]], found[1 - best].boxes[pair[1 - best]]
-            # Where the better box ends at its tile's edge, the other tile sees how far it goes.
-            cut = abs(box - corners[best]) <= _EDGE * np.tile(
-                corners[best][2:] - corners[best][:2], 2
-            )
-            further = np.concatenate([rival[:2] < box[:2], rival[2:] > box[2:]])
-            box[cut & further] = rival[cut & further]
-    return [Found(*(x[own] for x in each)) for each, own in zip(found, kept, strict=True)]
+    first, second = (own[area(_clip(boxes[own], shared)) > 0] for own in rows)
+    same = iou(_clip(boxes[first], shared), _clip(boxes[second], shared)) > threshold
+    at = np.argwhere(same & (groups[first, None] == groups[second]))
+    pairs, dropped = np.column_stack([first[at[:, 0]], second[at[:, 1]]]), set[int]()
+    for pair in pairs[np.lexsort(-np.sort(scores[pairs]).T)].tolist():  # the best first
+        if dropped.isdisjoint(pair):
+            best = int(scores[pair].argmax())
+            dropped.add(pair[1 - best])
+            box, other, tile = boxes[pair[best]], boxes[pair[1 - best]], corners[best]
+            cut = abs(box - tile) <= _EDGE * np.tile(tile[2:] - tile[:2], 2)
+            further = np.concatenate([other[:2] < box[:2], other[2:] > box[2:]])
+            box[cut & further] = other[cut & further]
+    return [own[~np.isin(own, list(dropped))] for own in rows]
 
 
-def _corners(tile: tuple[Span, Span]) -> np.ndarray:
+def _corners(tile: Tile) -> np.ndarray:
     row, column = tile
     return np.array([column.start, row.start, column.stop, row.stop], np.float32)
 

@@ -1,10 +1,8 @@
 """Average precision, mistakes and likely label errors, and the result files behind them."""
 
 from ssd_jax.metrics.pairing import pair_classes
-from ssd_jax.metrics.results.coco import CocoWriter
-from ssd_jax.metrics.results.reading import read_detections
-from ssd_jax.metrics.results.voc import VocWriter
-from ssd_jax.metrics.results.writer import ResultWriter
+from ssd_jax.metrics.result_readers import read_detections
+from ssd_jax.metrics.result_writers import CocoWriter, ResultWriter, VocWriter
 from ssd_jax.metrics.scorer import Scorer
 from ssd_jax.metrics.scores import ClassScores, Scores, score
 from ssd_jax.metrics.voc import Curve, Outcome, Verdicts, judge, precision_recall

@@ -1,11 +1,20 @@
-"""Puts predictions into the data's class numbering, by name."""
+"""Pairs the classes and the images that a detector names with those of a data set."""
 
+import collections
+import functools
+import itertools
 import logging
-from collections.abc import Sequence
+import operator
+import unicodedata
+from collections.abc import Collection, Sequence
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import BACKGROUND, Prediction
+from ssd_jax.data.example import Dataset, Example, Unread
+from ssd_jax.data.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -49,3 +58,91 @@ def _relabel(found: Prediction, new_labels: np.ndarray, classes: tuple[str, ...]
     boxes = np.asarray(found.boxes, float).reshape(-1, 4)
     kept = _best_first(found, labels != BACKGROUND)
     return Prediction(boxes[kept], labels[kept], scores[kept], classes)
+
+
+def pair_images(
+    names: Collection[str], dataset: Dataset, examples: Sequence[Example], source: Path
+) -> dict[str, int]:
+    """The position in `examples` of each named image that is among them.
+
+    A name is an example's own, or its image's file name with or without folders and extension.
+    """
+    positions = {example.name: position for position, example in enumerate(examples)}
+    index = _ImageIndex([*dataset.unread, *dataset.examples, *examples])
+    paired, unknown = {}, []
+    for name in names:
+        matches = index.find(name)
+        wanted = sorted(matches & positions.keys())
+        if len(wanted) > 1:
+            raise UserError(f"{source}: the image {name!r} could be any of {wanted}.")
+        if wanted:
+            paired[name] = positions[wanted[0]]
+        elif not matches:
+            unknown.append(name)
+    _check_pairs(paired, unknown, examples, source)
+    if names and not paired:
+        raise UserError(
+            f"{source} has no detection on any of the {len(examples)} images to score. "
+            "Its images are in another split: choose that one with --split."
+        )
+    if len(paired) < len(names):
+        left_out = len(names) - len(paired)
+        log.info("Left out the detections on %d images outside the scored split.", left_out)
+    return paired
+
+
+def _check_pairs(
+    paired: dict[str, int], unknown: list[str], examples: Sequence[Example], source: Path
+) -> None:
+    names: dict[int, str] = {}
+    for name, position in paired.items():
+        if names.setdefault(position, name) != name:
+            raise UserError(
+                f"{source}: {names[position]!r} and {name!r} both stand for the data's image "
+                f"{examples[position].name!r}."
+            )
+    bare = [example.name for position, example in enumerate(examples) if position not in names]
+    if unknown and bare:
+        raise UserError(
+            f"{source} names {len(unknown)} images that the data lacks, such as {unknown[0]!r}, "
+            f"while {len(bare)} of the data's have no detection, such as {bare[0]!r}. "
+            "Check that the names and the data are the right ones."
+        )
+    if bare:
+        log.warning("%d of the %d images to score have no detection.", len(bare), len(examples))
+
+
+class _ImageIndex:
+    """Finds examples by their own name, or else by the longest ending that their path shares."""
+
+    def __init__(self, examples: Sequence[Example | Unread]) -> None:
+        self._exact = {printable(example.name).strip(): example.name for example in examples}
+        self._exact |= {example.name: example.name for example in examples}
+        self._examples = examples
+
+    @functools.cached_property
+    def _by_file_name(self) -> dict[str, list[tuple[PurePosixPath, str]]]:
+        index = collections.defaultdict(list)
+        for example in self._examples:
+            path = _path(str(example.image) if isinstance(example.image, Path) else example.name)
+            for file_name in {path.name, path.stem}:
+                index[file_name].append((path, example.name))
+        return index
+
+    def find(self, name: str) -> set[str]:
+        if name in self._exact:
+            return {self._exact[name]}
+        path = _path(name)
+        namesakes = self._by_file_name.get(path.name) or self._by_file_name.get(path.stem, [])
+        depths = {example: _shared_folders(path, other) for other, example in namesakes}
+        deepest = max(depths.values(), default=0)
+        return {example for example, depth in depths.items() if depth == deepest}
+
+
+def _path(text: str) -> PurePosixPath:
+    return PurePosixPath(unicodedata.normalize("NFC", text).replace("\\", "/"))
+
+
+def _shared_folders(a: PurePosixPath, b: PurePosixPath) -> int:
+    same = map(operator.eq, reversed(a.parent.parts), reversed(b.parent.parts))
+    return sum(itertools.takewhile(bool, same))

@@ -11,13 +11,13 @@ import numpy as np
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
+from ssd_jax.data.text import align, count
 from ssd_jax.metrics.bootstrap import Interval, interval, mean_over_classes, resampled_aps
-from ssd_jax.metrics.caps import coco_cap
-from ssd_jax.metrics.coco import coco_figures
+from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS, coco_cap
+from ssd_jax.metrics.coco import SIZES, coco_figures
 from ssd_jax.metrics.mistakes import Mistakes, find_mistakes
 from ssd_jax.metrics.pairing import pair_classes, paired_rows
 from ssd_jax.metrics.suspects import Suspect, find_suspects
-from ssd_jax.metrics.table import table
 from ssd_jax.metrics.thresholds import best_threshold
 from ssd_jax.metrics.voc import Curve, Judged, Ranking, judge, judge_all, rank
 
@@ -109,7 +109,7 @@ class Scores:
 
     def table(self) -> str:
         """A row for each class and for the mean, COCO's breakdown, and the counts."""
-        return table(self)
+        return "\n".join([*_class_table(self), *_coco_table(self), *_summary(self)])
 
 
 def score(
@@ -140,10 +140,8 @@ def score(
         raise UserError("There are no images to score.")
     _check_boxes("true", examples, [classes] * len(examples))
     _check_boxes("predicted", predictions, [found.classes for found in predictions])
-    paired, max_detections = (
-        pair_classes(predictions, classes),
-        max_detections or coco_cap(examples),
-    )
+    paired = pair_classes(predictions, classes)
+    max_detections = max_detections or coco_cap(examples)
     if hidden is not None:
         masks = zip(hidden, predictions, strict=True)
         hidden = [mask[paired_rows(found, classes)] for mask, found in masks]
@@ -168,18 +166,14 @@ def score(
 
 
 def _check_boxes(
-    kind: str,
-    images: Sequence[Example | Prediction],
-    classes: Sequence[Sequence[str]],
+    kind: str, images: Sequence[Example | Prediction], classes: Sequence[Sequence[str]]
 ) -> None:
     """VOC adds a pixel to each side, by which any two boxes in fractions would overlap."""
     sides = [np.max(image.boxes) for image in images if len(image.labels)]
     if sides and max(sides) <= 1.5:
         raise UserError(f"The {kind} boxes look like fractions. Multiply them by the image's size.")
     for image, names in zip(images, classes, strict=True):
-        if len(image.labels) and not 1 <= np.min(image.labels) <= np.max(image.labels) <= len(
-            names
-        ):
+        if len(image.labels) and (np.min(image.labels) < 1 or np.max(image.labels) > len(names)):
             raise UserError(
                 f"The {kind} labels must run from 1 to {len(names)}: label i is classes[i - 1]."
             )
@@ -194,3 +188,61 @@ def _class_scores(curve: Curve | None, coco_ap: float | None) -> ClassScores:
 def _mean(figures: Iterable[float | None]) -> float | None:
     present = [figure for figure in figures if figure is not None]
     return statistics.fmean(present) if present else None
+
+
+def _class_table(scores: Scores) -> list[str]:
+    counts = {name: curve.objects for name, curve in scores.curves.items()}
+    rows = [["class", "objects", "VOC 11-point AP", "VOC area AP", "COCO AP"]]
+    for name, each in scores.classes.items():
+        rows.append([name, str(counts.get(name, 0)), *map(_figure, each)])
+    rows.append(["mean", str(sum(counts.values())), *map(_figure, scores.means)])
+    lines = align(rows if scores.coco else [row[:-1] for row in rows])
+    lines.insert(-1, "-" * len(lines[0]))
+    return lines
+
+
+def _coco_table(scores: Scores) -> list[str]:
+    if not scores.coco:
+        return []
+    cap, figures = scores.max_detections, {key: _figure(at) for key, at in scores.coco.items()}
+    objects = [each.found + each.missed for each in scores.mistakes.by_size().values()]
+    rows = [
+        ["COCO, IoU 0.50 to 0.95", "all", *SIZES],
+        ["objects", *map(str, [sum(objects), *objects])],
+        ["AP", figures["ap"], *(figures[f"ap_{size}"] for size in SIZES)],
+        ["recall", figures[f"ar_{cap}"], *(figures[f"ar_{size}"] for size in SIZES)],
+    ]
+    unusual = "" if cap == COCO_MAX_DETECTIONS else f", not COCO's usual {COCO_MAX_DETECTIONS}"
+    return [
+        "",
+        *align(rows),
+        f"COCO AP (mAP50-95) is {figures['ap']}. At IoU 0.50 (mAP50) it is {figures['ap_50']},"
+        f" and at IoU 0.75 it is {figures['ap_75']}.",
+        f"It counts up to {cap} detections of a class in an image{unusual}.",
+    ]
+
+
+def _summary(scores: Scores) -> list[str]:
+    if not scores.curves:
+        return []
+    lines, total = [""], scores.mistakes.total
+    if interval := scores.map_area_interval:
+        lines.append(
+            f"VOC area mAP is {scores.map_area:.3f}, with a 95% interval of {interval.low:.3f} to"
+            f" {interval.high:.3f} over {count(len(scores.images), 'image')}."
+        )
+    lines.append(
+        f"From a score of {scores.mistakes.threshold:g}: {total.found:,} found,"
+        f" {total.missed:,} missed, {count(total.false_alarms, 'false alarm')}."
+    )
+    if scores.suspects:
+        places = count(len(scores.suspects), "place")
+        lines.append(
+            f"The labels may be wrong in {places}. To see them, add "
+            "--report=report.html to the evaluate command."
+        )
+    return lines
+
+
+def _figure(value: float | None) -> str:
+    return "absent" if value is None else f"{value:.4f}"

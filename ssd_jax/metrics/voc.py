@@ -108,10 +108,8 @@ def judge(
 
     `pair_classes` gives predictions in that form. Those that `hidden` marks take no part.
     """
-    shared = _intersections(prediction.boxes, example.boxes)
-    shared *= prediction.labels[:, None] == example.labels
-    areas = _areas(prediction.boxes)[:, None]
-    ious = shared / np.maximum(areas + _areas(example.boxes) - shared, 1e-12) * ~example.crowd
+    same_class = prediction.labels[:, None] == example.labels
+    ious = overlaps(prediction.boxes, example.boxes) * (same_class & ~example.crowd)
     # A first column of zeros stands for no object, and wins where nothing overlaps.
     ious = np.concatenate([np.zeros((len(ious), 1)), ious], axis=1)
     objects, best = ious.argmax(axis=1) - 1, ious.max(axis=1)
@@ -122,7 +120,11 @@ def judge(
     outcomes = np.full(len(objects), Outcome.WRONG, np.int8)
     outcomes[hits] = Outcome.DUPLICATE
     # A crowd's box holds many objects, so what counts is the share of the detection inside it.
-    outcomes[(shared[:, example.crowd] > threshold * areas).any(axis=1)] = Outcome.IGNORED
+    inside = _intersections(prediction.boxes, example.boxes[example.crowd])
+    in_crowd = same_class[:, example.crowd] & (
+        inside > threshold * _areas(prediction.boxes)[:, None]
+    )
+    outcomes[in_crowd.any(axis=1)] = Outcome.IGNORED
     outcomes[hits[first]] = Outcome.RIGHT
     outcomes[hits[example.difficult[objects[hits]]]] = Outcome.IGNORED
     outcomes[hidden] = Outcome.IGNORED

@@ -2,7 +2,7 @@
 
 from ssd_jax.data.discovery.receipts import read_receipts
 from ssd_jax.metrics import CocoWriter, ResultWriter, VocWriter
-from ssd_jax.results.output import Output, Result
+from ssd_jax.results.output import ImageResult, Output
 
 
 class _ResultFiles(Output):
@@ -28,7 +28,7 @@ class VocResults(_ResultFiles):
         writer.refuse_other_classes(leaving=earlier.files if earlier else ())
         return writer
 
-    def add(self, result: Result, prepared: None) -> None:
+    def add(self, result: ImageResult, prepared: None) -> None:
         self._writer.add(result.name, result.prediction)
 
 
@@ -38,7 +38,7 @@ class CocoResults(_ResultFiles):
     def writer(self) -> ResultWriter:
         return CocoWriter(self.job.out, self.job.classes, self.job.category_ids)
 
-    def add(self, result: Result, prepared: None) -> None:
+    def add(self, result: ImageResult, prepared: None) -> None:
         path = result.frame.path
         if path and not result.frame.number and (example := self.job.known.get(path)):
             self._writer.add(example.name, result.prediction, example.image_id)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.outputs import find_outputs
 from ssd_jax.data.text import count, printable, some
-from ssd_jax.inference.sources import Camera, Frame, Sources, find_sources, is_video
+from ssd_jax.inference.sources import Camera, Frame, find_sources, is_video, note_on_unknown
 from ssd_jax.results.names import Names, name_camera, name_files
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Selection:
         self._frames[frame.path] += 1
 
     @property
-    def pictures_done(self) -> int:
+    def images_done(self) -> int:
         return self._frames.total()
 
     def summary(self, out: Path) -> str:
@@ -83,7 +83,7 @@ class Selection:
             done = [self._frames[path] for path in paths if path in self._frames]
             pictures = f" ({count(sum(done), unit)})" if sum(done) > len(done) else ""
             parts += [f"{len(done):,} of {count(len(paths), noun)}{pictures}"] if paths else []
-        what = count(self.pictures_done, "frame") if self.camera else " and ".join(parts)
+        what = count(self.images_done, "frame") if self.camera else " and ".join(parts)
         return "\n".join([printable(f"Wrote the results of {what} to {out}"), *self._notes()])
 
     def _notes(self) -> Iterator[str]:
@@ -91,7 +91,7 @@ class Selection:
         if unread:
             yield printable(f"Could not read {count(len(unread), 'file')}: {some(unread)}")
         if self._left:
-            yield Sources([], self._left).note()
+            yield note_on_unknown(self._left)
         if results := [str(path) for path in self._results]:
             files = count(len(results), "file")
             yield printable(f"Left {files} of earlier results, or in --out: {some(results)}")

@@ -49,7 +49,7 @@ def test_tiles_find_each_object_once_wherever_the_seams_fall(rng, scale, in_pixe
 def test_no_two_boxes_of_a_class_overlap_once_tiles_are_joined(rng, across_classes):
     plan = Finder(trained_on=[(64, 64)], in_pixels=False).blueprint
     plan = plan.with_detection(across_classes=across_classes)
-    layout = Layout.tiled((rng.integers(40, 130), 130), (1, 1), plan)
+    layout = Layout.covering((rng.integers(40, 130), 130), np.ones(2), (64, 64), (32, 32))
 
     def in_a_tile():
         boxes = (random_boxes(rng, 12, 0.3, 0.7) * 1.4 - 0.2).clip(0, 1)
@@ -156,7 +156,7 @@ def test_training_windows_have_the_aspect_of_prediction(stretched_steps, aspect)
 
 
 def test_an_input_too_large_for_memory_is_tiled(monkeypatch):
-    monkeypatch.setattr("ssd_jax.inference.scale.MOST_AT_ONCE", 300 * 300)
+    monkeypatch.setattr("ssd_jax.inference.tiles.MOST_AT_ONCE", 300 * 300)
     finder = Finder((512, 512), (64, 64), [(512, 512)])
     assert_same_boxes(finder(scene((512, 512), [BOX])), [BOX])
     assert set(finder.inputs) == {(256, 256)}

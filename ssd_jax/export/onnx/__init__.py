@@ -7,11 +7,10 @@ import numpy as np
 import onnx
 from onnx import ModelProto
 
-from ssd_jax.export.check import Run
+from ssd_jax.export.check import Runner
 from ssd_jax.export.onnx.detecting import decoding, detection
-from ssd_jax.export.onnx.float16 import halved
 from ssd_jax.export.onnx.graphs import chain, convert, parse, session_for
-from ssd_jax.export.onnx.int8 import quantized
+from ssd_jax.export.onnx.precision import halved, quantized
 from ssd_jax.export.onnx.resizing import resize
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.overlaps import same_object
@@ -79,7 +78,7 @@ def serialize(model: ModelProto, blueprint: Blueprint, stamp: str = "") -> bytes
     return model.SerializeToString()
 
 
-def load(content: bytes) -> Run:
+def load(content: bytes) -> Runner:
     """A file's content as a function."""
     onnx.checker.check_model(content)
     session = session_for(content)

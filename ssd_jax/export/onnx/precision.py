@@ -1,22 +1,27 @@
-"""A network's convolutions in 8 bits, as QuantizeLinear and DequantizeLinear nodes.
+"""Rewrites a network's convolutions in float16 or in int8.
 
-Kernels have a step for each output channel, and maps one each. Biases take up the mean error of
-rounding the kernels (Nagel et al., 2019), which onnxruntime's own quantiser does not do.
+In float16, norms stay float32, since their squares would overflow. onnxruntime's own converter
+rounds every value to float16, even between two operators that it is told to leave in float32.
+
+int8 uses QuantizeLinear and DequantizeLinear nodes. A kernel has a quantization step for each
+output channel, and a feature map has one step. Biases correct the mean error of rounding the
+kernels (Nagel et al., 2019), which onnxruntime's own quantizer does not do.
 """
 
 import copy
 import itertools
 import logging
 from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ssd_jax.export.onnx.graphs import session_for
-from ssd_jax.export.onnx.rewriting import Rewriter
 
 log = logging.getLogger(__name__)
+
+_BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "Add", "MaxPool", "HardSwish", "HardSigmoid", "Concat")
 
 # Limits on a map's step, as a share of a usual channel's deviation, to try in turn. Where a few
 # channels are far larger than the rest, as in ConvNeXt, 256 levels leave nothing of the others.
@@ -25,8 +30,79 @@ _TOLERATED = 0.07  # the outputs' error, as a share of their deviation
 _TRIAL_BATCHES = 6
 
 
-class _Seen(NamedTuple):
-    """What a map held over the calibration pictures."""
+class _Rewriter:
+    """Collects the nodes of a model that has the same inputs and outputs as `model`.
+
+    Attributes:
+        nodes: The new graph so far.
+        constants: Those of both graphs, by name. Only the ones that `nodes` read are kept.
+    """
+
+    def __init__(self, model: ModelProto) -> None:
+        self._model, self._names = model, dict[tuple[Any, ...], str]()
+        self.nodes: list[NodeProto] = []
+        self.constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
+
+    def constant(self, name: str, value: np.ndarray | np.generic) -> str:
+        """Stores a value and gives its name. The kernel of a shared head is stored once."""
+        if value.ndim > 1:
+            name = self._names.setdefault((value.dtype, value.shape, value.tobytes()), name)
+        self.constants[name] = np.asarray(value)
+        return name
+
+    def add(self, operator: str, inputs: list[str], output: str, **attributes: Any) -> str:
+        """Appends a node, and gives the name of its output."""
+        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+        return output
+
+    def finish(self) -> ModelProto:
+        """The new model."""
+        model, old = self._model, self._model.graph
+        read = {name for node in self.nodes for name in node.input}
+        kept = [numpy_helper.from_array(v, n) for n, v in self.constants.items() if n in read]
+        graph = helper.make_graph(self.nodes, old.name, old.input, old.output, kept)
+        return helper.make_model(
+            graph, ir_version=model.ir_version, opset_imports=model.opset_import
+        )
+
+
+def halved(network: ModelProto) -> ModelProto:
+    """The network in float16, with float32 inputs and outputs."""
+    new = _Rewriter(network)
+    halves: dict[str, str] = {}  # the float16 form of each value that has one
+    only_half: set[str] = set()
+
+    def as_half(name: str) -> str:
+        if name in new.constants:
+            return new.constant(f"{name}/half", new.constants[name].astype(np.float16))
+        if name and name not in halves:
+            halves[name] = new.add("Cast", [name], f"{name}/half", to=TensorProto.FLOAT16)
+        return halves.get(name, "")
+
+    def restore(name: str) -> None:
+        if name in only_half:
+            only_half.remove(name)
+            new.add("Cast", [halves[name]], name, to=TensorProto.FLOAT)
+
+    for node in map(copy.copy, network.graph.node):
+        computed = {name for name in node.input if name and name not in new.constants}
+        follows = node.op_type in _BETWEEN_CONVOLUTIONS and computed <= halves.keys()
+        if node.op_type == "Conv" or follows:
+            result = node.output[0]
+            node.input[:] = map(as_half, list(node.input))
+            node.output[0] = halves[result] = f"{result}/half"
+            only_half.add(result)
+        else:
+            for name in node.input:
+                restore(name)
+        new.nodes.append(node)
+    for output in network.graph.output:
+        restore(output.name)
+    return new.finish()
+
+
+class _MapStatistics(NamedTuple):
+    """What a map held over the calibration batches."""
 
     low: float
     high: float
@@ -39,23 +115,23 @@ class _Seen(NamedTuple):
         return np.float32((max(self.high, 0) - min(self.low, 0)) / 255 or 1)
 
 
-def quantized(network: ModelProto, pictures: Iterable[np.ndarray]) -> ModelProto:
+def quantized(network: ModelProto, batches: Iterable[np.ndarray]) -> ModelProto:
     """The network with int8 kernels, and computing in integers as far as its outputs allow.
 
     Args:
         network: In float32.
-        pictures: Batches of its input, which set each map's range.
+        batches: Batches of its input, which set each map's range.
     """
-    graph, pictures = network.graph, iter(pictures)
+    graph, batches = network.graph, iter(batches)
     stored = {tensor.name for tensor in graph.initializer}
     ends = {  # what each convolution reads and gives
         node.output[0]: (node.input[0], _activated(graph, node.output[0]))
         for node in graph.node
         if node.op_type == "Conv" and stored.issuperset(node.input[1:])
     }
-    trial = list(itertools.islice(pictures, _TRIAL_BATCHES))
+    trial = list(itertools.islice(batches, _TRIAL_BATCHES))
     maps = sorted({name for pair in ends.values() for name in pair})
-    seen = _observe(network, maps, itertools.chain(trial, pictures))
+    seen = _observe(network, maps, itertools.chain(trial, batches))
     inner, exact = _inner_values(graph).intersection(ends), _outputs(network, trial)
     for coarseness in _COARSENESS:
         fine = {name for name, held in seen.items() if held.step <= coarseness * held.deviation}
@@ -74,9 +150,9 @@ def _rounded(
     network: ModelProto,
     ends: Mapping[str, tuple[str, str]],
     whole: Set[str],
-    seen: Mapping[str, _Seen],
+    seen: Mapping[str, _MapStatistics],
 ) -> ModelProto:
-    new, maps = Rewriter(network), {name for conv in whole for name in ends[conv]}
+    new, maps = _Rewriter(network), {name for conv in whole for name in ends[conv]}
     for node in map(copy.copy, network.graph.node):
         if node.output[0] in ends:
             _round_weights(new, node, seen[node.input[0]], in_integers=node.output[0] in whole)
@@ -116,8 +192,8 @@ def _activated(graph: GraphProto, name: str) -> str:
 
 
 def _observe(
-    network: ModelProto, maps: Sequence[str], pictures: Iterable[np.ndarray]
-) -> dict[str, _Seen]:
+    network: ModelProto, maps: Sequence[str], batches: Iterable[np.ndarray]
+) -> dict[str, _MapStatistics]:
     """The graph itself reduces each map, so that they need not all be in memory at once."""
     probe = copy.copy(network)
     for name in maps:
@@ -133,19 +209,23 @@ def _observe(
     outputs = [f"{name}/{figure}" for name in maps for figure in ("low", "high", "mean", "power")]
     probe.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
     session = session_for(probe.SerializeToString())
-    rows = [session.run(outputs, {"pixels": pixels}) for pixels in pictures]
+    rows = [session.run(outputs, {"pixels": pixels}) for pixels in batches]
     columns = map(np.concatenate, zip(*rows, strict=True))
     return {name: _summary(*itertools.islice(columns, 4)) for name in maps}
 
 
-def _summary(lows: np.ndarray, highs: np.ndarray, means: np.ndarray, powers: np.ndarray) -> _Seen:
+def _summary(
+    lows: np.ndarray, highs: np.ndarray, means: np.ndarray, powers: np.ndarray
+) -> _MapStatistics:
     means = means.mean(axis=0).ravel()
     variances = powers.mean(axis=0).ravel() - means**2
     deviation = np.sqrt(np.median(variances[variances > 0])) if (variances > 0).any() else 0
-    return _Seen(lows.min(), highs.max(), means, deviation)
+    return _MapStatistics(lows.min(), highs.max(), means, deviation)
 
 
-def _round_weights(new: Rewriter, conv: NodeProto, reads: _Seen, *, in_integers: bool) -> None:
+def _round_weights(
+    new: _Rewriter, conv: NodeProto, reads: _MapStatistics, *, in_integers: bool
+) -> None:
     kernel, name = new.constants[conv.input[1]], conv.output[0]
     outputs, inputs = kernel.shape[:2]
     if inputs == 1 and not in_integers:  # a depthwise kernel is too small to be worth its error
@@ -171,7 +251,7 @@ def _round_weights(new: Rewriter, conv: NodeProto, reads: _Seen, *, in_integers:
 
 
 def _dequantized(
-    new: Rewriter, name: str, levels: np.ndarray, kind: type[np.integer], steps: np.ndarray
+    new: _Rewriter, name: str, levels: np.ndarray, kind: type[np.integer], steps: np.ndarray
 ) -> str:
     parts = {"levels": levels.astype(kind), "steps": steps.astype(np.float32)}
     parts["zeros"] = np.zeros(len(steps), kind)
@@ -179,7 +259,7 @@ def _dequantized(
     return new.add("DequantizeLinear", inputs, name, axis=0)
 
 
-def _round_map(new: Rewriter, name: str, seen: _Seen) -> None:
+def _round_map(new: _Rewriter, name: str, seen: _MapStatistics) -> None:
     zero = np.uint8(round(-min(seen.low, 0) / seen.step))
     grid = new.constant(f"{name}/step", seen.step), new.constant(f"{name}/zero", zero)
     levels = new.add("QuantizeLinear", [f"{name}/float", *grid], f"{name}/levels")

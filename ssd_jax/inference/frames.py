@@ -1,9 +1,10 @@
-"""Video files as frames, upright and in the shape that a player shows."""
+"""The `Frame` type, and video files decoded as frames, upright and as a player shows them."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from threading import Lock
@@ -16,7 +17,6 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.text import count, printable
-from ssd_jax.inference.frame import Frame
 
 if TYPE_CHECKING:
     from av import VideoFrame, VideoStream
@@ -39,6 +39,30 @@ _HDR_TRANSFERS = 16, 18  # PQ and HLG
 _WIDE_PRIMARIES = 9, 11, 12  # BT.2020, DCI-P3 and Display P3
 
 
+@dataclasses.dataclass(eq=False)
+class Frame:
+    """A still picture, a page of a TIFF, or a frame of a video or a camera."""
+
+    read: Callable[[], np.ndarray] = dataclasses.field(repr=False)
+    name: str  # the file's path, or the camera's name
+    path: Path | None = None
+    number: int | None = None  # from 0, and None for a still picture
+    time: float | None = None  # in seconds from the first frame; a page has none
+    rate: Fraction | None = None  # frames a second, as the source states it; a page has none
+    live: bool = False  # the next frame may not exist yet, so nothing waits for it
+    # A video's decoder knows the (height, width), and resizes in a fraction of the time.
+    size: Size | None = dataclasses.field(default=None, repr=False)
+    resized: Callable[[Size], np.ndarray] | None = dataclasses.field(default=None, repr=False)
+    _pixels: np.ndarray | None = dataclasses.field(default=None, init=False, repr=False)
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """Upright uint8 RGB, read when first asked for."""
+        if self._pixels is None:  # Python 3.11's cached_property would let one thread in at a time
+            self._pixels = self.read()
+        return self._pixels
+
+
 def import_av() -> ModuleType:
     """PyAV, or a message that says how to get it."""
     try:
@@ -55,7 +79,7 @@ def read_video(path: Path) -> Iterator[Frame]:
     """A file's frames. If it is damaged or cut short, those that it has come before the error."""
     av = import_av()
     with (
-        blaming(str(path)),
+        as_user_errors(str(path)),
         path.open("rb") as file,  # FFmpeg would take a name with a colon for an address
         av.open(file, container_options=_OPTIONS, metadata_errors="replace") as container,
     ):
@@ -67,7 +91,7 @@ def read_video(path: Path) -> Iterator[Frame]:
 
 
 @contextlib.contextmanager
-def blaming(name: str) -> Iterator[None]:
+def as_user_errors(name: str) -> Iterator[None]:
     """FFmpeg's errors as the user's. Their own text is left out, as it may hold a password."""
     try:
         yield
@@ -84,8 +108,8 @@ def decode(container: "InputContainer", name: str, path: Path | None) -> Iterato
     stated = video.codec_context.framerate if is_raw else video.average_rate or video.guessed_rate
     rate, tick = stated or _USUAL_RATE, cast(Fraction, video.time_base)
     show, start, time = None, None, float(-1 / rate)
-    for number, picture in enumerate(_pictures(container, video, name, is_file=bool(path))):
-        show = show or _Player(video, picture)
+    for number, picture in enumerate(_decoded(container, video, name, is_file=bool(path))):
+        show = show or _Renderer(video, picture)
         # AVI stores only the times of decoding, and FFmpeg's guesses at the others are unordered.
         stamp = picture.dts if container.format.name == "avi" else picture.pts
         start = stamp if start is None else start
@@ -95,7 +119,7 @@ def decode(container: "InputContainer", name: str, path: Path | None) -> Iterato
         yield Frame(read, name, path, number, time, rate, not path, size, resized=read)
 
 
-def _pictures(
+def _decoded(
     container: "InputContainer", video: "VideoStream", name: str, is_file: bool
 ) -> Iterator["VideoFrame"]:
     """Goes on past damage, as a player does."""
@@ -151,7 +175,7 @@ def _shared_converter(*size_and_colours: int) -> _Converter:
     return _Converter()
 
 
-class _Player:
+class _Renderer:
     """Makes a video's pictures RGB of standard dynamic range, upright and of square pixels."""
 
     def __init__(self, video: "VideoStream", first: "VideoFrame") -> None:

@@ -1,0 +1,208 @@
+"""Writes detections as the VOC devkit's and COCO's result files."""
+
+import abc
+import collections
+import contextlib
+import hashlib
+import itertools
+import json
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.structs import Prediction
+from ssd_jax.data.discovery.outputs import DEVKIT_RESULTS, RESULTS_INDEX
+from ssd_jax.data.text import printable
+from ssd_jax.drafts import draft_for
+
+RESULTS = "detections.json"
+_UNSAFE = re.compile(r'[%/\\:*?"<>|\x00-\x1f\x7f-\x9f\ud800-\udfff]')
+_UNSAFE_ALONE = re.compile(r"(?i)^\.|[. ]$|^(?=(con|prn|aux|nul|com\d|lpt\d)(\.|$)).")
+_LONGEST_STEM = 200  # file systems allow 255 bytes
+
+
+class ResultWriter(abc.ABC):
+    """Its files appear in `folder` if the `with` block succeeds.
+
+    Half a result file would otherwise be read as a poor detector's.
+    """
+
+    file_names: Collection[str]
+
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder)
+
+    def __enter__(self) -> Self:
+        self._block = self._drafting()
+        return self._block.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._block.__exit__(*error)
+
+    @contextlib.contextmanager
+    def _drafting(self) -> Iterator[Self]:
+        with draft_for(self.folder) as draft:
+            self.begin({name: draft / name for name in self.file_names})
+            yield self
+            self.finish()
+
+    def begin(self, paths: Mapping[str, Path]) -> None:
+        """With `finish`, in place of the `with` block: where to write each of `file_names`."""
+        self._paths = paths
+
+    @abc.abstractmethod
+    def add(self, name: str, prediction: Prediction, image_id: int | str | None = None) -> None:
+        """Adds the detections of the image called `name`, whose COCO id may be known."""
+
+    @abc.abstractmethod
+    def finish(self) -> None:
+        """Completes the files."""
+
+    def _append(self, file_name: str, text: str) -> None:
+        # No file stays open, so there may be more classes than file handles.
+        with self._paths[file_name].open("a", encoding="utf-8", newline="\n") as file:
+            file.write(text)
+
+
+class VocWriter(ResultWriter):
+    """Writes `comp4_det_test_CLASS.txt` for every class. Use it in a `with` block."""
+
+    def __init__(self, folder: Path | str, classes: Sequence[str]) -> None:
+        super().__init__(folder)
+        stems = file_stems(classes)
+        self._files = {name: f"{DEVKIT_RESULTS}{stem}.txt" for name, stem in stems.items()}
+        self.file_names = self._files.values()
+
+    def __enter__(self) -> Self:
+        self.refuse_other_classes()
+        return super().__enter__()
+
+    def refuse_other_classes(self, leaving: Collection[str] = ()) -> None:
+        """Raises if the folder has their files, apart from those that are about to be deleted."""
+        present = {file.name for file in self.folder.glob(f"{DEVKIT_RESULTS}*.txt")}
+        if others := sorted(present.difference(self.file_names, leaving)):
+            raise UserError(
+                f"{self.folder} holds another detector's results, such as {others[0]!r}, "
+                "which would be scored with these. Choose another folder."
+            )
+
+    def add(self, name: str, prediction: Prediction, image_id: int | str | None = None) -> None:
+        """Adds the detections of the image called `name`. This format has no ids."""
+        image, lines = printable(name).strip(), collections.defaultdict(list)
+        scores, boxes = prediction.scores.tolist(), prediction.boxes.tolist()
+        for class_name, score, box in zip(prediction.names, scores, boxes, strict=True):
+            corners = " ".join(f"{value:.3f}" for value in box)
+            lines[class_name].append(f"{image} {score:.9g} {corners}\n")
+        for class_name, texts in lines.items():
+            self._append(self._files[class_name], "".join(texts))
+
+    def finish(self) -> None:
+        for file_name in self.file_names:  # the devkit wants a file even if it is empty
+            self._append(file_name, "")
+
+
+class CocoWriter(ResultWriter):
+    """Writes `detections.json`, and its images and categories as `detections_index.json`.
+
+    Each detection carries its image's and class's name beside the ids, so the file cannot be
+    scored against the wrong ones. Classes that `category_ids` lacks take the ids after its last.
+    Use it in a `with` block.
+    """
+
+    file_names = (RESULTS, RESULTS_INDEX)
+
+    def __init__(
+        self,
+        folder: Path | str,
+        classes: Sequence[str],
+        category_ids: Mapping[str, int] | None = None,
+    ) -> None:
+        super().__init__(folder)
+        own = category_ids or {}
+        unused = itertools.count(max(own.values(), default=0) + 1)
+        self._category_ids = {name: own[name] if name in own else next(unused) for name in classes}
+        self._started: set[str] = set()
+
+    def begin(self, paths: Mapping[str, Path]) -> None:
+        super().begin(paths)
+        self._append(RESULTS, "[")
+        self._append(RESULTS_INDEX, '{"images": [')
+
+    def add(self, name: str, prediction: Prediction, image_id: int | str | None = None) -> None:
+        """Adds the detections of the image called `name`. Without an id, one follows from that."""
+        image_id = _id_from_name(name) if image_id is None else image_id
+        scores, boxes = prediction.scores.tolist(), prediction.boxes.tolist()
+        records = [
+            {
+                "image_id": image_id,
+                "category_id": self._category_ids[class_name],
+                "bbox": [round(value, 3) for value in (x0, y0, x1 - x0, y1 - y0)],
+                "score": float(f"{score:.9g}"),
+                "file_name": name,
+                "category_name": class_name,
+            }
+            for class_name, score, (x0, y0, x1, y1) in zip(
+                prediction.names, scores, boxes, strict=True
+            )
+        ]
+        self._extend(RESULTS, records)
+        self._extend(RESULTS_INDEX, [{"id": image_id, "file_name": name}])
+
+    def _extend(self, file_name: str, records: Sequence[Mapping[str, Any]]) -> None:
+        """Continues the list that a file has open."""
+        if records:
+            lines = ",\n".join(json.dumps(record, allow_nan=False) for record in records)
+            self._append(file_name, (",\n" if file_name in self._started else "\n") + lines)
+            self._started.add(file_name)
+
+    def finish(self) -> None:
+        categories = [{"id": number, "name": name} for name, number in self._category_ids.items()]
+        rest = f'"categories": {json.dumps(categories)}, "annotations": [], "info": {{}}'
+        self._append(RESULTS, "\n]\n")
+        self._append(RESULTS_INDEX, f"\n], {rest}}}\n")
+
+
+def _id_from_name(name: str) -> int:
+    """COCO's own files are named by id. Others get a hash, which is no one else's id by chance."""
+    if re.fullmatch("[0-9]{12}", name):
+        return int(name)
+    return int.from_bytes(hashlib.sha256(name.encode(errors="surrogatepass")).digest()[:6])
+
+
+def file_stems(names: Sequence[str]) -> dict[str, str]:
+    """A percent-encoded stem for each name, distinct even on a file system that ignores case.
+
+    >>> list(file_stems(["traffic light", "../x", "A", "a"]).values())
+    ['traffic light', '..%2Fx', '%41', 'a']
+    """
+    counts = collections.Counter(map(_folded, names))
+    return {name: _stem(name, has_twin=counts[_folded(name)] > 1) for name in names}
+
+
+def folder_names(names: Sequence[str]) -> dict[str, str]:
+    """As `file_stems`, for names that stand alone in a path.
+
+    >>> list(folder_names(["dog", "..", "nul", "etc."]).values())
+    ['dog', '%2E%2E', '%6Eul', 'etc%2E']
+    """
+    stems = file_stems(names)
+    return {name: _UNSAFE_ALONE.sub(_percent_encoded, stem) for name, stem in stems.items()}
+
+
+def _stem(name: str, has_twin: bool) -> str:
+    spelt_out = re.sub("[^a-z0-9]", _percent_encoded, name)
+    stem = spelt_out if has_twin else _UNSAFE.sub(_percent_encoded, name)
+    if len(stem.encode()) <= _LONGEST_STEM:
+        return stem
+    return f"{spelt_out[:60]}%~{hashlib.sha256(spelt_out.encode()).hexdigest()[:16]}"
+
+
+def _percent_encoded(found: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()

@@ -1,1 +1,0 @@
-"""Result files: the VOC devkit's, and COCO JSON."""

@@ -1,1 +1,0 @@
-"""Pre-labels: detections as a data set, for a labelling tool to correct."""

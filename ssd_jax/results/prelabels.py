@@ -1,0 +1,173 @@
+"""Pre-labels: detections as a YOLO, VOC or COCO data set, for a labelling tool to correct."""
+
+import json
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import yaml
+from lxml import etree
+from lxml.builder import E
+from PIL import ExifTags, Image
+
+from ssd_jax.core.errors import UserError
+from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, walk
+from ssd_jax.data.discovery.outputs import drawn_by_us
+from ssd_jax.data.discovery.receipts import LABELS, read_receipts
+from ssd_jax.data.text import printable
+from ssd_jax.inference.frames import Frame
+from ssd_jax.results.jpeg import LONGEST_SIDE
+from ssd_jax.results.output import ImageResult, Output
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")  # no XML or line holds them
+_LOSSY = (".avif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo")
+_PNG_DEPTH = 24  # the byte of a PNG file that gives the bits of a value
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+class LabelledImage(NamedTuple):
+    """One picture of the data set."""
+
+    stem: str
+    file_name: str
+    width: int
+    height: int
+    objects: list[tuple[int, list[float]]]  # the class, from 0, and the corners
+
+
+class Labels(Output):
+    """Writes the pictures into `images`. A output_type adds its annotations."""
+
+    kind = LABELS
+    images: ClassVar[str] = "images"
+
+    def begin(self) -> None:
+        self.classes = [_CONTROL.sub(lambda x: printable(x[0]), name) for name in self.job.classes]
+        out = self.job.out
+        for path in walk(out) if out.is_dir() and LABELS not in read_receipts(out) else ():
+            if path.suffix.lower() in IMAGE_SUFFIXES and not drawn_by_us(path):
+                message = f"Pre-labels need a folder of their own, but {out} holds {path}."
+                raise UserError(printable(f"{message} Choose another --out."))
+
+    def prepare(self, result: ImageResult) -> LabelledImage:
+        found, (height, width) = result.prediction, result.prediction.size
+        boxes = found.boxes.astype(float).clip(0, [width, height] * 2).round(2)
+        sound = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        objects = list(zip((found.labels[sound] - 1).tolist(), boxes[sound].tolist(), strict=True))
+        return LabelledImage(result.stem, self._write_image(result), width, height, objects)
+
+    def _write_image(self, result: ImageResult) -> str:
+        frame = result.frame
+        plain = frame.path and frame.number is None and _plain_suffix(frame.path)
+        name = result.stem + (plain or _fitting_suffix(frame))
+        target = self.place(f"{self.images}/{name}")
+        if plain and frame.path:
+            shutil.copyfile(frame.path, target)
+        else:
+            Image.fromarray(frame.pixels).save(target, quality=95)
+        return name
+
+
+def _plain_suffix(path: Path) -> str | None:
+    """For a file that can be copied. Tools differ on EXIF rotation, 16 bits and other formats."""
+    try:
+        with Image.open(path, formats=["JPEG", "PNG"]) as image, path.open("rb") as file:
+            if image.getexif().get(ExifTags.Base.Orientation, 1) != 1 or drawn_by_us(path):
+                return None
+            if image.format == "PNG":
+                return ".png" if file.read(32)[_PNG_DEPTH] <= 8 else None
+            return ".jpg" if image.mode in ("L", "RGB") else None
+    except Exception:  # decoders raise many kinds of error, and the pixels are at hand
+        return None
+
+
+def _fitting_suffix(frame: Frame) -> str:
+    lossy = frame.rate or (frame.path and frame.path.suffix.lower() in _LOSSY)
+    return ".jpg" if lossy and max(frame.pixels.shape) <= LONGEST_SIDE else ".png"
+
+
+class YoloLabels(Labels):
+    def begin(self) -> None:
+        super().begin()
+        declaration = {"train": self.images, "names": dict(enumerate(self.classes))}
+        yaml.safe_dump(declaration, self.open("data.yaml"), allow_unicode=True, sort_keys=False)
+        self.open("classes.txt").writelines(f"{name}\n" for name in self.classes)
+
+    def add(self, result: ImageResult, prepared: LabelledImage) -> None:
+        lines, size = [], (prepared.width, prepared.height) * 2
+        for index, (left, top, right, bottom) in prepared.objects:
+            box = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+            fractions = (f"{value / side:.8f}" for value, side in zip(box, size, strict=True))
+            lines.append(f"{index} {' '.join(fractions)}\n")
+        self.place(f"labels/{prepared.stem}.txt").write_text("".join(lines), newline="")
+
+
+class VocLabels(Labels):
+    images = "JPEGImages"
+
+    def begin(self) -> None:
+        super().begin()
+        json.dump({"labels": self.classes}, self.open("dataset_meta.json"))
+        self._list = self.open("ImageSets/Main/default.txt")
+
+    def add(self, result: ImageResult, prepared: LabelledImage) -> None:
+        size = E.size(E.width(str(prepared.width)), E.height(str(prepared.height)), E.depth("3"))
+        root = E.annotation(E.folder(self.images), E.filename(prepared.file_name), size)
+        for index, box in prepared.objects:
+            corners = E.bndbox(*map(E, _CORNERS, map(str, box)))
+            root.append(E.object(E.name(self.classes[index]), E.difficult("0"), corners))
+        content = etree.tostring(root, encoding="utf-8", pretty_print=True)
+        self.place(f"Annotations/{prepared.stem}.xml").write_bytes(content)
+        self._list.write(f"{prepared.stem}\n")
+
+
+class CocoLabels(Labels):
+    """Annotations wait in a second file until the list of images ends. They carry no score,
+    which would make them a detector's results to the programs that read them.
+    """
+
+    def begin(self) -> None:
+        super().begin()
+        self._file = self.open("annotations/instances_default.json")
+        self._annotations = self.resources.enter_context(
+            tempfile.TemporaryFile("w+", dir=Path(self._file.name).parent)  # noqa: SIM115
+        )
+        self._images = self._objects = 0
+        self._file.write('{"info": {}, "licenses": [], "images": [')
+
+    def add(self, result: ImageResult, prepared: LabelledImage) -> None:
+        self._images += 1
+        image = {
+            "file_name": prepared.file_name,
+            "width": prepared.width,
+            "height": prepared.height,
+        }
+        self._file.write(_entry(self._images, image))
+        for index, (left, top, right, bottom) in prepared.objects:
+            self._objects += 1
+            width, height = round(right - left, 2), round(bottom - top, 2)
+            annotation = {
+                "image_id": self._images,
+                "category_id": index + 1,
+                "bbox": [left, top, width, height],
+                "area": round(width * height, 4),
+                "segmentation": [],
+                "iscrowd": 0,
+            }
+            self._annotations.write(_entry(self._objects, annotation))
+
+    def finish(self) -> None:
+        self._file.write('\n], "categories": [')
+        for number, name in enumerate(self.classes, 1):
+            self._file.write(_entry(number, {"name": name, "supercategory": ""}))
+        self._file.write('\n], "annotations": [')
+        self._annotations.seek(0)
+        shutil.copyfileobj(self._annotations, self._file)
+        self._file.write("\n]}\n")
+
+
+def _entry(number: int, fields: dict[str, object]) -> str:
+    """The next line of a list whose ids count from 1."""
+    return ("\n" if number == 1 else ",\n") + json.dumps({"id": number, **fields})

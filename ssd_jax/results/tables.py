@@ -1,0 +1,106 @@
+"""The formats that list detections: `detections.csv`, `counts.csv` and `predictions.json`."""
+
+import csv
+import json
+import re
+from collections.abc import Sequence
+from typing import ClassVar
+
+from ssd_jax.results.output import ImageResult, Output
+
+_FORMULA = re.compile(r"\s*[-=+@＝＋－＠']|[\t\r\n]")
+_NUMBER_OR_DATE = re.compile(r"[$€£(\s]*\.?[0-9][-+0-9eE.,:/%)\s]*")
+_SHOWN_AS_IT_IS = re.compile("0|[1-9][0-9]{0,10}")
+_VERSION = 1
+
+
+def as_text(name: str) -> str:
+    """Puts an apostrophe before a name that a spreadsheet would run or rewrite, or that has one.
+
+    >>> [as_text(name) for name in ("dog", "7", "007", "1-2", "=1+1")]
+    ['dog', '7', "'007", "'1-2", "'=1+1"]
+    """
+    rewritten = _NUMBER_OR_DATE.fullmatch(name) and not _SHOWN_AS_IT_IS.fullmatch(name)
+    return f"'{name}" if rewritten or _FORMULA.match(name) else name
+
+
+class Table(Output):
+    """Every row begins with the picture's file and frame."""
+
+    file_name: ClassVar[str]
+
+    def columns(self) -> Sequence[str]:
+        raise NotImplementedError
+
+    def rows(self, result: ImageResult) -> Sequence[Sequence[object]]:
+        raise NotImplementedError
+
+    def begin(self) -> None:
+        names = "".join([*self.job.chosen, *(names.label for names in self.job.names.values())])
+        # Excel reads UTF-8 only after a byte-order mark, and other programs may split at ; or tab.
+        file = self.open(self.file_name, "utf-8" if names.isascii() else "utf-8-sig")
+        self._writer = csv.writer(
+            file,
+            quoting=csv.QUOTE_ALL if re.search("[;\t\r]", names) else csv.QUOTE_MINIMAL,
+            lineterminator="\n",
+        )
+        self._writer.writerow(["image", "frame", *self.columns()])
+
+    def add(self, result: ImageResult, prepared: None) -> None:
+        start = as_text(result.names.label), result.frame.number
+        self._writer.writerows([*start, *row] for row in self.rows(result))
+
+
+class Csv(Table):
+    kind, file_name = "csv", "detections.csv"
+
+    def columns(self) -> list[str]:
+        return ["class", "score", "xmin", "ymin", "xmax", "ymax"]
+
+    def rows(self, result: ImageResult) -> list[list[str]]:
+        found = result.prediction
+        return [
+            [as_text(name), f"{score:.4f}", *(f"{value:z.2f}" for value in box)]
+            for name, score, box in zip(found.names, found.scores, found.boxes, strict=True)
+        ]
+
+
+class Counts(Table):
+    kind, file_name = "counts", "counts.csv"
+
+    def columns(self) -> list[str]:
+        taken = {name: f"{name} (class)" for name in ("image", "frame")}
+        return [taken.get(name) or as_text(name) for name in self.job.chosen]
+
+    def rows(self, result: ImageResult) -> list[list[int]]:
+        counts = result.prediction.counts()
+        return [[counts[name] for name in self.job.chosen]]
+
+
+class Json(Output):
+    kind = "json"
+
+    def begin(self) -> None:
+        head = {"version": _VERSION, "classes": self.job.chosen, "threshold": self.threshold}
+        self._file, self._separator = self.open("predictions.json"), "\n"
+        self._file.write(f'{json.dumps(head).removesuffix("}")}, "images": [')
+
+    def add(self, result: ImageResult, prepared: None) -> None:
+        frame, found = result.frame, result.prediction
+        scores, boxes = found.scores.tolist(), found.boxes.tolist()
+        record = {
+            "image": result.names.label,
+            "frame": frame.number,
+            "time": frame.time and round(frame.time, 4),
+            "width": found.size[1],
+            "height": found.size[0],
+            "detections": [
+                {"class": name, "score": round(score, 4), "box": [round(x, 2) for x in box]}
+                for name, score, box in zip(found.names, scores, boxes, strict=True)
+            ],
+        }
+        self._file.write(self._separator + json.dumps(record, allow_nan=False))
+        self._separator = ",\n"
+
+    def finish(self) -> None:
+        self._file.write("\n]}\n")
