@@ -160,7 +160,10 @@ def scan_images(sources: Sequence[ImageSource]) -> list[ImageFacts]:
     with progress, ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
         for start in range(0, len(sources), 256):  # in rounds, so that Ctrl-C is answered soon
             some = sources[start : start + 256]
-            found = list(pool.map(_inspect_or_none, some))
+            try:
+                found = list(pool.map(_inspect_or_none, some))
+            except RuntimeError:  # there is too little memory even to start a thread
+                found = [None] * len(some)
             # What failed is tried again alone, since other threads may have held the memory.
             facts += [seen or _inspect_alone(each) for each, seen in zip(some, found, strict=True)]
             progress.update(len(facts) - start)
