@@ -85,6 +85,7 @@ class Evaluate(Loading):
         log.info("The report is in %s", path)
 
     def _score_run(self, run: str) -> Evaluation:
+        """Scores a run on the chosen split, by default without the images it was trained on."""
         # Flax and Orbax are slow to import, and result files need neither.
         from ssd_jax.inference.held_out import held_out, recall
         from ssd_jax.inference.scoring import open_on_all_hosts, predict_and_score
@@ -117,12 +118,15 @@ class Evaluate(Loading):
         detector = self._with_room(detector, run, examples)
         _, scores = predict_and_score(detector, examples, dataset.classes)
         training_split = record["data"]["train"]["split"] if own else None
-        # In tiles, an object's share of its picture says nothing of its size in the input.
+        # In tiles, an object's share of its image says nothing of its size in the input.
         size = detector.blueprint.preprocess.size if self.scale in (None, "auto", "whole") else None
         return Evaluation(split, examples, scores, seen, training_split, size)
 
     def _with_room(self, detector: "Detector", run: str, examples: Sequence[Example]) -> "Detector":
-        """Other data may be more crowded than the run's. A cap that the user chose stays."""
+        """Returns the detector with its caps raised if these images are more crowded than its own.
+
+        A cap that the user chose stays as it is.
+        """
         from ssd_jax.inference.detector import Detector
         from ssd_jax.runs.record import read_record
         from ssd_jax.training import load_config
@@ -141,6 +145,7 @@ class Evaluate(Loading):
         return Detector(detector.blueprint.with_detection(**raised), detector.weights)
 
     def _score_files(self, path: Path) -> Evaluation:
+        """Scores another detector's result files against the annotations in `--data`."""
         if self.data is None:
             raise UserError("--detections needs the annotations to score against: --data=DIR.")
         only = [self.split] if self.split else HELD_OUT
@@ -154,6 +159,7 @@ class Evaluate(Loading):
     def _examples(
         self, dataset: Dataset, preferred: Sequence[str]
     ) -> tuple[str, Sequence[Example]]:
+        """Returns the name and the examples of `--split`, or else of the default split."""
         split = self.split or split_to_score(dataset, preferred)
         return split, select_split(dataset, split)
 

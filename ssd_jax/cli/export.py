@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -73,13 +74,16 @@ class Export(Loading):
         return 0
 
     def _data_if_any(self, run: str) -> tuple[Splits | None, tuple[str, ...]]:
-        """Only int8 and an explicit --data make the data a need."""
+        """Returns the run's splits and classes, or (None, ()) if its data is not at hand.
+
+        Missing data is an error only for int8, and if `--data` names it.
+        """
         calibrates = self.form.precision == "int8"
         try:
             return self._data(run) if self.scored or calibrates else (None, ())
         except UserError as error:
             if calibrates:
-                raise UserError(f"int8 is calibrated on training pictures. {error}") from None
+                raise UserError(f"int8 is calibrated on training images. {error}") from None
             if self.data:
                 raise
             log.warning("The file's AP is not measured. %s", error)
@@ -91,7 +95,9 @@ class Export(Loading):
         if source is None:
             raise UserError(f"{self.folder} does not know its data. Give it with --data=DIR.")
         if source.startswith("tfds:") and not self.data:
-            raise UserError(f"Its data may need a long download. Ask for it with --data={source}.")
+            raise UserError(
+                f"Its data may need a long download. Ask for it with --data={shlex.quote(source)}"
+            )
         dataset = open_dataset(source, reading_for(record, source, self.reading))
         require_usable(dataset)
         return splits_of(run, dataset), dataset.classes
@@ -99,8 +105,9 @@ class Export(Loading):
     def _report(
         self, model: Path, detector: Detector, splits: Splits, classes: tuple[str, ...]
     ) -> str:
+        """Returns a table of the AP of the run and of the exported file on held-out images."""
         held_out, kind = splits.test, ""
-        if self.form.picture:  # others would be stretched, and it is not for them
+        if self.form.picture:  # the file is not meant for images of other shapes
             input_for, kind = detector.blueprint.preprocess.input_for, " of that shape"
             size = input_for(self.form.picture[::-1])
             held_out = [one for one in held_out if input_for((one.height, one.width)) == size]

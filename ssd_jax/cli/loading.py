@@ -1,4 +1,4 @@
-"""The arguments that say which detector to take from a run."""
+"""The command-line arguments that choose a run's checkpoint and its detection settings."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,41 +11,43 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class Detection:
-    """Other settings for detection than the run's."""
+    """Detection settings to use in place of the run's."""
 
     score_threshold: float | None = None
-    """Only scores above this count."""
+    """Only detections that score above this enter suppression."""
     nms_threshold: float | None = None
     """A box is dropped if its IoU with a better one exceeds this."""
     max_per_class: int | None = None
-    """The candidates of each class that enter suppression."""
+    """The number of candidates of each class that enter suppression."""
     max_detections: int | None = None
     """The most detections of an image."""
     across_classes: bool | None = None
     """Whether a box also suppresses those of other classes."""
     vote: bool | None = None
-    """Whether each kept box becomes a weighted mean of those that it would drop."""
+    """Whether each kept box becomes a weighted mean of the boxes that it suppresses."""
     one_class_each: bool | None = None
     """Whether only the best of the classes that are found in one place is shown."""
 
     def given(self) -> dict[str, Any]:
+        """Returns the settings that were given on the command line."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Loading:
-    """What `evaluate`, `predict` and `export` share."""
+    """The arguments that `evaluate`, `predict` and `export` share."""
 
     config: str | None = None
     """The run's config file, if its model has parts of your own or to apply its detection."""
     step: int | None = None
     """The checkpoint to take. By default, the newest."""
     scale: float | Literal["auto", "whole"] | None = None
-    """1 searches a picture in tiles, for objects of as many pixels as in training; 0.5 for ones of
-    twice that size. whole takes it for one scene, as auto does unless it is far too large."""
+    """1 searches an image in tiles, for objects of as many pixels as in training, and 0.5 for ones
+    of twice that size. whole resizes it to one input, as auto does unless it is far too large."""
     detection: Detection = dataclasses.field(default_factory=Detection)
 
     def load(self, run: str, precision: "Precision") -> "Detector":
+        """Returns the run's detector, with these arguments applied."""
         changes = self.detection.given()
         return ssd_jax.load(
             run, self.config, step=self.step, precision=precision, scale=self.scale, **changes

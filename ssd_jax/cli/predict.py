@@ -37,15 +37,15 @@ log = logging.getLogger(__name__)
 
 Words = Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="NAME,...")]
 _SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-_RESERVE = 64 * 2**20  # bytes, with which a recording can still be completed
+_RESERVE = 64 * 2**20  # free bytes that are enough to complete a recording's files
 
 
 @dataclasses.dataclass(frozen=True)
 class Predict(Loading):
-    """Find the objects in pictures, videos or a camera, and draw, list, count or label them."""
+    """Find the objects in images, videos or a camera, and draw, list, count or label them."""
 
     folder: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """A run's folder, or its one file."""
+    """A run's folder, or a model file."""
     sources: Annotated[tyro.conf.Positional[list[str]], tyro.conf.arg(metavar="SOURCE ...")]
     """DrawnImages, videos and folders to search for them, or one camera's number or address."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
@@ -58,13 +58,13 @@ class Predict(Loading):
     threshold: float | None = None
     """The lowest score to keep. By default the run's, and 0.01 for voc and coco."""
     every: int = 1
-    """Take one frame of a video in so many."""
+    """Take only every Nth frame of a video."""
     overwrite: bool = False
     """Replace results in --out that are of other images, weights or options. Your files stay."""
     data: str | None = None
     """For --format=coco: the data set whose ids to write. By default, the run's own."""
     precision: Literal["auto", "float32", "bfloat16"] | None = None
-    """What the layers compute in. By default auto, and float32 for voc and coco."""
+    """The type that the layers compute in. By default auto, and float32 for voc and coco."""
 
     def run(self) -> int:
         if self.threshold is not None and not 0 <= self.threshold <= 1:
@@ -90,14 +90,14 @@ class Predict(Loading):
         return 1 if selection.errors else 0
 
     def _formats(self) -> list[type[Output]]:
+        """Returns the formats that `--format` names."""
         names = _choose(self.format, FORMATS, "formats") or ["pictures"]
         if len({FORMATS[name].kind for name in names}) < len(names):
-            raise UserError(
-                "A folder holds pre-labels in one form. Give each its own --out."
-            )
+            raise UserError("A folder holds pre-labels in one form. Give each its own --out.")
         return [FORMATS[name] for name in names]
 
     def _job(self, detector: Detector, selection: Selection, out: Path, with_ids: bool) -> Job:
+        """Returns what the formats need to know. `with_ids` adds the ids for COCO's result file."""
         given = self.threshold
         job = Job(
             out,
@@ -123,6 +123,7 @@ class Predict(Loading):
 
 
 def _new_folder() -> Path:
+    """Returns the first of predictions, predictions-2 and so on that does not exist."""
     names = itertools.chain(["predictions"], (f"predictions-{n}" for n in itertools.count(2)))
     return Path(next(name for name in names if not os.path.lexists(name)))
 
@@ -130,6 +131,7 @@ def _new_folder() -> Path:
 def _detect(
     detector: Detector, frames: Iterable[Frame], threshold: float, selection: Selection, job: Job
 ) -> Iterator[ImageResult]:
+    """Yields each frame's result, and shows the progress."""
     if selection.camera:
         log.info("_Recording %s. End with Ctrl-C.", printable(selection.camera.name))
     total = None if selection.videos else len(selection.sources)
@@ -143,13 +145,16 @@ def _detect(
             selection.note_done(frame)
             progress.update()
             yield result
-            del frame, found, result  # before the next picture, which may be huge, is read
+            del frame, found, result  # frees a huge image before the next is read
     if not selection.images_done:
-        raise UserError("No picture could be read, so nothing was written.")
+        raise UserError("No image could be read, so nothing was written.")
 
 
 def _choose(given: Iterable[str], known: Collection[str], what: str) -> list[str]:
-    """The names in words such as `a,b`. A name may hold a comma itself."""
+    """Returns the names in arguments such as `a,b`, and refuses any that is not `known`.
+
+    An argument that is itself a known name is not split, so a name may hold a comma.
+    """
     names = [part for word in given for part in ([word] if word in known else word.split(","))]
     if unknown := [name for name in names if name.strip() not in known]:
         raise UserError(printable(f"{unknown[0]!r} is none of the {what}: {', '.join(known)}."))
@@ -159,7 +164,10 @@ def _choose(given: Iterable[str], known: Collection[str], what: str) -> list[str
 def _coco_ids(
     record: dict[str, Any], data: str | None, names: Mapping[Path, str]
 ) -> tuple[dict[Path, Example], Mapping[str, int]]:
-    """The images that `data`, or else the run's own, has numbered, and its category ids."""
+    """Returns the COCO examples of the named files, and the category id of each class.
+
+    They come from the annotations in `data`, or else from those that the run was trained on.
+    """
     source, category_ids = record.get("source"), record.get("category_ids", {})
     if data:
         reading = reading_for(record, data, ReadOptions(format="coco"))
@@ -185,7 +193,10 @@ def _coco_ids(
 
 @contextlib.contextmanager
 def _on_stop(handler: Callable[[int, Any], Any]) -> Iterator[None]:
-    """Handles Ctrl-C, `kill` and a closed terminal alike, but not what `nohup` has set aside."""
+    """Calls `handler` on Ctrl-C, `kill` or a closed terminal, unless that signal is ignored.
+
+    `nohup` makes a process ignore the closing of its terminal.
+    """
     heeded = [each for each in _SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
     before = {each: signal.signal(each, handler) for each in heeded}
     try:
@@ -196,15 +207,21 @@ def _on_stop(handler: Callable[[int, Any], Any]) -> Iterator[None]:
 
 
 class _Recording:
-    """Ends a camera's frames on request, or before the disk is full, so that they are kept."""
+    """Ends a camera's frames on request, or before the disk is full.
+
+    The command then finishes normally, and keeps its results. Files could be read again after an
+    interruption, but hours of a camera's frames could not.
+    """
 
     def __init__(self, out: Path, on_error: Callable[[UserError], None]) -> None:
         self._out, self._on_error, self._stopped = out, on_error, False
 
     def stop(self, *_: Any) -> None:
+        """Makes `take` end after the current frame. It is used as a signal handler."""
         self._stopped = True
 
     def take(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+        """Yields the frames until `stop` is called or the disk is nearly full."""
         for frame in frames:
             if shutil.disk_usage(self._out).free < _RESERVE:
                 self._on_error(UserError(f"The recording ends, as {self._out} is nearly full."))

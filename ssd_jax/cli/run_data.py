@@ -1,4 +1,4 @@
-"""A run's own data, which other commands fall back on and read as training did."""
+"""Recognizes a run's own data, so that other commands read it as training did."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,12 +8,12 @@ from ssd_jax.data import ReadOptions
 
 
 def is_own_data(record: Mapping[str, Any], source: str) -> bool:
-    """Whether the run of this record was trained on `source`."""
+    """Returns whether the run of this record was trained on `source`."""
     return record.get("source") in (source, str(Path(source).resolve()))
 
 
 def reading_for(record: Mapping[str, Any], source: str, given: ReadOptions) -> ReadOptions:
-    """The given options, on top of those that the run read this same data with.
+    """Returns the options for reading `source`: the given ones, over the run's if it is its data.
 
     >>> record = {"source": "/pets", "reading": {"class_case": "merge"}}
     >>> reading_for(record, "/pets", ReadOptions(skip_broken=True))

@@ -1,7 +1,7 @@
-"""Comparing an export with JAX.
+"""Checks that an exported model computes what JAX does, and raises a `UserError` if not.
 
-A made-up picture holds nothing that a trained model would detect, so each of the three stages is
-compared alone, on input that exercises it, before the whole is.
+A trained model detects nothing in a synthetic image. So resizing, the network and detection are
+each compared alone, on input that exercises them, before the whole model is.
 """
 
 from collections.abc import Callable, Mapping
@@ -23,7 +23,7 @@ FLIPPED_SHARE = 0.02  # rounding can decide between near-equal scores, or at a t
 
 
 def resize(run: Runner, detector: Detector) -> None:
-    """Shrinks and enlarges. A pixel may round the other way."""
+    """Checks the resizing stage on a larger and a smaller image, to within one level of 255."""
     preprocess = detector.blueprint.preprocess
     height, width = preprocess.size
     for size in (2 * height + 7, 3 * width // 2), (height // 3, width // 2 + 1):
@@ -33,7 +33,7 @@ def resize(run: Runner, detector: Detector) -> None:
 
 
 def network(run: Runner, detector: Detector) -> None:
-    """Compares every prior's outputs."""
+    """Checks the network's outputs for every prior."""
     pixels = _test_pixels(*detector.blueprint.preprocess.size)[None].astype(np.float32)
     expected = jax.device_get(jax.jit(detector.network.apply)(detector.weights, pixels))
     found = run(pixels)
@@ -45,7 +45,7 @@ def network(run: Runner, detector: Detector) -> None:
 
 
 def detection(run: Runner, blueprint: Blueprint) -> None:
-    """Feeds in random predictions, from a crowd of objects down to none."""
+    """Checks decoding and suppression on random outputs, from a crowd of objects down to none."""
     rng, detect = np.random.default_rng(0), jax.jit(blueprint.detect)
     size = np.array([640, 480, 640, 480], np.float32)
     for doubt in 0, 4, 8, 30:
@@ -56,7 +56,7 @@ def detection(run: Runner, blueprint: Blueprint) -> None:
 
 
 def whole(run: Runner, run_resize: Runner, run_network: Runner, blueprint: Blueprint) -> None:
-    """Starts JAX from the outputs of the export's own first stages, which are vouched for."""
+    """Checks the joined model against JAX's detection on the outputs of the exported network."""
     image = _test_image(blueprint.preprocess, 401, 533)
     outputs = _finite(run_network(run_resize(image)["pixels"]))
     expected = jax.jit(blueprint.detect)(first_image(outputs))
@@ -64,7 +64,7 @@ def whole(run: Runner, run_resize: Runner, run_network: Runner, blueprint: Bluep
 
 
 def fixed(run: Runner, run_network: Runner, blueprint: Blueprint) -> None:
-    """Compares every prior's box and scores."""
+    """Checks the box and the scores that a `--fixed` model gives for every prior."""
     pixels = _test_pixels(*blueprint.preprocess.size)[None].astype(np.float32)
     outputs = first_image(_finite(run_network(pixels)))
     boxes, scores = jax.device_get(jax.jit(blueprint.decode)(outputs))
@@ -75,7 +75,10 @@ def fixed(run: Runner, run_network: Runner, blueprint: Blueprint) -> None:
 
 
 def in_a_batch(run: Runner, batch: int, takes_image: bool) -> Runner:
-    """A stage for a batch as one for a single picture, which comes last among other values."""
+    """Returns a function that runs a batched stage on one image, so that it can be checked.
+
+    The image comes last in a batch of different ones, which shows if a stage mixes up its images.
+    """
 
     def single(*inputs: np.ndarray) -> Outputs:
         ones = (x[None] if takes_image else x for x in inputs)
@@ -89,14 +92,14 @@ def in_a_batch(run: Runner, batch: int, takes_image: bool) -> Runner:
 
 
 def by_image(outputs: Outputs) -> list[Outputs]:
-    """A batch's outputs for each picture, without the padding of detections."""
+    """Returns a batch's outputs for each image, without the padding of its detections."""
     rows = {name: values for name, values in outputs.items() if name != "counts"}
     counts = outputs.get("counts", [None] * len(next(iter(rows.values()))))
     return [{name: v[i, :count] for name, v in rows.items()} for i, count in enumerate(counts)]
 
 
 def first_image(outputs: Mapping[str, Any]) -> dict[str, Any]:
-    """The outputs for a batch of one image."""
+    """Returns the outputs for the first image of a batch."""
     return {name: batch[0] for name, batch in outputs.items()}
 
 
@@ -107,7 +110,10 @@ def _finite(outputs: Outputs) -> Outputs:
 
 
 def _test_image(preprocess: Preprocess, height: int, width: int) -> np.ndarray:
-    """What the whole file takes. With tones, that is floats, and these reach past both ends."""
+    """Returns a synthetic input for a whole exported model.
+
+    For a run with an intensity range, it holds floats that reach past both ends of that range.
+    """
     if not preprocess.tones:
         return _test_pixels(height, width)
     low, high = preprocess.tones
@@ -115,7 +121,7 @@ def _test_image(preprocess: Preprocess, height: int, width: int) -> np.ndarray:
 
 
 def _test_pixels(height: int, width: int) -> np.ndarray:
-    """Coloured tiles under noise: a flat area would give many priors equal scores."""
+    """Returns noisy coloured squares, since a flat image would give many priors equal scores."""
     rng = np.random.default_rng(0)
     tiles = rng.integers(0, 192, (5, 6, 3))
     tiles = tiles[np.arange(height) * 5 // height][:, np.arange(width) * 6 // width]
@@ -130,7 +136,7 @@ def _require_close(name: str, found: np.ndarray, expected: np.ndarray, limit: fl
 
 
 def _require_same(found: Outputs, expected: Any, size: np.ndarray) -> None:
-    """Pairs the detections up in any order, since near-equal scores may swap places."""
+    """Raises unless nearly all detections agree, in any order, since near-equal scores may swap."""
     ours, theirs = _rows(found, size), _rows(jax.device_get(expected)._asdict(), 1)
     if (np.diff(ours[:, 0]) > 0).any():
         raise _differs("its detections are not sorted by score")
@@ -141,6 +147,7 @@ def _require_same(found: Outputs, expected: Any, size: np.ndarray) -> None:
 
 
 def _rows(found: Outputs, size: np.ndarray | int) -> np.ndarray:
+    """Returns the valid detections as rows of score, label and corners divided by `size`."""
     rows = np.column_stack([found["scores"], found["labels"], found["boxes"] / size])
     return rows[found.get("valid", ...)]
 

@@ -20,8 +20,8 @@ from ssd_jax.export import check, safetensors
 from ssd_jax.export.form import Form
 from ssd_jax.export.inputs import spread
 from ssd_jax.inference.detector import AnyImage, Detector, weights_digest
-from ssd_jax.inference.overlaps import same_object
 from ssd_jax.inference.pictures import full_batches, pixels_of
+from ssd_jax.inference.overlaps import same_object
 from ssd_jax.models import Blueprint
 from ssd_jax.models.network import Weights
 from ssd_jax.runs.folders import run_folder
@@ -54,12 +54,12 @@ def export(
     """Writes a detector as a model file, or as ONNX or StableHLO once that agrees with JAX.
 
     Args:
-        detector: From `ssd_jax.load`.
+        detector: The detector, as `ssd_jax.load` returns it.
         out: A file whose name ends in `.safetensors`, `.onnx` or `.stablehlo`.
         run: Where the detector came from. A model file then keeps how it was trained.
-        calibration: For int8, pictures like those that the model will see.
+        calibration: For int8, images like those that the model will see.
         overwrite: Replace a file that is no earlier export of these weights and this `run`.
-        **form: `fixed`, `raw`, `batch`, `picture` and `precision`, as in `Form`.
+        **form: `fixed`, `raw`, `batch`, `picture` and `precision`, which `Form` describes.
 
     Returns:
         The files written, the model first.
@@ -68,7 +68,7 @@ def export(
     stamp = stamp_of(detector.weights, run)
     paths = paths_for(out, chosen, stamp, overwrite)
     if chosen.precision == "int8" and not len(calibration):
-        raise UserError("int8 needs pictures to calibrate on: give calibration=[...].")
+        raise UserError("int8 needs images to calibrate on: give calibration=[...].")
     if (backend := format_of(out)) is safetensors:
         contents = [safetensors.content(detector, run, stamp, half=chosen.precision == "float16")]
     elif not isinstance(detector.blueprint.preprocess.scale, str):
@@ -79,7 +79,7 @@ def export(
             detector = Detector(chosen.shaped(detector.blueprint), jax.device_get(detector.weights))
             log.info("Converting the model, and checking it against JAX")
             log.info(
-                "  It takes a picture as one scene, stretched to %d×%d, and never in tiles",
+                "  It takes an image as one scene, stretched to %d×%d, and never in tiles",
                 *detector.blueprint.preprocess.size[::-1],
             )
             model = checked_model(backend, detector, chosen, calibration)
@@ -92,7 +92,7 @@ def export(
 
 
 def paths_for(out: Path, form: Form, stamp: str, overwrite: bool) -> list[Path]:
-    """The files that an export would write. It refuses what it can before any work is done."""
+    """Returns the files that an export would write, or refuses it before any work is done."""
     format_of(out)
     form.require_fits(out.suffix.lower())
     paths = [out]
@@ -104,7 +104,7 @@ def paths_for(out: Path, form: Form, stamp: str, overwrite: bool) -> list[Path]:
 
 
 def format_of(out: Path) -> ModuleType:
-    """The module that converts to a file's format, and runs the result."""
+    """Returns the module that writes the format of a file, going by its suffix."""
     suffix = out.suffix.lower()
     if suffix not in (".safetensors", ".onnx", ".stablehlo"):
         raise UserError(f"The name of {out} must end in .onnx or .stablehlo, or in .safetensors.")
@@ -118,7 +118,10 @@ def format_of(out: Path) -> ModuleType:
 
 
 def _stale_settings_files(out: Path, written: Sequence[Path]) -> list[Path]:
-    """What stood beside the file that `out` replaces, unless another format's export reads it."""
+    """Returns the JSON files that belong to the export which `out` replaces, and should go with it.
+
+    They stay if a StableHLO file of the same name may still need them.
+    """
     if out.suffix.lower() != ".onnx" or out.with_suffix(".stablehlo").exists():
         return []
     beside, stamp = (
@@ -131,7 +134,7 @@ def _stale_settings_files(out: Path, written: Sequence[Path]) -> list[Path]:
 
 
 def _settings_file(blueprint: Blueprint, form: Form, stamp: str) -> bytes:
-    """All that a program needs around a model that does not resize or suppress."""
+    """Returns the JSON that a program needs to resize and suppress for a `fixed` or `raw` model."""
     settings = dataclasses.asdict(blueprint.detection)
     del settings["fixed_caps"], settings["one_class_each"]
     facts = {
@@ -156,7 +159,10 @@ def _settings_file(blueprint: Blueprint, form: Form, stamp: str) -> bytes:
 def checked_model(
     backend: ModuleType, detector: Detector, form: Form, calibration: Sequence[AnyImage]
 ) -> Any:
-    """The model in the format of `backend`, which is `export.onnx` or `export.stablehlo`."""
+    """Converts a detector stage by stage, checks each stage against JAX, and returns the model.
+
+    `backend` is the module of the format: `export.onnx` or `export.stablehlo`.
+    """
     blueprint, batch = detector.blueprint, {"batch": form.batch} if form.batch else {}
 
     def runnable(stage: Any, *, takes_image: bool = False) -> check.Runner:
@@ -168,9 +174,9 @@ def checked_model(
     if form.precision == "float16":
         network = backend.halved(network)
     elif form.precision == "int8":
-        pictures, preprocess = spread(calibration, CALIBRATION_IMAGES), blueprint.preprocess
-        log.info("Calibrating int8 on %d pictures", len(pictures))
-        inputs = (preprocess.apply(pixels_of(one, preprocess.tones)) for one in pictures)
+        images, preprocess = spread(calibration, CALIBRATION_IMAGES), blueprint.preprocess
+        log.info("Calibrating int8 on %d images", len(images))
+        inputs = (preprocess.apply(pixels_of(one, preprocess.tones)) for one in images)
         batches = (stack.astype("f4") for stack, _ in full_batches(inputs, form.batch or 1))
         network = backend.quantized(network, batches)
     if form.raw:
@@ -189,7 +195,12 @@ def checked_model(
 
 
 def stamp_of(weights: Weights, run: Run | None) -> str:
-    """Returns what each format stores to tell its origin: a hash, since a path names a user."""
+    """Returns the text by which an exported file names its run and weights.
+
+    An export replaces a file unasked only if it has the same stamp, since a run that has trained
+    further may no longer hold the weights of its earlier export. The stamp is a hash, because a
+    path would name the user.
+    """
     digest = hashlib.sha256(weights_digest(weights).encode())
     if run:
         name = run if os.fspath(run).startswith(HUB_PREFIX) else run_folder(run)

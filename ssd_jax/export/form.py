@@ -1,4 +1,4 @@
-"""The forms that an export can take."""
+"""The options that choose an exported model's inputs, outputs and precision."""
 
 import dataclasses
 from typing import Literal, get_args
@@ -13,18 +13,18 @@ MAX_BATCH, MAX_ASPECT = 256, 32
 
 @dataclasses.dataclass(frozen=True)
 class Form:
-    """What a file takes and gives, and what it computes in."""
+    """The inputs, outputs and precision of an exported model."""
 
     fixed: bool = False
-    """ONNX of fixed sizes, without resizing and suppression, for OpenCV and device compilers."""
+    """Write ONNX without resizing and suppression, for OpenCV and compilers of fixed sizes."""
     raw: bool = False
-    """The fixed-size network alone, with its priors beside it."""
+    """Write the network alone, without decoding, and its priors in a JSON file."""
     batch: int | None = None
-    """ONNX that takes this many pictures at once."""
+    """Write ONNX that takes this many images at once."""
     picture: tuple[int, int] | None = None
-    """The width and height of the pictures to come, if their shape is not the usual one."""
+    """The width and height of the images that the model will get, if not the usual shape."""
     precision: Precision = "float32"
-    """float16 halves the file. int8 is for ONNX, and is calibrated on training pictures."""
+    """float16 halves the file. int8 is for ONNX, and is calibrated on training images."""
 
     @property
     def is_partial(self) -> bool:
@@ -32,13 +32,13 @@ class Form:
         return self.fixed or self.raw
 
     def shaped(self, blueprint: Blueprint) -> Blueprint:
-        """The detector with the one input size that its file has."""
+        """Returns the blueprint with the one input size that the exported model has."""
         if not self.picture:
             return blueprint
         return resized(blueprint, blueprint.preprocess.input_for(self.picture[::-1]))
 
     def require_fits(self, suffix: str) -> None:
-        """Refuses what a file of this suffix cannot be."""
+        """Refuses options that are invalid, or that a file with this suffix does not support."""
         if self.precision not in get_args(Precision):
             raise UserError(f"precision is float32, float16 or int8, not {self.precision!r}.")
         if self.batch is not None and not 1 <= self.batch <= MAX_BATCH:

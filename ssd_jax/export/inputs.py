@@ -1,4 +1,4 @@
-"""Real pictures for an export, to calibrate and to score it."""
+"""Chooses the real images on which an export is calibrated and scored."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ Item = TypeVar("Item")
 
 
 def splits_of(run: Run, dataset: Dataset) -> Splits:
-    """The run's own splits, or else the data's. No picture that it learned from is held out."""
+    """Returns the run's own splits, or else the data's, with no training image in `test`."""
     record, digests = read_record(run), (read_trained_on(run) or TrainedOn()).digests
     own = find_splits(dataset, record["data"], digests) if "data" in record else None
     splits = own or choose_splits(dataset)
@@ -29,7 +29,7 @@ def splits_of(run: Run, dataset: Dataset) -> Splits:
 
 
 def spread(items: Sequence[Item], most: int) -> list[Item]:
-    """At most this many, from all over the list.
+    """Returns at most `most` items, evenly spaced over the sequence.
 
     >>> spread(range(10), 4), spread("ab", 4)
     ([0, 2, 5, 7], ['a', 'b'])
@@ -39,5 +39,5 @@ def spread(items: Sequence[Item], most: int) -> list[Item]:
 
 
 def read_pixels(image: AnyImage, preprocess: Preprocess) -> np.ndarray:
-    """A picture as uint8 RGB."""
+    """Returns an image as uint8 RGB."""
     return pixels_of(image, preprocess.tones)

@@ -1,4 +1,4 @@
-"""A detector and its history as a model file, without optimizer state or paths."""
+"""Turns a detector and its history into a model file, without optimizer state or paths."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ _HISTORY = ("config", "reasons", "steps", "data", "category_ids", "reading", "we
 
 
 def content(detector: Detector, run: Run | None, stamp: str, *, half: bool) -> bytes:
-    """A file's content. `run` adds how the detector was trained, and on which pictures."""
+    """Returns a model file's bytes. `run` adds how, and on which images, it was trained."""
     weights = {name: _stored(name, value, half) for name, value in detector.weights.items()}
     record, trained_on = make_record(detector.blueprint, stamp=stamp), TrainedOn()
     if run:
@@ -35,6 +35,7 @@ def content(detector: Detector, run: Run | None, stamp: str, *, half: bool) -> b
 
 
 def _stored(name: str, value: Any, half: bool) -> np.ndarray:
+    """Returns a weight as it is stored: with `half`, in float16 if it is a kernel that fits."""
     weight = np.asarray(value)
     if not np.isfinite(weight).all():
         raise UserError(f"The model's {name} is not finite, so nothing was exported.")
@@ -45,7 +46,7 @@ def _stored(name: str, value: Any, half: bool) -> np.ndarray:
 
 
 def _history(record: Record) -> Record:
-    """Leaves out each setting that may be a path, even a relative one."""
+    """Returns the parts of a record that describe training, without any that may be a path."""
     if "config" not in record:
         return {}
     history: Record = {name: record[name] for name in _HISTORY if name in record}
@@ -58,6 +59,7 @@ def _history(record: Record) -> Record:
 
 
 def _without_users_values(setting: Any) -> Any:
+    """Returns a setting without the keyword values of the user's own parts, which may be paths."""
     if not isinstance(setting, dict):
         return setting
     if setting.keys() >= {"call", "source"}:
@@ -66,6 +68,7 @@ def _without_users_values(setting: Any) -> Any:
 
 
 def _is_as_trained(detector: Detector, run: Run) -> bool:
+    """Returns whether a detector has its run's final weights and settings, and so its scores."""
     model, blueprint = read_record(run)["model"], detector.blueprint
     settings = {"detection": blueprint.detection, "preprocess": blueprint.preprocess}
     same = all(from_json(name, model[name], type(now)) == now for name, now in settings.items())

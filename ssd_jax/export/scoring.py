@@ -1,4 +1,4 @@
-"""The AP of an exported file, from running that very file."""
+"""Measures the AP of an exported file by running that file."""
 
 import dataclasses
 import functools
@@ -27,10 +27,10 @@ from ssd_jax.runs.model_files import read_weights
 def score_file(
     path: Path, form: Form, detector: Detector, examples: Sequence[Example], classes: Sequence[str]
 ) -> Scores:
-    """The scores of a file that was exported from `detector`."""
+    """Returns the scores of a file that was exported from `detector`."""
     if (reader := format_of(path)) is safetensors:
         return predict_and_score(detector.with_weights(read_weights(path)), examples, classes)[1]
-    # A batch is of one size, and XLA would compile StableHLO anew for each.
+    # A batch needs images of one size, and XLA would compile StableHLO anew for each size.
     any_size = path.suffix.lower() == ".onnx" and not (form.batch or form.is_partial)
     run = reader.load(path.read_bytes())
     blueprint = form.shaped(detector.blueprint)
@@ -41,14 +41,16 @@ def score_file(
 def predictions(
     run: Runner, form: Form, blueprint: Blueprint, examples: Sequence[Example], *, resized: bool
 ) -> Iterator[Prediction]:
-    """An export's detections. Where it leaves out a stage, the run's own stands in.
+    """Yields an exported model's detections for each example.
+
+    Where the file leaves out resizing, decoding or suppression, the detector's own is used.
 
     Args:
         run: The loaded file.
-        form: What it was exported as.
-        blueprint: That of its detector.
-        examples: The pictures.
-        resized: Whether to give it pictures of the network's size.
+        form: The options that it was exported with.
+        blueprint: The blueprint of its detector.
+        examples: The images to detect in.
+        resized: Whether to resize the images to the network's input before the file gets them.
     """
     load = functools.partial(_input, form=form, blueprint=blueprint, resized=resized)
     inputs = prefetch(load, examples, ahead=4)
@@ -73,6 +75,7 @@ def predictions(
 
 
 def _input(example: Example, form: Form, blueprint: Blueprint, resized: bool) -> np.ndarray:
+    """Returns an example's image in the type and the layout that the exported model takes."""
     pixels = pixels_of(example, blueprint.preprocess.tones)
     if resized:
         pixels = blueprint.preprocess.apply(pixels)
@@ -84,6 +87,7 @@ def _input(example: Example, form: Form, blueprint: Blueprint, resized: bool) ->
 
 
 def _detections(outputs: dict[str, jax.Array], form: Form, blueprint: Blueprint) -> Outputs:
+    """Returns the detections for the outputs of a `fixed` or `raw` model."""
     if form.fixed:  # which has decoded them already
         blueprint = dataclasses.replace(blueprint, decoder=lambda o, _: (o["boxes"], o["scores"]))
     return blueprint.detect(outputs)._asdict()

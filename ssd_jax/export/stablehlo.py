@@ -1,4 +1,4 @@
-"""Serialized StableHLO, through `jax.export`."""
+"""Export to serialized StableHLO, through `jax.export`."""
 
 import dataclasses
 import functools
@@ -22,7 +22,7 @@ Arrays = dict[str, jax.Array]
 
 
 def resize(blueprint: Blueprint) -> Exported:
-    """From an image of any size to `pixels`, and the `size` that scales boxes to it."""
+    """Returns the stage from an image of any size to `pixels`, and the `size` that scales boxes."""
 
     def stage(image: jax.Array) -> Arrays:
         height, width = blueprint.preprocess.size
@@ -44,13 +44,13 @@ def resize(blueprint: Blueprint) -> Exported:
 
 
 def network(detector: Detector) -> Exported:
-    """From `pixels` to `offsets`, `logits` and any further outputs."""
+    """Returns the stage from `pixels` to `offsets`, `logits` and any further outputs."""
     stage = functools.partial(detector.network.apply, detector.weights)
     return _export(stage, _floats(1, *detector.blueprint.preprocess.size, 3))
 
 
 def detection(blueprint: Blueprint) -> Exported:
-    """From the network's outputs and `size` to padded detections in pixels."""
+    """Returns the stage from the network's outputs and `size` to padded detections in pixels."""
     # The format has no metadata, so the names and the thresholds are further outputs.
     classes = np.frombuffer(json.dumps(blueprint.classes).encode(), np.uint8)
     limits = {"threshold": blueprint.threshold, "same_object": same_object(blueprint.detection)}
@@ -71,7 +71,7 @@ def detection(blueprint: Blueprint) -> Exported:
 def join(
     resize: Exported, network: Exported, detection: Exported, blueprint: Blueprint
 ) -> Exported:
-    """The three stages as one model."""
+    """Returns the three stages joined into one model."""
 
     def detect(image: jax.Array) -> Arrays:
         resized = resize.call(image)
@@ -82,17 +82,18 @@ def join(
 
 
 def serialize(model: Exported, blueprint: Blueprint, stamp: str = "") -> bytes:
-    """A file's content."""
+    """Returns a model's bytes, with the stamp as the name of its function."""
     return bytes(dataclasses.replace(model, fun_name=stamp).serialize())
 
 
 def load(content: bytes) -> Runner:
-    """A file's content as a function."""
+    """Returns a function that runs a serialized model."""
     call = jax.export.deserialize(bytearray(content)).call
     return lambda *inputs: jax.device_get(call(*inputs))
 
 
 def _export(function: Callable[..., Arrays], *inputs: Any) -> Exported:
+    """Returns a function exported for every platform, without the paths of the user's files."""
     # By default each operation carries its Python traceback, with the paths of the user's files.
     limit = jax.config.values["jax_traceback_in_locations_limit"]
     jax.config.update("jax_traceback_in_locations_limit", 0)

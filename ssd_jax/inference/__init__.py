@@ -1,4 +1,4 @@
-"""Pictures in, boxes out, and a detector's score."""
+"""Runs a trained detector on images, videos and cameras, and scores it on labelled data."""
 
 from ssd_jax.inference.camera import Camera
 from ssd_jax.inference.detector import Detector

@@ -1,4 +1,4 @@
-"""A camera as frames, of which a slow reader gets the newest."""
+"""Reads frames from a camera, and drops those that a slow reader has no time for."""
 
 import dataclasses
 import re
@@ -21,7 +21,7 @@ _PATIENCE = 10  # seconds without a frame
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Camera:
-    """A camera by its number, its device, or the address of its stream.
+    """A live camera, given by its number, its device or the address of its stream.
 
     >>> Camera("rtsp://admin:secret@door.invalid:554/main?token=1")
     Camera('rtsp://door.invalid')
@@ -31,7 +31,10 @@ class Camera:
 
     @property
     def name(self) -> str:
-        """What results call it, with only a stream's host: any other part may be a password."""
+        """Returns the camera's name in results and messages.
+
+        Only the host of a stream is kept, since any other part of an address may be a password.
+        """
         if not _is_stream(address := str(self.address)):
             return f"camera{address}" if address.isdecimal() else address
         scheme, _, rest = address.partition("://")
@@ -42,10 +45,14 @@ class Camera:
         return f"Camera({self.name if _is_stream(str(self.address)) else self.address!r})"
 
     def frames(self) -> Iterator[Frame]:
-        """Its frames. Those that come while the reader is busy are dropped, but counted."""
+        """Returns an iterator over the camera's newest frames.
+
+        Frames that arrive while the caller is busy are dropped, which leaves gaps in their numbers.
+        """
         return newest(self._every_frame())
 
     def _every_frame(self) -> Generator[Frame, None, None]:
+        """Opens the camera with FFmpeg, and yields all of its frames."""
         av, address, driver = import_av(), str(self.address), None
         if not _is_stream(address):
             driver = _DRIVERS.get(sys.platform, "v4l2")
@@ -67,7 +74,10 @@ class Camera:
 
 
 def as_camera(text: object) -> Camera | None:
-    """The camera that a source is or names. A file or folder of that name wins."""
+    """Returns the camera that a source is or names, and None for any other source.
+
+    Text such as "0" names a camera only if no file or folder has that name.
+    """
     if not isinstance(text, str):
         return text if isinstance(text, Camera) else None
     if _is_stream(text) or (text.startswith("/dev/v") and Path(text).is_char_device()):
@@ -78,7 +88,10 @@ def as_camera(text: object) -> Camera | None:
 
 
 def newest(items: Generator[T, None, None]) -> Iterator[T]:
-    """Drains `items` in a thread. Otherwise a driver's queue fills, and results grow stale."""
+    """Yields the newest of `items` each time, while a thread keeps reading them.
+
+    Without that thread, a camera driver's queue would fill, and detections would lag behind.
+    """
     changed, stop = threading.Condition(), threading.Event()
     latest: list[T] = []
     end: list[Exception | None] = []
@@ -117,7 +130,10 @@ def newest(items: Generator[T, None, None]) -> Iterator[T]:
 
 
 def _by_the_clock(frames: Iterator[Frame]) -> Iterator[Frame]:
-    """A stream of JPEGs has no times, and states 25 frames a second whatever its rate."""
+    """Yields the frames with `time` set to the seconds since the first one arrived.
+
+    A stream of JPEGs has no timestamps, and claims 25 frames a second whatever its rate.
+    """
     began = None
     for frame in frames:
         now = monotonic()

@@ -1,4 +1,4 @@
-"""Pictures in, boxes out. One picture, a stream and a scored split all take the same path."""
+"""`Detector`, which takes single images, streams and scored splits through the same steps."""
 
 import copy
 import dataclasses
@@ -44,8 +44,8 @@ class Detector:
     """A trained model. Call it on a file, a PIL image or uint8 RGB pixels, or on a list of them.
 
     Attributes:
-        blueprint: Its classes, priors and preprocessing.
-        weights: Arrays by name.
+        blueprint: The description of the model: its classes, priors and preprocessing.
+        weights: The model's arrays, by name.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Detector:
         self._devices, self.weights = Devices(local=True), jax.device_put(weights)
         self._placed: tuple[list[Any], Weights] = [], {}
         file = program_file(blueprint, weights, self._dtype)
-        if not (file and file.exists()):  # or else weights of these shapes have passed before
+        if not (file and file.exists()):  # a cached program implies weights of the right shapes
             self.network.check(weights)
         self._detect = cached_in(file, self.detect) if file else self._on_all_devices()
         self._programs = {blueprint.preprocess.size: self._detect}
@@ -63,29 +63,29 @@ class Detector:
 
     @functools.cached_property
     def network(self) -> Network:
-        """The model as a pure function of `weights`."""
+        """Returns the model as a pure function of `weights`."""
         return Network(self.blueprint, self._dtype)
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The class names. Label i is `classes[i - 1]`."""
+        """Returns the class names. Label i is `classes[i - 1]`."""
         return self.blueprint.classes
 
     def with_weights(self, weights: Weights) -> "Detector":
-        """This detector with other weights. The two share their compiled code."""
+        """Returns this detector with other weights. The two share their compiled code."""
         self.network.check(weights)
         other = copy.copy(self)
         other.weights = jax.device_put(weights)
         return other
 
     def with_threshold(self, threshold: float) -> "Detector":
-        """This detector with another default threshold."""
+        """Returns this detector with another default score threshold."""
         other = copy.copy(self)
         other.blueprint = dataclasses.replace(self.blueprint, threshold=threshold)
         return other
 
     def with_scale(self, scale: Scale) -> "Detector":
-        """This detector for pictures at another scale: see `ssd_jax.load`."""
+        """Returns this detector with another `scale`, which `ssd_jax.load` describes."""
         try:
             preprocess = dataclasses.replace(self.blueprint.preprocess, scale=scale)
         except ValueError as error:
@@ -105,9 +105,10 @@ class Detector:
     def __call__(
         self, images: Any, threshold: float | None = None, *, bgr: bool = False
     ) -> Prediction | list[Prediction]:
-        """The detections that score `threshold` or more, in each image's own pixels, best first.
+        """Returns the detections that score `threshold` or more, in each image's own pixels.
 
-        The default threshold is the run's. `bgr` says that arrays are in OpenCV's order.
+        They are sorted by falling score. The default threshold is the run's. `bgr` says that
+        arrays have OpenCV's order of colours.
         """
         if not isinstance(images, list | tuple):
             return self([images], threshold, bgr=bgr)[0]
@@ -119,7 +120,10 @@ class Detector:
         ]
 
     def detect(self, weights: Weights, images: jax.Array) -> Detections:
-        """The pure function behind it all: `[B, height, width, 3]` resized images to detections."""
+        """Returns the padded detections for `[B, height, width, 3]` resized images.
+
+        This is a pure function, which can be used under `jax.jit`.
+        """
         return jax.vmap(self.blueprint.detect)(self.network.apply(weights, images))
 
     def stream(
@@ -130,11 +134,12 @@ class Detector:
         *,
         bgr: bool = False,
     ) -> Iterator[tuple[Any, Prediction]]:
-        """Each image with its detections, in order, in flat memory and on all of a host's devices.
+        """Yields each image with its detections, in order, using all of this host's devices.
 
-        A video, a file of several pages or a camera gives a `Frame` for each of its pictures.
-        A camera or a generator is never read ahead, so each of its results comes at once.
-        An unreadable image raises its error, or is skipped after `on_error` has had it.
+        Memory does not grow with the number of images. A video, a file of several pages or a camera
+        gives a `Frame` for each of its images. A camera or a generator is never read ahead, so each
+        of its results comes at once. An unreadable image raises its error, or is skipped once the
+        error has been passed to `on_error`.
         """
         is_one = isinstance(sources, _ONE_SOURCE) and getattr(sources, "ndim", 0) < 4
         given: Any = [sources] if is_one else sources
@@ -149,11 +154,12 @@ class Detector:
         on_error: OnError | None,
         bgr: bool,
     ) -> Iterator[tuple[Any, Prediction]]:
+        """Yields each image with its prediction. `live` images are not read ahead."""
         threshold = self.blueprint.threshold if threshold is None else threshold
         check_fraction("threshold", threshold)
         batching = Batching(self._send, self.blueprint, self._devices.count)
         batch_size = batching.batch_size()
-        keep = batch_size <= 2  # or else the frames that wait would hold gigabytes
+        keep = batch_size <= 2  # larger batches of full-size frames would take gigabytes
 
         def load(image: AnyImage) -> Picture | None:
             try:
@@ -173,13 +179,14 @@ class Detector:
             for picture, found in (batching.one_by_one if alone else batching.ahead)(pictures):
                 prediction = self._prediction(picture, found, bgr)
                 yield picture.image, prediction.filter(threshold=threshold)
-                del picture  # before the next is read
+                del picture  # frees its memory before the next image is read
             if errors:
                 break
         if errors:
             raise errors[-1]
 
     def _send(self, inputs: np.ndarray) -> Detections:
+        """Starts the devices on a batch, and builds a program for its size if that is new."""
         if (size := inputs.shape[1:3]) not in self._programs:
             other = Detector(resized(self.blueprint, size), self.weights, self._dtype)
             self._programs[size] = other._detect
@@ -187,11 +194,12 @@ class Detector:
         return self._programs[size](self._on_devices(), placed)
 
     def _prediction(self, picture: Picture, found: Found, bgr: bool) -> Prediction:
+        """Returns an image's detections with its size and source, and logs any warning on scale."""
         image, layout = picture.image, picture.layout
         if picture.note and layout.is_whole not in self._noted:
             self._noted.add(layout.is_whole)
             log.warning("%s This is said only once.", picture.note)
-        in_memory = is_array(image) or isinstance(image, Image.Image)  # a stream lets go of those
+        in_memory = is_array(image) or isinstance(image, Image.Image)  # a stream must free these
         origin: dict[str, Any] = {"source": None if in_memory else image}
         if isinstance(image, Frame):
             origin = {"source": image.path or image.name, "frame": image.number, "time": image.time}
@@ -200,13 +208,18 @@ class Detector:
         return Prediction(*found, self.classes, layout.picture, **origin, same_object=same)
 
     def _on_devices(self) -> Weights:
-        """Placing the weights takes a quarter of a small model's call, so it is done once."""
+        """Returns the weights, copied to every device.
+
+        Copying takes a quarter of a small model's call, so it is repeated only if they change.
+        """
         held = list(self.weights.values())
         if len(held) != len(self._placed[0]) or any(map(operator.is_not, held, self._placed[0])):
             self._placed = held, jax.device_put(self.weights, self._devices.replicated)
         return self._placed[1]
 
     def _on_all_devices(self) -> Program:
+        """Returns `detect` as a compiled function that splits its batch among the devices."""
+
         def detect(weights: Weights, images: jax.Array) -> Detections:
             return self._devices.vmap(self.blueprint.detect)(self.network.apply(weights, images))
 
@@ -225,7 +238,10 @@ def weights_digest(weights: Weights) -> str:
 
 
 def _until_error(items: Iterable[T], errors: list[UserError]) -> Iterator[T]:
-    """So that the results of what was read ahead come before the error."""
+    """Yields items until one raises a `UserError`, which is appended to `errors`.
+
+    The caller can then deliver the results of the images that it has read ahead before it raises.
+    """
     try:
         yield from items
     except UserError as error:

@@ -41,12 +41,12 @@ _WIDE_PRIMARIES = 9, 11, 12  # BT.2020, DCI-P3 and Display P3
 
 @dataclasses.dataclass(eq=False)
 class Frame:
-    """A still picture, a page of a TIFF, or a frame of a video or a camera."""
+    """A still image, a page of a TIFF, or a frame of a video or a camera."""
 
     read: Callable[[], np.ndarray] = dataclasses.field(repr=False)
     name: str  # the file's path, or the camera's name
     path: Path | None = None
-    number: int | None = None  # from 0, and None for a still picture
+    number: int | None = None  # from 0, and None for a still image
     time: float | None = None  # in seconds from the first frame; a page has none
     rate: Fraction | None = None  # frames a second, as the source states it; a page has none
     live: bool = False  # the next frame may not exist yet, so nothing waits for it
@@ -57,14 +57,14 @@ class Frame:
 
     @property
     def pixels(self) -> np.ndarray:
-        """Upright uint8 RGB, read when first asked for."""
+        """Returns the upright uint8 RGB pixels, which are read on first use."""
         if self._pixels is None:  # Python 3.11's cached_property would let one thread in at a time
             self._pixels = self.read()
         return self._pixels
 
 
 def import_av() -> ModuleType:
-    """PyAV, or a message that says how to get it."""
+    """Returns the PyAV module, or raises an error that says how to install it."""
     try:
         import av
     except ModuleNotFoundError as error:
@@ -76,7 +76,7 @@ def import_av() -> ModuleType:
 
 
 def read_video(path: Path) -> Iterator[Frame]:
-    """A file's frames. If it is damaged or cut short, those that it has come before the error."""
+    """Yields a video file's frames. A damaged file raises after its last readable frame."""
     av = import_av()
     with (
         as_user_errors(str(path)),
@@ -92,7 +92,10 @@ def read_video(path: Path) -> Iterator[Frame]:
 
 @contextlib.contextmanager
 def as_user_errors(name: str) -> Iterator[None]:
-    """FFmpeg's errors as the user's. Their own text is left out, as it may hold a password."""
+    """Turns FFmpeg's errors into a `UserError` that names the source.
+
+    The file name or address in FFmpeg's own error is left out, since it may hold a password.
+    """
     try:
         yield
     except (import_av().FFmpegError, OSError) as error:
@@ -100,29 +103,32 @@ def as_user_errors(name: str) -> Iterator[None]:
 
 
 def decode(container: "InputContainer", name: str, path: Path | None) -> Iterator[Frame]:
-    """The frames of an open file or, without a `path`, of a camera."""
+    """Yields the numbered and timed frames of an open video. `path` is None for a camera."""
     if (video := cast("VideoStream | None", container.streams.best("video"))) is None:
         raise UserError(printable(f"{name} holds no video."))
     # A raw stream has no timestamps, so its average rate is FFmpeg's default and not its header's.
     is_raw = container.format.flags & import_av().format.Flags.no_timestamps.value
     stated = video.codec_context.framerate if is_raw else video.average_rate or video.guessed_rate
     rate, tick = stated or _USUAL_RATE, cast(Fraction, video.time_base)
-    show, start, time = None, None, float(-1 / rate)
-    for number, picture in enumerate(_decoded(container, video, name, is_file=bool(path))):
-        show = show or _Renderer(video, picture)
+    render, start, time = None, None, float(-1 / rate)
+    for number, frame in enumerate(_decoded(container, video, name, is_file=bool(path))):
+        render = render or _Renderer(video, frame)
         # AVI stores only the times of decoding, and FFmpeg's guesses at the others are unordered.
-        stamp = picture.dts if container.format.name == "avi" else picture.pts
+        stamp = frame.dts if container.format.name == "avi" else frame.pts
         start = stamp if start is None else start
         since = None if stamp is None or start is None else float((stamp - start) * tick)
         time = since if since is not None and since > time else time + float(1 / rate)
-        read, size = functools.partial(show, picture), show.size_of(picture)
+        read, size = functools.partial(render, frame), render.size_of(frame)
         yield Frame(read, name, path, number, time, rate, not path, size, resized=read)
 
 
 def _decoded(
     container: "InputContainer", video: "VideoStream", name: str, is_file: bool
 ) -> Iterator["VideoFrame"]:
-    """Goes on past damage, as a player does."""
+    """Yields PyAV's frames, skipping damaged packets as a player does.
+
+    If a file was damaged or cut short, an error follows its last frame.
+    """
     decoded, damaged, end = 0, False, 0.0
     for packet in container.demux():
         if packet.pts is not None:
@@ -130,12 +136,12 @@ def _decoded(
         if packet.stream.index != video.index:
             continue
         try:
-            pictures = video.decode(packet)
+            frames = video.decode(packet)
         except import_av().InvalidDataError:
-            pictures, damaged = [], damaged or decoded > 0  # a recording may begin anywhere
+            frames, damaged = [], damaged or decoded > 0  # a recording may begin anywhere
         damaged |= packet.is_corrupt
-        decoded += len(pictures)
-        yield from pictures
+        decoded += len(frames)
+        yield from frames
     if container.format.name.startswith(("mov", "matroska")):  # the others may guess their length
         damaged |= end < (container.duration or 0) / import_av().time_base - _SLACK
     if is_file and (damaged or not decoded):
@@ -145,21 +151,21 @@ def _decoded(
 
 
 class _Converter:
-    """Keeps a swscale context, which is slow to set up and serves one thread at a time."""
+    """Converts frames with one swscale context, which is slow to set up and not thread-safe."""
 
     def __init__(self) -> None:
         self._reformatter, self._lock = import_av().video.reformatter.VideoReformatter(), Lock()
 
-    def __call__(self, picture: "VideoFrame", *size: int, **options: Any) -> "VideoFrame":
+    def __call__(self, frame: "VideoFrame", *size: int, **options: Any) -> "VideoFrame":
         with self._lock:
-            return self._reformatter.reformat(picture, *size, threads=1, **options)
+            return self._reformatter.reformat(frame, *size, threads=1, **options)
 
 
-def _to_bt709(picture: "VideoFrame") -> "VideoFrame":
+def _to_bt709(frame: "VideoFrame") -> "VideoFrame":
     """Returns an HDR or wide-gamut frame of 16-bit RGB in an ordinary video's colours."""
     # PyAV would hand an HDR10 frame's mastering data to the result too, which darkens that.
-    bare = import_av().VideoFrame.from_ndarray(picture.to_ndarray(), "rgb48le")
-    bare.color_trc, bare.color_primaries = picture.color_trc, picture.color_primaries
+    bare = import_av().VideoFrame.from_ndarray(frame.to_ndarray(), "rgb48le")
+    bare.color_trc, bare.color_primaries = frame.color_trc, frame.color_primaries
     convert = _shared_converter(bare.width, bare.height, bare.color_trc, bare.color_primaries)
     return convert(
         bare,
@@ -171,12 +177,15 @@ def _to_bt709(picture: "VideoFrame") -> "VideoFrame":
 
 @functools.lru_cache(maxsize=8)
 def _shared_converter(*size_and_colours: int) -> _Converter:
-    """Returns one converter for all videos of a kind, as its table takes seconds to build."""
+    """Returns one converter for all videos of the same size and colour space.
+
+    Its colour table takes seconds to build.
+    """
     return _Converter()
 
 
 class _Renderer:
-    """Makes a video's pictures RGB of standard dynamic range, upright and of square pixels."""
+    """Turns decoded frames into upright RGB arrays with square pixels and no HDR."""
 
     def __init__(self, video: "VideoStream", first: "VideoFrame") -> None:
         self._aspect = video.sample_aspect_ratio or 1
@@ -189,16 +198,17 @@ class _Renderer:
             -1 if x < 0 else 1 for x in ((b, c) if self._sideways else (d, a))
         )
 
-    def size_of(self, picture: "VideoFrame") -> Size:
-        height, width = picture.height, round(picture.width * self._aspect)
+    def size_of(self, frame: "VideoFrame") -> Size:
+        """Returns the (height, width) at which a player shows a frame."""
+        height, width = frame.height, round(frame.width * self._aspect)
         return (width, height) if self._sideways else (height, width)
 
-    def __call__(self, picture: "VideoFrame", size: Size | None = None) -> np.ndarray:
-        height, width = (size or self.size_of(picture))[:: -1 if self._sideways else 1]
+    def __call__(self, frame: "VideoFrame", size: Size | None = None) -> np.ndarray:
+        height, width = (size or self.size_of(frame))[:: -1 if self._sideways else 1]
         scale = functools.partial(
-            self._scalers[size is None], picture, width, height, interpolation=size and _RESIZING
+            self._scalers[size is None], frame, width, height, interpolation=size and _RESIZING
         )
-        if picture.color_trc in _HDR_TRANSFERS or picture.color_primaries in _WIDE_PRIMARIES:
+        if frame.color_trc in _HDR_TRANSFERS or frame.color_primaries in _WIDE_PRIMARIES:
             # swscale gives wrong pixels if it resizes and converts colours in one call.
             rgb = _to_bt709(scale(format="rgb48le"))
         else:

@@ -1,4 +1,4 @@
-"""Which pictures a run has never seen, and may be scored on."""
+"""Finds the images that a run was trained on, so that they are not scored as held out."""
 
 import contextlib
 import logging
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def held_out(examples: Sequence[Example], trained_on: TrainedOn) -> list[Example]:
-    """The examples that a run was not trained on, in any form."""
+    """Returns the examples that are neither training images of a run nor copies of them."""
     kept = trained_on.unseen(examples)
     if len(kept) < len(examples):
         log.warning(
@@ -29,16 +29,19 @@ def held_out(examples: Sequence[Example], trained_on: TrainedOn) -> list[Example
 def recall(
     run: str | os.PathLike[str], dataset: Dataset | None = None, *, own_split: bool = False
 ) -> TrainedOn:
-    """What a run was trained on: from its files or, where they lack the pictures, from its data.
+    """Returns the fingerprints of the images that a run was trained on.
+
+    They come from the run's files. If those lack them, they are computed from the run's data.
 
     Args:
         run: A run's folder, or a model file.
         dataset: The data at hand, which may be the run's own.
-        own_split: Whether it is for the run's own held-out split, which stays as it began.
+        own_split: Whether the run's own held-out split is to be scored. Copies were taken out of
+            that split when the run began, so the stored digests are enough.
     """
     record, stored = read_record(run), read_trained_on(run)
     if "data" not in record or (stored is not None and (stored.pictures or own_split)):
-        # An imported run's pictures are unknown.
+        # An imported run's images are unknown.
         return (stored or TrainedOn()).sharpened(dataset.examples if dataset else ())
     digests = stored.digests if stored else frozenset()
     for data in _own_data(record, dataset):
@@ -51,7 +54,7 @@ def recall(
     if stored is None:
         raise UserError(
             f"{run} has lost {TRAINED_ON}, and the data that it learned from has changed or is not"
-            " at hand, so a score might count its training pictures. Put that file back or, if"
+            " at hand, so a score might count its training images. Put that file back or, if"
             " none of them is scored here, an empty one."
         )
     if stored.digests:
@@ -64,6 +67,7 @@ def recall(
 
 
 def _own_data(record: Record, dataset: Dataset | None) -> Iterator[Dataset]:
+    """Yields the data sets that may be the run's own: the one at hand, then the recorded one."""
     if dataset:
         yield dataset
     if record["source"]:

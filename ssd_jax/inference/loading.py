@@ -1,4 +1,4 @@
-"""From a run's folder, or a model file, to its detector."""
+"""Opens a run's folder, or a model file, as a `Detector`."""
 
 import logging
 import os
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class HasModel(Protocol):
-    """What loading needs of a training config."""
+    """The parts of a training config that loading needs."""
 
     @property
     def parts(self) -> Parts: ...
@@ -32,7 +32,7 @@ def open_detector(
     precision: Precision = "float32",
     detection: Mapping[str, float] | None = None,
 ) -> Detector:
-    """See `ssd_jax.load`."""
+    """Returns the detector of a run or a model file. `ssd_jax.load` describes the arguments."""
     blueprint = read_blueprint(run, config.parts if config else None)
     stored = read_record(run).get("config", {}).get("detection") or vars(blueprint.detection)
     asked = config.detection.given() if config else {}
@@ -48,7 +48,7 @@ def open_detector(
 
 
 def read_weights(run: str | os.PathLike[str], step: int | None = None) -> Weights:
-    """Those of a model file, or of a run's checkpoint: by default its newest."""
+    """Returns the weights of a model file, or of a run's checkpoint, by default its newest."""
     if step is None and model_files.is_model_file(run):
         return model_files.read_weights(run)
     checkpoint = checkpoints.restore(run, step)

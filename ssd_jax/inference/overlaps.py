@@ -1,15 +1,15 @@
-"""Overlaps of boxes in NumPy: `ssd_jax.iou` would be compiled for every count of boxes."""
+"""IoU and suppression in NumPy, since `ssd_jax.iou` would compile anew for each number of boxes."""
 
 import numpy as np
 
 from ssd_jax.core.structs import Prediction
 from ssd_jax.models import DetectionSettings
 
-_ROWS = 256  # that are compared at a time
+_ROWS = 256  # boxes that are compared with their neighbours at a time
 
 
 def area(boxes: np.ndarray) -> np.ndarray:
-    """Of `[..., 4]` corners."""
+    """Returns the areas of boxes that are given as `[..., 4]` corners."""
     return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(axis=-1)
 
 
@@ -24,12 +24,15 @@ def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def same_object(settings: DetectionSettings) -> float | None:
-    """The IoU above which boxes of two classes are one object, if only one of them is shown."""
+    """Returns the IoU above which detections of two classes count as one object.
+
+    It is None unless the detector shows only one class for each object.
+    """
     return settings.nms_threshold if settings.one_class_each is True else None
 
 
 def rivals(boxes: np.ndarray, labels: np.ndarray, threshold: float) -> np.ndarray:
-    """The sorted `[k, 2]` pairs of rows whose classes differ and whose IoU exceeds `threshold`.
+    """Returns the sorted `[k, 2]` pairs of rows of different classes with IoU above `threshold`.
 
     >>> rivals(np.array([[5, 0, 9, 4], [0, 0, 4, 4], [5, 0, 9, 5]]), np.array([1, 2, 2]), 0.5)
     array([[0, 2]])
@@ -41,7 +44,7 @@ def rivals(boxes: np.ndarray, labels: np.ndarray, threshold: float) -> np.ndarra
 
 
 def hidden_by_other_classes(found: Prediction, threshold: float) -> np.ndarray:
-    """A mask of the detections that have a better rival, which is itself no second guess."""
+    """Marks the detections that a kept, higher-scoring detection of another class overlaps."""
     order = np.argsort(-found.scores, kind="stable")
     return _suppressed(
         order[rivals(found.boxes[order], found.labels[order], threshold)], len(order)

@@ -27,7 +27,7 @@ from ssd_jax.models import Blueprint
 
 AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image | Example | Frame
 
-MOST_READ_AHEAD = 25_000_000  # pixels of a picture; larger ones are read one at a time
+MOST_READ_AHEAD = 25_000_000  # pixels of an image; larger ones are read one at a time
 PIXELS_PER_DEVICE = 32 * 300 * 300  # a batch that keeps an accelerator busy
 
 Detected = Iterator[tuple["Picture", Found]]
@@ -35,18 +35,19 @@ T = TypeVar("T")
 
 
 class Picture(NamedTuple):
-    """An image as it was given, with the network's inputs for it."""
+    """An image as the caller gave it, with the network's inputs for it."""
 
     image: Any
     layout: Layout
     inputs: Iterable[np.ndarray]  # one for each tile
-    note: str  # on its scale
+    note: str  # a warning if its scale was guessed, and otherwise empty
 
 
 def prepare(image: AnyImage, blueprint: Blueprint, *, bgr: bool, keep: bool) -> Picture:
-    """Reads an image. A whole one is resized here, and tiles as they are needed.
+    """Reads an image, and returns it with its layout and the network's inputs.
 
-    `keep` leaves a frame its pixels, which spares reading them again for drawing.
+    An image that is one input is resized here. Tiles are cut as they are needed. With `keep`, a
+    frame holds on to its pixels, so that drawing need not read them again.
     """
     preprocess = blueprint.preprocess
     if isinstance(image, Frame) and image.size and image.resized and preprocess.antialias:
@@ -63,7 +64,7 @@ def prepare(image: AnyImage, blueprint: Blueprint, *, bgr: bool, keep: bool) -> 
 
 
 def pixels_of(image: AnyImage, tones: Tones | None, *, bgr: bool = False) -> np.ndarray:
-    """Upright uint8 RGB. `bgr` is the order of an array's colours, and of nothing else."""
+    """Returns any kind of image as upright uint8 RGB. `bgr` applies only to arrays."""
     if isinstance(image, Frame):
         return image.pixels
     if isinstance(image, Example):
@@ -73,12 +74,12 @@ def pixels_of(image: AnyImage, tones: Tones | None, *, bgr: bool = False) -> np.
 
 
 def is_array(image: AnyImage) -> bool:
-    """Of NumPy, JAX or any library that NumPy can read."""
+    """Returns whether an image is an array of NumPy, JAX or another library that NumPy reads."""
     return hasattr(image, "__array__")
 
 
 def is_huge(image: AnyImage) -> bool:
-    """Whether several like it would strain the memory. Those already in memory cost no more."""
+    """Returns whether an image is too large to read ahead. One in memory already never is."""
     if isinstance(image, Example):
         return image.height * image.width > MOST_READ_AHEAD
     if isinstance(image, Frame):
@@ -87,6 +88,7 @@ def is_huge(image: AnyImage) -> bool:
 
 
 def _lay_out(image: AnyImage, size: Size, blueprint: Blueprint) -> tuple[Layout, str]:
+    """Returns the result of `lay_out`, with the image's name before its warning or error."""
     try:
         layout, note = lay_out(size, blueprint)
     except UserError as error:
@@ -102,35 +104,48 @@ def _name(image: AnyImage) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Batching:
-    """`send` starts the devices on `[B, height, width, 3]` inputs."""
+    """Groups images' inputs into batches of few shapes, and returns each image's detections.
+
+    Attributes:
+        send: Starts the devices on `[B, height, width, 3]` inputs.
+        blueprint: The detector's description.
+        devices: The number of devices.
+    """
 
     send: Callable[[np.ndarray], Detections]
     blueprint: Blueprint
     devices: int
 
     def batch_size(self, size: Size | None = None) -> int:
-        """For inputs of a size, by default the run's. A CPU gains nothing from a batch."""
+        """Returns the batch size for inputs of a size, by default the run's.
+
+        On a CPU it is one input for each device, since larger batches are no faster there.
+        """
         pixels = math.prod(size or self.blueprint.preprocess.size)
         each = 1 if jax.default_backend() == "cpu" else PIXELS_PER_DEVICE // pixels
         return self.devices * min(max(each, 1), 32)
 
     def one_by_one(self, pictures: Iterator[Picture]) -> Detected:
-        """Takes no picture before the last one's result has been taken."""
+        """Yields each image with its detections, and only then takes the next image."""
         start = functools.partial(self._start, few=True)
         return itertools.chain.from_iterable(map(start, _in_batches(pictures, 1)))
 
     def ahead(self, pictures: Iterator[Picture]) -> Detected:
-        """The devices have their next batch while the caller has this one's results."""
+        """Yields each image with its detections, while the devices work on the next batch."""
         started: Detected = iter(())
         for number, batch in enumerate(_in_batches(pictures, self.batch_size())):
-            # For a picture or two, a full batch is not worth compiling.
+            # For an image or two, a full batch is not worth compiling.
             following = self._start(batch, few=number == 0 and len(batch) <= self.devices)
             yield from started
             started = following
         yield from started
 
     def _start(self, pictures: list[Picture], few: bool) -> Detected:
-        """Inputs of one size share their batches, whichever pictures they come from."""
+        """Starts the devices on some images, and returns an iterator over their results.
+
+        Inputs of one size share batches, whichever images they come from. With `few`, a batch has
+        only one input for each device.
+        """
         inputs = collections.defaultdict(list)
         for picture in pictures:
             inputs[picture.layout.size].append(picture.inputs)
@@ -146,7 +161,10 @@ class Batching:
         return ((picture, found_in(picture.layout)) for picture in pictures)
 
     def _run(self, inputs: Iterator[np.ndarray], count: int) -> Iterator[Detections]:
-        """Sends the first batch at once, and waits only when results are taken."""
+        """Returns an iterator over each input's detections, computed in batches of `count`.
+
+        The first batch is sent at once. The host waits only when a result is taken.
+        """
         sent = ((self.send(stack), real) for stack, real in full_batches(inputs, count))
         return (
             detections

@@ -1,4 +1,4 @@
-"""What a detector found in one picture, and where that picture came from."""
+"""`Prediction`: what a detector found in one image, and where that image came from."""
 
 import dataclasses
 import io
@@ -21,13 +21,13 @@ from ssd_jax.models.preprocess import resize
 if TYPE_CHECKING:
     import supervision
 
-SCORING_THRESHOLD = 0.01  # up to here, a threshold asks for all that AP counts
+SCORING_THRESHOLD = 0.01  # a threshold up to this keeps every detection that AP counts
 _SHOWN_SIDE = 1280
 
 
 @dataclasses.dataclass(frozen=True)
 class Prediction(structs.Prediction):
-    """A detector's result. It is indexed as its arrays are.
+    """The detections in one image. Index it like its arrays to select some of them.
 
     >>> boxes, labels, scores = np.zeros((3, 4)), np.array([2, 1, 2]), np.array([0.9, 0.8, 0.4])
     >>> found = Prediction(boxes, labels, scores, ("cat", "dog", "fox"), size=(480, 640))
@@ -37,11 +37,11 @@ class Prediction(structs.Prediction):
     (1, ['cat', 'dog'])
     """
 
-    size: Size  # the picture's (height, width)
+    size: Size  # the image's (height, width)
     source: Any = dataclasses.field(default=None, repr=False)  # the image, video or camera's name
-    frame: int | None = None  # from 0, and None for a still picture
+    frame: int | None = None  # from 0, and None for a still image
     time: float | None = None  # in seconds from a video's first frame
-    # How the picture was read, and is read again for drawing.
+    # How the image was read, and is read again for drawing.
     tones: Tones | None = dataclasses.field(default=None, repr=False)
     bgr: bool = dataclasses.field(default=False, repr=False)
     # The IoU above which boxes of two classes are one object, if the run shows one class for each.
@@ -59,9 +59,9 @@ class Prediction(structs.Prediction):
     def filter(
         self, classes: str | Iterable[str] | None = None, *, threshold: float = 0
     ) -> "Prediction":
-        """The detections of these classes, by name, that score `threshold` or more.
+        """Returns the detections of the named classes that score `threshold` or more.
 
-        A threshold gives what the detector would have given for it.
+        The result is what the detector would have given for that threshold.
         """
         check_fraction("threshold", threshold)
         found = self[self.scores >= threshold]
@@ -73,27 +73,25 @@ class Prediction(structs.Prediction):
         return found[np.isin(found.labels, [self._label(name) for name in names])]
 
     def counts(self) -> dict[str, int]:
-        """The number of detections of every class."""
+        """Returns the number of detections of every class, by name."""
         counts = np.bincount(self.labels, minlength=len(self.classes) + 1)
         return dict(zip(self.classes, counts[1:].tolist(), strict=True))
 
     def draw(self, image: AnyImage | None = None) -> Image.Image:
-        """A copy of the picture with these detections on it.
+        """Returns a copy of the image with these detections drawn on it.
 
         Args:
-            image: The picture, if it is a stream's frame or array: a result does not keep those.
+            image: Needed for a stream's frame or array, since a prediction does not keep those.
         """
         if image is None and not self._can_read_image:
             raise UserError("A stream's results keep no pixels. Pass the frame: found.draw(frame).")
         pixels = pixels_of(self.source if image is None else image, self.tones, bgr=self.bgr)
         if pixels.shape[:2] != self.size:
-            raise UserError(
-                f"These boxes are for a picture of {self.size}, not {pixels.shape[:2]}."
-            )
+            raise UserError(f"These boxes are for an image of {self.size}, not {pixels.shape[:2]}.")
         return draw_prediction(pixels, self)
 
     def to_supervision(self) -> "supervision.Detections":
-        """For supervision's trackers, zones and annotators. Its class ids count from 0."""
+        """Returns the detections for supervision's trackers and annotators, with ids from 0."""
         import supervision
 
         return supervision.Detections(
@@ -104,7 +102,7 @@ class Prediction(structs.Prediction):
         )
 
     def _repr_jpeg_(self) -> bytes | None:
-        """What a notebook shows. A large picture shrinks first, so that its tags can be read."""
+        """Returns the JPEG that a notebook shows, shrunk first so that its text is legible."""
         if not self._can_read_image:
             return None
         pixels = pixels_of(self.source, self.tones, bgr=self.bgr)

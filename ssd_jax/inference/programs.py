@@ -1,7 +1,7 @@
-"""A detector's traced program, kept beside JAX's compiled ones.
+"""Caches a detector's traced program on disk, beside JAX's compiled programs.
 
-JAX's cache spares the compiling, but first needs the model built and traced, which takes longer
-than all the rest of a prediction.
+JAX's own cache saves the compilation, but only after the model has been built and traced, which
+takes longer than all the rest of a prediction.
 """
 
 import contextlib
@@ -34,27 +34,29 @@ _SOURCE_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_SOURCES)))
 
 
 def program_file(blueprint: Blueprint, weights: Weights, dtype: str) -> Path | None:
-    """Where this program is kept: if the cache is on, on one CPU device, and for our own parts."""
+    """Returns the cache file for a detector's program, or None if it cannot be cached.
+
+    Caching needs JAX's compilation cache on a local disk, a single CPU device, and a model without
+    parts of the user's own.
+    """
     folder = jax.config.values["jax_compilation_cache_dir"]
     is_on = folder and "://" not in folder and jax.config.values["jax_enable_compilation_cache"]
     model = describe(blueprint) | {"threshold": None, "preprocess": None}  # outside the program
     calls = [part["call"] for part in model.values() if isinstance(part, dict) and "call" in part]
-    ours = all(call.startswith("ssd_jax.") for call in calls) and '"source"' not in json.dumps(
-        model
-    )
+    ours = all(call.startswith("ssd_jax.") for call in calls)
+    ours &= '"source"' not in json.dumps(model)  # which only a user's part has
     if not (is_on and ours and jax.default_backend() == "cpu" and jax.device_count() == 1):
         return None
     shapes = {name: [*value.shape, str(value.dtype)] for name, value in sorted(weights.items())}
     libraries = jax.__version__, flax.__version__, jax.config.values["jax_enable_x64"]
     takes_bytes = blueprint.preprocess.antialias  # and otherwise floats
     key = json.dumps([model, shapes, dtype, takes_bytes, libraries, _SOURCE_DIGEST])
-    return (
-        Path(folder).expanduser() / f"detect-{hashlib.sha256(key.encode()).hexdigest()}.stablehlo"
-    )
+    digest = hashlib.sha256(key.encode()).hexdigest()
+    return Path(folder).expanduser() / f"detect-{digest}.stablehlo"
 
 
 def cached_in(file: Path, program: Program) -> Program:
-    """`program` for inputs of one shape, which is traced only if `file` does not have it yet."""
+    """Returns `program` for inputs of one shape, loaded from `file` or traced and saved there."""
     loaded: list[Any] = []
 
     def call(weights: Weights, images: Any) -> Detections:
@@ -67,6 +69,7 @@ def cached_in(file: Path, program: Program) -> Program:
 
 
 def _read(file: Path) -> jax.export.Exported | None:
+    """Returns the program in a cache file, or None if the file is missing or damaged."""
     with contextlib.suppress(OSError):
         content = file.read_bytes()
         if hashlib.sha256(content[32:]).digest() == content[:32]:
@@ -75,6 +78,7 @@ def _read(file: Path) -> jax.export.Exported | None:
 
 
 def _write(file: Path, program: Program, *inputs: Any) -> jax.export.Exported:
+    """Traces and returns a program, and saves it after a SHA-256 checksum of its bytes."""
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), inputs)
     exported = jax.export.export(jax.jit(lambda *inputs: tuple(program(*inputs))))(*shapes)
     content = bytes(exported.serialize())

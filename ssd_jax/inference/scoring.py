@@ -1,4 +1,4 @@
-"""Scoring a detector on labelled images, with every device of every host."""
+"""Scores a detector on labelled images, using every device of every host."""
 
 from collections.abc import Sequence
 
@@ -27,7 +27,7 @@ from ssd_jax.models import Blueprint
 
 
 def open_on_all_hosts(source: str | Dataset, options: ReadOptions) -> Dataset:
-    """`open_dataset`, with each host checking only its share of the images."""
+    """Returns the data set as `open_dataset` does, but each host checks a share of the images."""
 
     def scan(images: Sequence[ImageSource]) -> list[ImageFacts]:
         hosts = jax.process_count()
@@ -40,7 +40,7 @@ def open_on_all_hosts(source: str | Dataset, options: ReadOptions) -> Dataset:
 def predict_and_score(
     detector: Detector, examples: Sequence[Example], classes: Sequence[str], *, coco: bool = True
 ) -> tuple[list[Prediction], Scores]:
-    """Each example's detections, and their scores. Classes pair with `classes` by name."""
+    """Returns each example's detections and their scores. Classes are paired by name."""
     share = examples[jax.process_index() :: jax.process_count()]
     quiet = True if jax.process_index() else None
     found = detector.stream(share, threshold=0)
@@ -76,7 +76,10 @@ def score_predictions(
 
 
 def _of_all_hosts(own: list[Prediction], count: int, detector: Detector) -> list[Prediction]:
-    """Hosts exchange arrays of one shape, so each image's rows are padded with label 0."""
+    """Returns the predictions of all hosts, in the order of the `count` examples.
+
+    Hosts can only exchange arrays of one shape, so each image's rows are padded with label 0.
+    """
     if (hosts := jax.process_count()) == 1:
         return own
     most = max(from_every_host(max((len(found.scores) for found in own), default=0)))

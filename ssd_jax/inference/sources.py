@@ -1,4 +1,4 @@
-"""Pictures, folders, videos and cameras as one lazy stream of frames."""
+"""Turns images, folders, videos and cameras into one lazy stream of images and frames."""
 
 import functools
 import logging
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 FileOrCamera = Path | Camera
 OnError = Callable[[UserError], None]
 
-# Labels and notes, which lie among pictures and are not worth a word.
+# Annotations and notes often lie among images, and are skipped without a warning.
 _TEXT_SUFFIXES = frozenset(
     ".cache .csv .db .html .ini .json .md .names .txt .xml .yaml .yml".split()  # noqa: SIM905
 )
@@ -29,7 +29,10 @@ _TEXT_SUFFIXES = frozenset(
 def find_sources(
     given: Iterable[str | os.PathLike[str] | Camera],
 ) -> tuple[list[FileOrCamera], list[Path]]:
-    """Each file and camera once, with folders searched. Text such as "0" may name a camera."""
+    """Returns the files and cameras to read, and the files of unknown kinds in the folders.
+
+    Folders are searched, and each source is listed once. Text such as "0" may name a camera.
+    """
     found: list[FileOrCamera] = []
     unknown: list[Path] = []
     for source in given:
@@ -51,20 +54,20 @@ def find_sources(
 def note_on_unknown(files: Sequence[Path]) -> str:
     """Returns a sentence that counts and names the files of unknown kinds that were not read."""
     number, names = count(len(files), "file"), some([str(path) for path in files])
-    return printable(f"Left {number} of no known kind of picture or video: {names}")
+    return printable(f"Left {number} of no known kind of image or video: {names}")
 
 
 def is_video(source: FileOrCamera) -> bool:
-    """Whether a source's frames have a time and a rate."""
+    """Returns whether a source is a video file or a camera."""
     return isinstance(source, Camera) or source.suffix.lower() in VIDEO_SUFFIXES
 
 
 def read_frames(
     sources: Iterable[FileOrCamera], *, tones: Tones | None = None, on_error: OnError | None = None
 ) -> Iterator[Frame]:
-    """Every picture of `find_sources(...).found` as a `Frame`, for `Detector.stream`.
+    """Yields every image of these files and cameras as a `Frame`, for `Detector.stream`.
 
-    A still picture is read only when its pixels are asked for, and raises its error then.
+    A still image is read only when its pixels are asked for, and raises any error then.
     """
     for item in expand(sources, tones=tones, on_error=on_error):
         if not isinstance(item, Frame):
@@ -75,7 +78,10 @@ def read_frames(
 def expand(
     sources: Iterable[Any], *, tones: Tones | None = None, on_error: OnError | None = None
 ) -> Iterator[Any]:
-    """Folders as their files, and whatever has several pictures as frames. The rest as it is."""
+    """Yields the files of each folder, and the frames of each video, camera or multi-page file.
+
+    Any other source is yielded as it is.
+    """
     for source in sources:
         try:
             if camera := as_camera(source):
@@ -101,11 +107,11 @@ def expand(
 
 
 def require_one_image(source: Any) -> None:
-    """For a call that gives one result. A file of several pages stands for its first."""
+    """Refuses a folder, a video or a camera, and warns of a file with several pages."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     if (camera := as_camera(source)) or (path and (path.is_dir() or is_video(path))):
         raise UserError(
-            printable(f"{camera or source} is not one picture: use detector.stream for it.")
+            printable(f"{camera or source} is not one image: use detector.stream for it.")
         )
     if path and (pages := count_pages(path)) > 1:
         log.warning(

@@ -20,23 +20,23 @@ from ssd_jax.models import Blueprint, Preprocess
 from ssd_jax.models.preprocess import MULTIPLE, PictureSizes, resize
 from ssd_jax.models.ssd import fit_priors
 
-# As multiples of the pixels of the largest training picture, or of the smallest.
+# An image is unusual if its area is above or below these multiples of the training images' range.
 LARGER, SMALLER = 1.5, 1 / 3
 FAR_LARGER = 6  # 4K video and 12 megapixels, beside 1080p, still count as one scene
-PANORAMA = 4  # times the usual aspect
+PANORAMA = 4  # an image with this many times the usual aspect ratio is a panorama
 MOST_AT_ONCE = 1600 * 1600  # pixels of a windowed run's input, which take about 1 GiB
-MOST_IN_TILES = 500_000_000  # pixels of a picture as the network sees it
+MOST_IN_TILES = 500_000_000  # pixels of an image as the network sees it
 LONGEST_SIDE = 960  # of a tile, unless its overlap needs more. 1280 takes 600 MiB more.
-_GAP, _GREY = 16, 115  # between a picture and its repetition
-_EDGE = 0.02  # of a tile: a box this near its edge may be cut by it
+_GAP, _GREY = 16, 115  # the width and colour of the strip between an image and its repetition
+_EDGE = 0.02  # a box within this share of a tile's side from its edge may be cut off by it
 
 
 class Span(NamedTuple):
-    """A tile along one axis, in the picture's pixels."""
+    """The extent of a tile along one axis, in the image's pixels."""
 
     start: int
     stop: int
-    low: float  # from here to `high`, it is further from this tile's edges than from any other's
+    low: float  # this tile is responsible for objects whose centres lie from `low` to `high`
     high: float
 
 
@@ -44,7 +44,7 @@ Tile = tuple[Span, Span]  # its rows and its columns
 
 
 class Found(NamedTuple):
-    """Detections in the picture's pixels."""
+    """Detections in the image's pixels."""
 
     boxes: np.ndarray
     labels: np.ndarray
@@ -53,11 +53,11 @@ class Found(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """How the network sees one picture. A whole picture is a single tile."""
+    """How one image is cut into network inputs. An image that is seen whole is a single tile."""
 
     picture: Size
     size: Size  # of the network's input
-    filled: Size  # the part of it that a tile takes
+    filled: Size  # the part of the input that a tile fills
     rows: Sequence[Span]
     columns: Sequence[Span]
 
@@ -77,29 +77,29 @@ class Layout:
 
     @property
     def is_whole(self) -> bool:
-        """Whether the picture is one input, and fills it."""
+        """Returns whether the image is a single input, and fills it."""
         return len(self.rows) == len(self.columns) == 1 and self.filled == self.size
 
     @property
     def tiles(self) -> list[Tile]:
-        """Row by row."""
+        """Returns the tiles, row by row."""
         return list(itertools.product(self.rows, self.columns))
 
     def cut(self, pixels: np.ndarray, tile: Tile, antialias: bool) -> np.ndarray:
-        """The network's input for a tile."""
+        """Returns the network's input for one tile of an image."""
         row, column = tile
         part = pixels[row.start : row.stop, column.start : column.stop]
         part = resize(part, self.filled, antialias=antialias)
         if self.filled == self.size:
             return part
-        # A wide plain border would shift the statistics of group norm, so the picture repeats.
+        # A wide plain border would shift the statistics of group norm, so the image repeats.
         down, across = np.subtract(self.size, self.filled).clip(max=_GAP)
         part = np.pad(part, ((0, down), (0, across), (0, 0)), constant_values=_GREY)
         down, across = np.subtract(self.size, part.shape[:2])
         return np.pad(part, ((0, down), (0, across), (0, 0)), "wrap")
 
     def join(self, detections: Iterable[Detections], blueprint: Blueprint) -> Found:
-        """The picture's detections, best first, from those of its tiles in their order."""
+        """Returns the image's detections in pixels, best first, given those of each of `tiles`."""
         if self.is_whole:
             boxes, labels, scores, valid = map(np.asarray, next(iter(detections)))
             boxes = blueprint.preprocess.invert(boxes[valid], self.picture)
@@ -130,7 +130,10 @@ class Layout:
                     yield row * columns + column, (row + down) * columns + column + across
 
     def _place(self, found: Detections, tile: Tile) -> tuple[Any, ...]:
-        """Keeps the boxes whose centre is this tile's to answer for, or nearly so."""
+        """Returns a tile's boxes, labels and scores, with the boxes in the image's pixels.
+
+        A box is dropped if its centre lies clearly in a part that another tile is responsible for.
+        """
         (row, column), corners = tile, _corners(tile)
         extent = (corners[2:] - corners[:2]) * np.divide(self.size, self.filled)[::-1]
         boxes = np.asarray(found.boxes) * np.tile(extent, 2).astype(np.float32)
@@ -144,7 +147,11 @@ class Layout:
 
 
 def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
-    """How to look at a picture of this (height, width), and a note if that is a guess."""
+    """Returns the layout for an image of this (height, width), and a warning or an empty string.
+
+    This is the only place that chooses the size of an input. The warning says that the scale was a
+    guess, and reads as a sentence after the image's name.
+    """
     preprocess = blueprint.preprocess
     scale, note = (
         _guess(picture, preprocess) if preprocess.scale == "auto" else (preprocess.scale, "")
@@ -156,7 +163,7 @@ def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
         if not (note or preprocess.pictures):
             note = (
                 f"is resized by {scale:g}, as this run does not know how large its training"
-                " pictures were. For their scale, pass the factor that brought them to"
+                " images were. For their scale, pass the factor that brought them to"
                 f" {preprocess.size[1]}×{preprocess.size[0]}."
             )
     fits = not preprocess.window or math.prod(size) <= MOST_AT_ONCE
@@ -178,7 +185,7 @@ def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
 
 
 def resized(blueprint: Blueprint, size: Size) -> Blueprint:
-    """The same weights for another input, with caps that grow with its area."""
+    """Returns the blueprint for another input size, with caps that grow with the input's area."""
     growth = max(round(math.prod(size) / math.prod(blueprint.preprocess.size)), 1)
     caps = blueprint.detection
     return dataclasses.replace(
@@ -191,22 +198,23 @@ def resized(blueprint: Blueprint, size: Size) -> Blueprint:
 
 
 def _guess(picture: Size, preprocess: Preprocess) -> tuple[float | str, str]:
+    """Returns the scale that "auto" stands for with this image, and a warning if it is unsure."""
     sizes, pixels = _sizes(preprocess), math.prod(picture)
-    # Small windows of pictures of one size: the run knows its objects by their size in pixels.
-    at_a_scale = not preprocess.sees_scenes and sizes.most <= 2 * sizes.least
+    # A run on small windows of images of one size knows its objects at only one size in pixels.
+    fixed_scale = not preprocess.sees_scenes and sizes.most <= 2 * sizes.least
     shares = np.divide(picture, sizes.usual)
     is_panorama = shares.max() > PANORAMA * shares.min() and max(picture) > 2 * sizes.longest
 
     usual = f"{sizes.usual[1]}×{sizes.usual[0]}"
-    against = "the training pictures have about" if preprocess.pictures else "the network takes"
+    against = "the training images have about" if preprocess.pictures else "the network takes"
     facts = f"has {picture[1]}×{picture[0]} pixels, and {against} {usual}."
-    if is_panorama or (at_a_scale and pixels > FAR_LARGER * sizes.most):
-        scale = 1 if at_a_scale else float(f"{min(1 / shares.min(), 1):.2g}")
+    if is_panorama or (fixed_scale and pixels > FAR_LARGER * sizes.most):
+        scale = 1 if fixed_scale else float(f"{min(1 / shares.min(), 1):.2g}")
         return scale, (
             f"{facts} It is searched in tiles, as with --scale={scale:g}. For larger objects, take"
             " a lower --scale, or --scale=whole."
         )
-    if pixels > LARGER * sizes.most or (at_a_scale and pixels < SMALLER * sizes.least):
+    if pixels > LARGER * sizes.most or (fixed_scale and pixels < SMALLER * sizes.least):
         advice = (
             "If its objects have as many pixels as in training, as in a mosaic or a crop, pass"
             " --scale=1."
@@ -218,18 +226,27 @@ def _guess(picture: Size, preprocess: Preprocess) -> tuple[float | str, str]:
 
 
 def _sizes(preprocess: Preprocess) -> PictureSizes:
-    """Where they are unknown, a range so wide that the run's own pictures stay whole."""
+    """Returns the sizes of the run's training images.
+
+    If the run does not know them, the range is so wide that its own images stay whole.
+    """
     most = math.prod(preprocess.size) * (5 if preprocess.window else 24)
     return preprocess.pictures or PictureSizes(preprocess.size, least=1, most=most, longest=8192)
 
 
 def _tile_side(length: float, overlap: int) -> int:
+    """Returns the side of a tile, in input pixels, for an image side of `length` after resizing.
+
+    It is about twice the overlap, or up to four times if the image needs several tiles.
+    """
     short = -(-2 * overlap // MULTIPLE) * MULTIPLE
     return short if length <= short else max(short, min(2 * short, LONGEST_SIDE))
 
 
 def _spans(length: int, zoom: float, side: int, overlap: int) -> list[Span]:
-    """As few as give the overlap, spread evenly.
+    """Returns the fewest evenly spaced tiles along one axis that overlap by `overlap`.
+
+    `length` is in the image's pixels. `side` and `overlap` are in pixels after resizing by `zoom`.
 
     >>> _spans(1000, 0.5, side=300, overlap=100)
     [Span(start=0, stop=600, low=0, high=500.0), Span(start=400, stop=1000, low=500.0, high=1000)]

@@ -1,6 +1,6 @@
-"""How far AP would move on other images of the same kind: a bootstrap over the images.
+"""Confidence intervals for AP, by a bootstrap over the images.
 
-A resample gives each image a whole weight, so no detection is judged or sorted again.
+A resample gives each image an integer weight, so no detection is matched or sorted again.
 """
 
 import math
@@ -13,8 +13,8 @@ from scipy import sparse, special
 from ssd_jax.metrics.voc import Ranking
 
 RESAMPLES = 1000
-FEWEST_IMAGES = 10  # with five, a quarter of the intervals missed the mark
-_AT_ONCE = 50  # resamples, which bounds the memory
+FEWEST_IMAGES = 10  # with five images, a quarter of the intervals missed the true value
+_AT_ONCE = 50  # resamples that are computed together, which bounds the memory
 
 
 class Interval(NamedTuple):
@@ -25,9 +25,10 @@ class Interval(NamedTuple):
 
 
 def resampled_aps(ranking: Ranking, images: int) -> np.ndarray:
-    """`[RESAMPLES, classes present]` area APs, NaN where a resample has no object of the class.
+    """Returns the area AP of each class that has objects, on each resample of the images.
 
-    The same number of images gives the same resamples, so two detectors' rows pair up.
+    The shape is `[RESAMPLES, classes]`, with NaN where a resample has no object of the class. The
+    same number of images gives the same resamples, so two detectors can be compared row by row.
     """
     labels = np.unique(ranking.object_labels)
     measures = [weighted_ap(ranking, label, images) for label in labels]
@@ -41,11 +42,14 @@ def resampled_aps(ranking: Ranking, images: int) -> np.ndarray:
 
 
 def weighted_ap(ranking: Ranking, label: int, images: int) -> Callable[[np.ndarray], np.ndarray]:
-    """A class's area AP for each column of `[images, r]` weights, which repeat the images."""
+    """Returns a function from `[images, r]` weights to a class's area AP on each of r resamples.
+
+    A weight is the number of times that an image occurs in a resample.
+    """
     rows = ranking.labels == label
     right, owners = ranking.right[rows], ranking.images[rows]
     hits = owners[right]
-    # Only the precision at right detections enters AP, so those between are counted in one sum.
+    # AP needs the precision only at true positives, so the detections between two are summed.
     stretches = np.cumsum(right) - right
     ones, shape = np.ones(len(owners), "f4"), (len(hits) + 1, images)
     members = sparse.csr_array((ones, (stretches, owners)), shape)[:-1]
@@ -62,15 +66,16 @@ def weighted_ap(ranking: Ranking, label: int, images: int) -> Callable[[np.ndarr
 
 
 def mean_over_classes(aps: np.ndarray) -> np.ndarray:
-    """Each resample's mAP, over the classes that it has."""
+    """Returns each resample's mAP, over the classes that have objects in it."""
     with np.errstate(invalid="ignore"):
         return np.nansum(aps, axis=1) / np.isfinite(aps).sum(axis=1)
 
 
 def interval(resampled: np.ndarray, images: int) -> Interval | None:
-    """From a figure's value on each resample. None if the images are too few to tell.
+    """Returns the 95% interval of a figure from its value on each resample.
 
-    Plain percentiles are too close for few images, so they are moved out to Student's t.
+    It is None if there are too few images. Plain percentiles give too narrow an interval for few
+    images, so they are widened to match Student's t.
     """
     values = resampled[np.isfinite(resampled)]
     if images < FEWEST_IMAGES or not len(values):

@@ -1,4 +1,4 @@
-"""How many detections crowded images need."""
+"""The number of detections that crowded images need."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,11 @@ COCO_MAX_DETECTIONS = 100
 
 
 def most_objects(examples: Sequence[Example]) -> int:
-    """The number of objects in the most crowded image."""
+    """Returns the number of objects in the most crowded image."""
     return max((len(example.labels) for example in examples), default=0)
 
 
 def coco_cap(examples: Sequence[Example]) -> int:
-    """How many detections COCO AP must count for a perfect detector to score 1."""
+    """Returns how many detections COCO AP must count for a perfect detector to score 1."""
     most = most_objects(examples)
     return COCO_MAX_DETECTIONS if most <= COCO_MAX_DETECTIONS else 2 * most

@@ -29,7 +29,7 @@ class _Boxes(NamedTuple):
 def coco_figures(
     examples: Sequence[Example], predictions: Sequence[Prediction], max_detections: int
 ) -> dict[int, dict[str, float | None]]:
-    """COCO's figures for each label that has an object; None for a size that has none.
+    """Returns COCO's figures for each label that has an object, with None for an empty size.
 
     Predictions are labelled as the examples are. Difficult objects are treated as crowds, so a
     detection of one is neither a true nor a false positive, and missing one costs nothing.
@@ -48,7 +48,7 @@ def coco_figures(
 
 
 def size_of(example: Example, row: int) -> str:
-    """Which of `SIZES` an object has."""
+    """Returns which of COCO's `SIZES` one of an example's objects has."""
     x0, y0, x1, y1 = example.boxes[row].tolist()
     area = (x1 - x0) * (y1 - y0) if example.areas is None else example.areas[row]
     return SIZES[bisect.bisect((32**2, 96**2), area)]
@@ -75,7 +75,10 @@ def _join(images: Sequence[_Boxes]) -> _Boxes:
 
 
 def _annotations(boxes: _Boxes, label: int) -> list[dict[str, Any]]:
-    """One class's annotations, with ids from 1 because the evaluator reads 0 as "unmatched"."""
+    """Returns one class's boxes as COCO annotations.
+
+    Their ids start at 1, because the evaluator reads 0 as "unmatched".
+    """
     rows = np.flatnonzero(boxes.label == label)
     columns = zip(*(column[rows].tolist() for column in boxes[1:]), strict=True)
     return [
@@ -87,6 +90,7 @@ def _annotations(boxes: _Boxes, label: int) -> list[dict[str, Any]]:
 def _evaluate(
     truths: list[dict[str, Any]], found: list[dict[str, Any]], max_detections: int
 ) -> dict[str, float | None]:
+    """Returns COCO's APs and recalls for one class's ground truth and detections."""
     from faster_coco_eval import COCO, COCOeval_faster
 
     images = [{"id": number} for number in {each["image_id"] for each in truths + found}]

@@ -1,4 +1,4 @@
-"""What became of each object and each kept detection at one score threshold, and why."""
+"""Finds the false positives and false negatives at one score threshold, and the cause of each."""
 
 import collections
 import dataclasses
@@ -18,7 +18,7 @@ LOOSE = 0.1  # below this IoU, a box is not an attempt at the object
 
 
 class Cause(enum.StrEnum):
-    """Why an object is missed or a detection is a false alarm. The first that applies holds."""
+    """The cause of a false positive or a false negative. The first that applies is taken."""
 
     LABELS = "suspect label"
     DUPLICATE = "duplicate"
@@ -31,19 +31,20 @@ class Cause(enum.StrEnum):
 
 
 class Pair(NamedTuple):
-    """An object with the detection that answers for it. Either may be missing.
+    """A ground-truth object and the detection that is matched with it. Either may be missing.
 
-    With both and a cause, the class is wrong, which is a miss and a false alarm at once.
+    A pair with both and a cause is a detection of the wrong class, which counts as a false negative
+    and as a false positive.
     """
 
     image: Judged
     object: int | None
     detection: int | None
-    cause: Cause | None = None  # None if the detection is right
+    cause: Cause | None = None  # None for a true positive
 
     @property
     def labels(self) -> tuple[int, int]:
-        """The true label and the detected one."""
+        """Returns the object's label and the detection's, with background for a missing one."""
         truth, found = self.image.example.labels, self.image.prediction.labels
         return (
             BACKGROUND if self.object is None else int(truth[self.object]),
@@ -52,14 +53,14 @@ class Pair(NamedTuple):
 
     @property
     def share(self) -> float:
-        """How much of its image the object's box covers."""
+        """Returns the share of its image's area that the object's box covers."""
         example = self.image.example
         x0, y0, x1, y1 = example.boxes[self.object]
         return float((x1 - x0) * (y1 - y0) / (example.width * example.height))
 
     @property
     def found_at(self) -> float | None:
-        """The score of the object's right detection, if there is one at any threshold."""
+        """Returns the score of the object's true positive, if it has one at any threshold."""
         _, found, verdicts = self.image
         right = (verdicts.outcomes == Outcome.RIGHT) & (verdicts.objects == self.object)
         return float(found.scores[right][0]) if right.any() else None
@@ -67,7 +68,7 @@ class Pair(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Mistakes:
-    """Each object that counts and each kept detection that counts, in exactly one pair."""
+    """The outcomes at one threshold. Each counted object and kept detection is in one pair."""
 
     threshold: float
     classes: Sequence[str]
@@ -75,17 +76,19 @@ class Mistakes:
 
     @property
     def total(self) -> Tally:
+        """Returns the counts over all classes."""
         return _tally(self.pairs)
 
     def of(self, causes: Collection[Cause]) -> list[Pair]:
-        """The mistakes with these causes."""
+        """Returns the pairs that are mistakes with one of these causes."""
         return [pair for pair in self.pairs if pair.cause in causes]
 
     def by_cause(self) -> dict[Cause, Tally]:
+        """Returns the counts for each cause."""
         return {cause: _tally(self.of([cause])) for cause in Cause}
 
     def by_class(self, mended: Collection[Cause] = ()) -> dict[str, Tally]:
-        """Each class's counts, or what they would be without the mistakes of some causes."""
+        """Returns each class's counts, as they would be without the mistakes of `mended` causes."""
         counts = np.zeros((3, len(self.classes) + 1), int)
         found, false_alarms, missed = counts
         for pair in self.pairs:
@@ -98,7 +101,7 @@ class Mistakes:
         return dict(zip(self.classes, map(Tally._make, counts.T[1:].tolist()), strict=True))
 
     def by_size(self) -> dict[str, Tally]:
-        """The objects in each of COCO's sizes. False alarms have no size, and are left out."""
+        """Returns the counts for each of COCO's object sizes, which leave out false positives."""
         sized: dict[str, list[Pair]] = {size: [] for size in SIZES}
         for pair in self.pairs:
             if pair.object is not None:
@@ -106,15 +109,17 @@ class Mistakes:
         return {size: _tally(pairs)._replace(false_alarms=0) for size, pairs in sized.items()}
 
     def confusion(self) -> collections.Counter[tuple[int, int]]:
-        """Counts by (true label, detected label), with background for the side that is missing."""
+        """Returns the counts by (true label, detected label), with background for a missing one."""
         return collections.Counter(pair.labels for pair in self.pairs)
 
     def mean_f1(self, mended: Collection[Cause] = ()) -> float:
-        """Over the classes that have objects, which weigh the same, as in mAP."""
+        """Returns the mean F1 of the classes that have objects. `mended` is as in `by_class`."""
         present = [each.f1 for each in self.by_class(mended).values() if each.found + each.missed]
         return float(np.mean(present)) if present else 0.0
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the `counts` entry of `ssd-jax evaluate --json`."""
+
         def table(rows: dict[Any, Tally], *columns: str) -> dict[str, dict[str, int]]:
             return {
                 key: {name: getattr(row, name) for name in columns} for key, row in rows.items()
@@ -132,7 +137,11 @@ class Mistakes:
 def find_mistakes(
     images: Sequence[Judged], threshold: float, suspects: Iterable[Suspect] = ()
 ) -> Mistakes:
-    """Right detections are VOC's. What a suspect accounts for is laid to the labels."""
+    """Returns the outcome of every object, and of every detection from `threshold` up.
+
+    True positives follow VOC's rule. A mistake that involves one of the `suspects` is attributed to
+    the annotations.
+    """
     doubted = collections.defaultdict(list)
     for suspect in suspects:
         doubted[id(suspect.image.prediction)].append(suspect)
@@ -148,8 +157,9 @@ def find_mistakes(
 
 
 def _pairs(image: Judged, threshold: float) -> Iterator[Pair]:
+    """Yields the pairs of one image: first those with a detection, then the missed objects."""
     example, found, verdicts = image
-    kept = int((found.scores >= threshold).sum())  # the first so many
+    kept = int((found.scores >= threshold).sum())  # detections are sorted by score
     outcomes, objects = verdicts.outcomes[:kept], verdicts.objects[:kept]
     ious = overlaps(found.boxes[:kept], example.boxes) * example.counted
     own_class = found.labels[:kept, None] == example.labels

@@ -20,7 +20,9 @@ log = logging.getLogger(__name__)
 
 
 def pair_classes(predictions: Sequence[Prediction], classes: Sequence[str]) -> list[Prediction]:
-    """Relabels predictions for `classes`, best first and in float64. Other classes are left out.
+    """Returns the predictions with the labels of `classes`, best first and in float64.
+
+    Classes are paired by name. Detections of any other class are left out.
 
     >>> found = Prediction(np.zeros((2, 4)), np.array([1, 2]), np.array([0.9, 0.8]), ("b", "a"))
     >>> pair_classes([found], ["a", "b"])[0].labels.tolist()
@@ -41,7 +43,7 @@ def pair_classes(predictions: Sequence[Prediction], classes: Sequence[str]) -> l
 
 
 def paired_rows(found: Prediction, classes: Sequence[str]) -> np.ndarray:
-    """The rows that `pair_classes` keeps, in its order."""
+    """Returns the rows of a prediction that `pair_classes` keeps, in its order."""
     names = set(classes)
     known = np.array([False, *(name in names for name in found.classes)])
     return _best_first(found, known[np.asarray(found.labels, int)])
@@ -63,7 +65,7 @@ def _relabel(found: Prediction, new_labels: np.ndarray, classes: tuple[str, ...]
 def pair_images(
     names: Collection[str], dataset: Dataset, examples: Sequence[Example], source: Path
 ) -> dict[str, int]:
-    """The position in `examples` of each named image that is among them.
+    """Returns the position in `examples` of each named image that is among them.
 
     A name is an example's own, or its image's file name with or without folders and extension.
     """
@@ -94,6 +96,7 @@ def pair_images(
 def _check_pairs(
     paired: dict[str, int], unknown: list[str], examples: Sequence[Example], source: Path
 ) -> None:
+    """Refuses two names for one image, and unknown names while some images have no detection."""
     names: dict[int, str] = {}
     for name, position in paired.items():
         if names.setdefault(position, name) != name:
@@ -113,7 +116,7 @@ def _check_pairs(
 
 
 class _ImageIndex:
-    """Finds examples by their own name, or else by the longest ending that their path shares."""
+    """Finds examples by their own name, or else by the longest common ending of their paths."""
 
     def __init__(self, examples: Sequence[Example | Unread]) -> None:
         self._exact = {printable(example.name).strip(): example.name for example in examples}
@@ -130,6 +133,7 @@ class _ImageIndex:
         return index
 
     def find(self, name: str) -> set[str]:
+        """Returns the names of the examples that fit an image's name best."""
         if name in self._exact:
             return {self._exact[name]}
         path = _path(name)
@@ -144,5 +148,6 @@ def _path(text: str) -> PurePosixPath:
 
 
 def _shared_folders(a: PurePosixPath, b: PurePosixPath) -> int:
+    """Returns how many folders two paths have in common, counting up from the file."""
     same = map(operator.eq, reversed(a.parent.parts), reversed(b.parent.parts))
     return sum(itertools.takewhile(bool, same))

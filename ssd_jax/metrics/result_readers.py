@@ -41,7 +41,7 @@ def read_detections(
     examples: Sequence[Example],
     category_ids: Mapping[str, int] | None = None,
 ) -> list[Prediction]:
-    """The prediction for each of `examples`, which are some or all of the data set's.
+    """Returns the prediction that result files hold for each of `examples`.
 
     Args:
         path: A folder of devkit files, a COCO JSON file, or a folder with a `detections.json`.
@@ -79,7 +79,7 @@ def read_detections(
 def _read_rows(
     path: Path, dataset: Dataset, examples: Sequence[Example], category_ids: Mapping[str, int]
 ) -> tuple[list[_Row], list[str], BoxLayout]:
-    """The rows, their classes, and how their format writes a box."""
+    """Returns the detections at a path, their class names, and their format's box layout."""
     if not path.is_dir() and path.suffix.lower() != ".txt":
         return *_read_coco_file(path, dataset, examples, category_ids), "corner-size"
     files = _find_voc_files(path, dataset.classes)
@@ -104,7 +104,7 @@ def _read(file: Path) -> str:
 
 
 def _check_boxes(boxes: np.ndarray, sizes: np.ndarray, layout: BoxLayout, path: Path) -> None:
-    """Refuses layouts that would parse, and score too low."""
+    """Refuses boxes in fractions or in another layout, which would parse and then score too low."""
     if len(boxes) and np.abs(boxes).max() <= 2:
         raise UserError(f"The boxes in {path} look like fractions of the image. Give pixels.")
     if found := better_layout(boxes, sizes, layout):
@@ -117,7 +117,7 @@ def _check_boxes(boxes: np.ndarray, sizes: np.ndarray, layout: BoxLayout, path: 
 
 
 def _find_voc_files(path: Path, classes: Sequence[str]) -> dict[str, Path]:
-    """The result file of each class in a folder, or of the one class that `path` is the file of."""
+    """Returns each class's devkit file in a folder. `path` may also be a single class's file."""
     known = {name: name for name in classes}
     known |= {stem: name for name, stem in file_stems(classes).items()}
     files: dict[str, Path] = {}
@@ -134,7 +134,7 @@ def _find_voc_files(path: Path, classes: Sequence[str]) -> dict[str, Path]:
 
 
 def _read_voc_file(file: Path, class_name: str) -> Iterator[_Row]:
-    """The detections in one class's file."""
+    """Yields the detections of a file with lines of `image score xmin ymin xmax ymax`."""
     for number, line in enumerate(_read(file).splitlines(), 1):
         if not line.strip():
             continue
@@ -154,7 +154,7 @@ def _read_voc_file(file: Path, class_name: str) -> Iterator[_Row]:
 def _read_coco_file(
     file: Path, dataset: Dataset, examples: Sequence[Example], category_ids: Mapping[str, int]
 ) -> tuple[list[_Row], list[str]]:
-    """The detections in a file, and the classes that its ids can stand for.
+    """Returns the detections in a COCO JSON file, and the classes that its ids can stand for.
 
     Ids are the file's own if it lists `images` and `categories`, and otherwise the data's.
     """
@@ -194,6 +194,7 @@ def _row(record: dict[str, Any], images: dict[str, str], classes: dict[str, str]
 
 
 def _name(record: dict[str, Any], field: str, names: dict[str, str]) -> str:
+    """Returns the name that a detection's image id or category id stands for."""
     if (key := _key(record[field])) in names:
         return names[key]
     raise UserError(
@@ -204,7 +205,7 @@ def _name(record: dict[str, Any], field: str, names: dict[str, str]) -> str:
 
 
 def _table(file: Path, tables: dict[str, Any], table: str, field: str) -> dict[str, str]:
-    """The names that a file gives its own ids."""
+    """Returns the names by id in a file's own `images` or `categories`."""
     try:
         pairs = {(_key(entry["id"]), str(entry[field]).strip()) for entry in tables.get(table, [])}
     except (KeyError, TypeError) as error:
@@ -215,7 +216,10 @@ def _table(file: Path, tables: dict[str, Any], table: str, field: str) -> dict[s
 
 
 def _image_names(dataset: Dataset, examples: Sequence[Example]) -> dict[str, str]:
-    """Examples' names by id, from the whole data set unless its ids start again in each split."""
+    """Returns the examples' names by COCO id.
+
+    They cover the whole data set, or only `examples` if its ids start again in each split.
+    """
     whole: Sequence[Example | Unread] = [*dataset.examples, *dataset.unread]
     for candidates in (whole, examples):
         names = {
@@ -228,5 +232,5 @@ def _image_names(dataset: Dataset, examples: Sequence[Example]) -> dict[str, str
 
 
 def _key(value: object) -> str:
-    """One spelling of 7, 7.0, "7" and "000007"."""
+    """Returns an id as text, in which 7, 7.0, "7" and "000007" are the same."""
     return re.sub(r"^0*([0-9]+)(\.0)?$", r"\1", str(value))

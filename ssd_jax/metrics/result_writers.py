@@ -25,9 +25,9 @@ _LONGEST_STEM = 200  # file systems allow 255 bytes
 
 
 class ResultWriter(abc.ABC):
-    """Its files appear in `folder` if the `with` block succeeds.
+    """Writes result files, which appear in `folder` only if the `with` block succeeds.
 
-    Half a result file would otherwise be read as a poor detector's.
+    Half a result file would otherwise be scored as a poor detector's.
     """
 
     file_names: Collection[str]
@@ -50,7 +50,10 @@ class ResultWriter(abc.ABC):
             self.finish()
 
     def begin(self, paths: Mapping[str, Path]) -> None:
-        """With `finish`, in place of the `with` block: where to write each of `file_names`."""
+        """Starts writing each of `file_names` at the path that is given for it.
+
+        A caller that manages its own draft calls this and `finish` in place of a `with` block.
+        """
         self._paths = paths
 
     @abc.abstractmethod
@@ -81,7 +84,7 @@ class VocWriter(ResultWriter):
         return super().__enter__()
 
     def refuse_other_classes(self, leaving: Collection[str] = ()) -> None:
-        """Raises if the folder has their files, apart from those that are about to be deleted."""
+        """Raises if the folder has files of other classes, apart from the `leaving` ones."""
         present = {file.name for file in self.folder.glob(f"{DEVKIT_RESULTS}*.txt")}
         if others := sorted(present.difference(self.file_names, leaving)):
             raise UserError(
@@ -132,7 +135,7 @@ class CocoWriter(ResultWriter):
         self._append(RESULTS_INDEX, '{"images": [')
 
     def add(self, name: str, prediction: Prediction, image_id: int | str | None = None) -> None:
-        """Adds the detections of the image called `name`. Without an id, one follows from that."""
+        """Adds the detections of the image called `name`, from which a missing id is made."""
         image_id = _id_from_name(name) if image_id is None else image_id
         scores, boxes = prediction.scores.tolist(), prediction.boxes.tolist()
         records = [
@@ -152,7 +155,7 @@ class CocoWriter(ResultWriter):
         self._extend(RESULTS_INDEX, [{"id": image_id, "file_name": name}])
 
     def _extend(self, file_name: str, records: Sequence[Mapping[str, Any]]) -> None:
-        """Continues the list that a file has open."""
+        """Appends records to the JSON list that a file has open."""
         if records:
             lines = ",\n".join(json.dumps(record, allow_nan=False) for record in records)
             self._append(file_name, (",\n" if file_name in self._started else "\n") + lines)
@@ -166,14 +169,16 @@ class CocoWriter(ResultWriter):
 
 
 def _id_from_name(name: str) -> int:
-    """COCO's own files are named by id. Others get a hash, which is no one else's id by chance."""
+    """Returns an image id: the name itself if it has COCO's twelve digits, or else its hash."""
     if re.fullmatch("[0-9]{12}", name):
         return int(name)
     return int.from_bytes(hashlib.sha256(name.encode(errors="surrogatepass")).digest()[:6])
 
 
 def file_stems(names: Sequence[str]) -> dict[str, str]:
-    """A percent-encoded stem for each name, distinct even on a file system that ignores case.
+    """Returns a percent-encoded file stem for each class name.
+
+    No stem can leave its folder, and they are distinct even on a file system that ignores case.
 
     >>> list(file_stems(["traffic light", "../x", "A", "a"]).values())
     ['traffic light', '..%2Fx', '%41', 'a']
@@ -183,7 +188,7 @@ def file_stems(names: Sequence[str]) -> dict[str, str]:
 
 
 def folder_names(names: Sequence[str]) -> dict[str, str]:
-    """As `file_stems`, for names that stand alone in a path.
+    """Returns a folder name for each class name: its `file_stems`, made safe to stand alone.
 
     >>> list(folder_names(["dog", "..", "nul", "etc."]).values())
     ['dog', '%2E%2E', '%6Eul', 'etc%2E']

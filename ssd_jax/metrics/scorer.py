@@ -1,4 +1,4 @@
-"""AP from plain arrays, a batch at a time, for a training loop of the user's own."""
+"""Computes AP from plain arrays, a batch at a time, for a training loop of the user's own."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from ssd_jax.metrics.scores import Scores, score
 
 
 class Scorer:
-    """Collects detections and objects as the method's functions have them: padded, in fractions.
+    """Collects batches of padded detections and ground truth, with boxes in fractions.
 
     >>> boxes, one = np.array([[[0.1, 0.1, 0.5, 0.5]]]), np.ones((1, 1), int)
     >>> scorer = Scorer(["cat"])
@@ -30,7 +30,7 @@ class Scorer:
         self._predictions: list[Prediction] = []
 
     def add(self, detections: Detections, objects: Objects, sizes: ArrayLike) -> None:
-        """Takes a batch of B images.
+        """Adds a batch of B images.
 
         Args:
             detections: `[B, k, ...]`, as from `jax.vmap(ssd_jax.detect)`.
@@ -47,11 +47,11 @@ class Scorer:
             scale = np.array([width, height] * 2, float)
             real, kept = truth.valid[i].astype(bool), found.valid[i].astype(bool)
             boxes, labels, no = scale * truth.boxes[i, real], truth.labels[i, real], ~real[real]
-            name, pixels = str(len(self._examples)), np.empty(0)  # scoring reads no picture
+            name, pixels = str(len(self._examples)), np.empty(0)  # scoring reads no image
             self._examples.append(Example(name, pixels, height, width, boxes, labels, no, no))
             columns = scale * found.boxes[i, kept], found.labels[i, kept], found.scores[i, kept]
             self._predictions.append(Prediction(*columns, self._classes))
 
     def scores(self, *, coco: bool = True) -> Scores:
-        """The scores of all that was added."""
+        """Returns the scores of all the images that were added."""
         return score(self._examples, self._classes, self._predictions, coco=coco)

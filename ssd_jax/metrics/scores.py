@@ -46,38 +46,42 @@ class Scores:
 
     @property
     def map_11_point(self) -> float | None:
+        """Returns the mean of the classes' 11-point APs, the measure of VOC 2007."""
         return _mean(scores.map_11_point for scores in self.classes.values())
 
     @property
     def map_area(self) -> float | None:
+        """Returns the mean of the classes' area APs, the measure of VOC 2010 and later."""
         return _mean(scores.map_area for scores in self.classes.values())
 
     @property
     def coco_ap(self) -> float | None:
+        """Returns the mean of the classes' COCO APs, over IoU 0.50 to 0.95."""
         return _mean(scores.coco_ap for scores in self.classes.values())
 
     @property
     def means(self) -> ClassScores:
+        """Returns the three means over the classes."""
         return ClassScores(self.map_11_point, self.map_area, self.coco_ap)
 
     @functools.cached_property
     def resampled(self) -> np.ndarray:
-        """The area AP of each of `curves`, by column, on each resample of the images."""
+        """Returns the area APs on each resample of the images, in a column for each curve."""
         return resampled_aps(self.ranking, len(self.images))
 
     @property
     def map_area_interval(self) -> Interval | None:
-        """Where `map_area` would lie on other such images, at 95%. None if they are too few."""
+        """Returns the 95% confidence interval of `map_area`, or None for too few images."""
         return interval(mean_over_classes(self.resampled), len(self.images))
 
     @functools.cached_property
     def suspects(self) -> list[Suspect]:
-        """The likely errors in the labels, the strongest first."""
+        """Returns the likely errors in the ground truth, the strongest first."""
         return find_suspects(self.images, self.ranking)
 
     @functools.cached_property
     def shown(self) -> Ranking:
-        """The ranking of what a user sees, from which all counts by threshold come."""
+        """Returns the ranking without the `hidden` detections, for all counts at a threshold."""
         return self.ranking if self.hidden is None else rank(self._as_shown)
 
     @functools.cached_property
@@ -91,13 +95,13 @@ class Scores:
 
     @functools.cached_property
     def mistakes(self) -> Mistakes:
-        """The counts at `threshold` or, without one, at the best F1."""
+        """Returns the mistakes at `threshold` or, without one, at the threshold of the best F1."""
         choices = (self.threshold, best_threshold(self.shown.curve()), 0.5)
         threshold = next(choice for choice in choices if choice is not None)
         return find_mistakes(self._as_shown, threshold, self.suspects)
 
     def to_json(self) -> dict[str, Any]:
-        """What `ssd-jax evaluate --json` prints, but for the suspects, which name images."""
+        """Returns what `ssd-jax evaluate --json` prints, except the suspects, which name images."""
         interval = self.map_area_interval
         return {
             **self.means._asdict(),
@@ -108,7 +112,7 @@ class Scores:
         }
 
     def table(self) -> str:
-        """A row for each class and for the mean, COCO's breakdown, and the counts."""
+        """Returns a text table of each class's APs, COCO's figures by size, and the counts."""
         return "\n".join([*_class_table(self), *_coco_table(self), *_summary(self)])
 
 
@@ -125,7 +129,7 @@ def score(
     """Scores `predictions[i]` against `examples[i]`.
 
     Args:
-        examples: The truth, whose label i is `classes[i - 1]`.
+        examples: The ground truth, whose label i is `classes[i - 1]`.
         classes: The data's class names. The predictions' own classes pair with them by name.
         predictions: Boxes in each example's pixels.
         max_detections: How many detections of a class in an image COCO AP counts. VOC counts all.
@@ -168,7 +172,10 @@ def score(
 def _check_boxes(
     kind: str, images: Sequence[Example | Prediction], classes: Sequence[Sequence[str]]
 ) -> None:
-    """VOC adds a pixel to each side, by which any two boxes in fractions would overlap."""
+    """Refuses labels outside the classes, and boxes in fractions of the image.
+
+    VOC adds a pixel to each side of a box, so any two boxes in fractions would overlap.
+    """
     sides = [np.max(image.boxes) for image in images if len(image.labels)]
     if sides and max(sides) <= 1.5:
         raise UserError(f"The {kind} boxes look like fractions. Multiply them by the image's size.")
@@ -191,6 +198,7 @@ def _mean(figures: Iterable[float | None]) -> float | None:
 
 
 def _class_table(scores: Scores) -> list[str]:
+    """Returns the lines of a table with a row for each class, and one for the mean."""
     counts = {name: curve.objects for name, curve in scores.curves.items()}
     rows = [["class", "objects", "VOC 11-point AP", "VOC area AP", "COCO AP"]]
     for name, each in scores.classes.items():
@@ -202,6 +210,7 @@ def _class_table(scores: Scores) -> list[str]:
 
 
 def _coco_table(scores: Scores) -> list[str]:
+    """Returns the lines that give COCO's AP and recall by object size."""
     if not scores.coco:
         return []
     cap, figures = scores.max_detections, {key: _figure(at) for key, at in scores.coco.items()}
@@ -223,6 +232,7 @@ def _coco_table(scores: Scores) -> list[str]:
 
 
 def _summary(scores: Scores) -> list[str]:
+    """Returns the lines on the confidence interval, the counts and the suspect annotations."""
     if not scores.curves:
         return []
     lines, total = [""], scores.mistakes.total

@@ -1,4 +1,4 @@
-"""Labels that are likely wrong, going by a detector that agrees with most of the others."""
+"""Finds likely errors in the ground truth, where a mostly correct detector disagrees with it."""
 
 import enum
 from collections.abc import Iterator, Sequence
@@ -11,11 +11,11 @@ from ssd_jax.metrics.voc import Judged, Outcome, Ranking, overlaps
 
 LEAST_STRENGTH = 0.5
 FITS = 0.5  # the IoU from which two boxes are of one object, as in VOC AP
-_BORROWED = 4  # detections' worth of the precision of all classes, which steadies a rare class's
+_BORROWED = 4  # a class's precision is smoothed with this many detections at the overall precision
 
 
 class Fault(enum.StrEnum):
-    """What may be wrong with the labels."""
+    """The kind of error that the ground truth may have."""
 
     DOUBLE = "labelled twice"
     UNLABELLED = "not labelled"
@@ -23,20 +23,22 @@ class Fault(enum.StrEnum):
 
 
 class Suspect(NamedTuple):
-    """One place to look at. Objects and detections are rows of their image's."""
+    """One likely error in the ground truth. Objects and detections are row numbers in its image."""
 
     strength: float  # up to 1; it orders the suspects, and is no probability
     fault: Fault
     image: Judged
-    objects: tuple[int, ...]  # none if unlabelled; of a double, first the one that is found worse
+    objects: tuple[int, ...]  # empty if not annotated; of a double, the weaker one comes first
     detection: int | None = None  # none for a double
 
     @property
     def box(self) -> np.ndarray:
+        """Returns the suspect object's box, or the detection's if the object is not annotated."""
         example, found, _ = self.image
         return example.boxes[self.objects[0]] if self.objects else found.boxes[self.detection]
 
     def to_json(self) -> dict[str, Any]:
+        """Returns an entry of `suspects` in `ssd-jax evaluate --json`."""
         example, found, _ = self.image
 
         def entry(label: int, box: np.ndarray) -> dict[str, Any]:
@@ -56,7 +58,7 @@ class Suspect(NamedTuple):
 
 
 def find_suspects(images: Sequence[Judged], ranking: Ranking) -> list[Suspect]:
-    """The likely errors in the labels, the strongest first. No score threshold enters."""
+    """Returns the likely errors in the ground truth, strongest first, using no score threshold."""
     trust, suspects = _Trust(ranking), []
     for image in images:
         kept: list[Suspect] = []
@@ -74,9 +76,10 @@ def _strongest_first(suspects: Sequence[Suspect]) -> list[Suspect]:
 
 
 class _Trust:
-    """How far to believe a detection over the labels, from 0 to 1, on any scale of scores.
+    """Says how far to believe a detection over the ground truth, from 0 to 1.
 
-    It must outscore many of the right detections, and its class must be precise at such scores.
+    The trust is high if the detection outscores many true positives, and its class is precise at
+    such scores. It depends on ranks alone, so it works for any detector's scale of scores.
     """
 
     def __init__(self, ranking: Ranking) -> None:
@@ -90,7 +93,7 @@ class _Trust:
             precision = (found + _BORROWED * overall[rows]) / (found + wrong + _BORROWED)
             trust = precision**2 * np.sqrt(standing[rows])
             self._by_label[label] = np.array([curve.scores[::-1], trust[::-1]])
-        # A lower score stands too low for any suspect.
+        # A detection that scores lower than this cannot reach `LEAST_STRENGTH`.
         self.lowest = pooled.scores[standing >= LEAST_STRENGTH**2].min(initial=np.inf)
 
     def __call__(self, label: int, score: float) -> float:
@@ -98,7 +101,10 @@ class _Trust:
 
 
 def _doubles(image: Judged) -> Iterator[Suspect]:
-    """Two labels in one place, unless the detector finds an object for each."""
+    """Yields the pairs of overlapping ground-truth boxes that may be one object annotated twice.
+
+    A pair's strength is low if the detector finds an object for each box.
+    """
     example, found, verdicts = image
     right, scores = verdicts.outcomes == Outcome.RIGHT, np.zeros(len(example.labels))
     scores[verdicts.objects[right]] = found.scores[right]
@@ -114,13 +120,13 @@ def _doubles(image: Judged) -> Iterator[Suspect]:
 
 
 def _contradictions(image: Judged, trust: _Trust) -> Iterator[Suspect]:
-    """Confident detections that lie on no label, or on a label of another class."""
+    """Yields the confident detections that lie on no object, or on one of another class."""
     example, found, verdicts = image
     confident = (verdicts.outcomes == Outcome.WRONG) & (found.scores >= trust.lowest)
     for row in np.flatnonzero(confident).tolist():
         ious = overlaps(found.boxes[[row]], example.boxes)[0] * ~example.crowd
         belief, nearest = trust(found.labels[row], found.scores[row]), float(ious.max(initial=0))
-        if nearest < FITS:  # the nearer to a label, the likelier a loose box
+        if nearest < FITS:  # the more it overlaps an object, the likelier it is a loose box
             yield Suspect(belief * (1 - (nearest / FITS) ** 2), Fault.UNLABELLED, image, (), row)
         else:
             index = int(ious.argmax())
@@ -129,6 +135,6 @@ def _contradictions(image: Judged, trust: _Trust) -> Iterator[Suspect]:
             yield Suspect(belief * lead, Fault.CLASS, image, (index,), row)
 
 
-def _lead(score: float, rival: float) -> float:
-    """1 without a rival, and 0 if the rival scores as much."""
-    return 1.0 if rival <= 0 else float(1 - rival / max(score, rival))
+def _lead(score: float, other: float) -> float:
+    """Returns how far a score exceeds another: 1 if the other is 0, and 0 if it is as high."""
+    return 1.0 if other <= 0 else float(1 - other / max(score, other))

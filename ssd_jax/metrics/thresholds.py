@@ -1,4 +1,4 @@
-"""Counts, precision, recall and F1 by the lowest score that is kept."""
+"""Counts, precision, recall and F1 as functions of the score threshold."""
 
 import math
 from typing import Any, NamedTuple
@@ -10,7 +10,11 @@ from ssd_jax.metrics.voc import Curve
 
 
 class Tally(NamedTuple):
-    """What one threshold comes to, or in arrays what each of several does. 0 / 0 is NaN."""
+    """The numbers of true positives, false positives and false negatives at a threshold.
+
+    Each is a number, or an array with one for each of several thresholds. Precision and recall are
+    NaN where they would be 0 / 0.
+    """
 
     found: Any
     false_alarms: Any
@@ -30,7 +34,7 @@ class Tally(NamedTuple):
 
 
 def tally(curve: Curve, thresholds: ArrayLike) -> Tally:
-    """Counts the detections that score a threshold or more.
+    """Returns the counts at each threshold, keeping the detections that score that much or more.
 
     >>> curve = Curve(np.array([0.9, 0.8, 0.7]), right=np.array([True, False, True]), objects=2)
     >>> tally(curve, [0.7, 0.8, 1]).f1.tolist()
@@ -42,9 +46,9 @@ def tally(curve: Curve, thresholds: ArrayLike) -> Tally:
 
 
 def best_threshold(curve: Curve) -> float | None:
-    """The threshold with the best F1, in the fewest digits that keep the same detections.
+    """Returns the threshold with the best F1, or None if there is no true positive.
 
-    None if no detection is right.
+    It is shortened to the fewest digits that keep the same detections.
 
     >>> best_threshold(Curve(np.array([0.9, 0.6789, 0.62]), np.array([True, True, False]), 2))
     0.67

@@ -12,16 +12,16 @@ from ssd_jax.data.example import Example
 
 
 class Outcome(enum.IntEnum):
-    """What became of one detection."""
+    """Whether a detection is a true positive, a false positive or neither."""
 
-    RIGHT = 0
-    WRONG = 1  # overlaps no object of its class enough
-    DUPLICATE = 2  # wrong too: a better detection took its object
+    RIGHT = 0  # a true positive
+    WRONG = 1  # a false positive that overlaps no object of its class enough
+    DUPLICATE = 2  # a false positive whose object a better detection took
     IGNORED = 3  # on a difficult object, in a crowd, or hidden
 
 
 class Verdicts(NamedTuple):
-    """The fate of one image's k detections and n objects."""
+    """The result of matching one image's k detections with its n ground-truth objects."""
 
     outcomes: np.ndarray  # [k] Outcome
     objects: np.ndarray  # [k], the best-overlapping object of the same class, or -1
@@ -30,7 +30,7 @@ class Verdicts(NamedTuple):
 
 
 class Judged(NamedTuple):
-    """One image with its detections, in the data's class numbering, and their fate."""
+    """One image with its detections, in the data's class numbering, and their verdicts."""
 
     example: Example
     prediction: Prediction
@@ -47,54 +47,59 @@ class Curve:
     """
 
     scores: np.ndarray  # [k], falling
-    right: np.ndarray  # [k] bool
+    right: np.ndarray  # [k] bool: which are true positives
     objects: int  # neither difficult nor crowd
 
     @property
     def precision(self) -> np.ndarray:
+        """Returns the precision after each detection."""
         return np.cumsum(self.right) / np.arange(1, len(self.right) + 1)
 
     @property
     def recall(self) -> np.ndarray:
+        """Returns the recall after each detection."""
         return np.cumsum(self.right) / self.objects
 
     @property
     def envelope(self) -> np.ndarray:
-        """The best precision at each recall or a higher one."""
+        """Returns the best precision at each detection's recall or any higher one."""
         return np.maximum.accumulate(self.precision[::-1])[::-1]
 
     @property
     def ap_area(self) -> float:
-        """The area under the envelope: the measure of VOC 2010 and later."""
+        """Returns the area under the envelope, which is the AP of VOC 2010 and later."""
         return float(self.envelope[self.right].sum() / self.objects)
 
     @property
     def ap_11_point(self) -> float:
-        """The mean of the envelope at recalls 0, 0.1, ... 1: the measure of VOC 2007."""
+        """Returns the mean of the envelope at recalls 0, 0.1, ... 1: the AP of VOC 2007."""
         # Whole numbers, because 3 * 0.1 exceeds a recall of exactly 0.3.
         reached = np.searchsorted(10 * np.cumsum(self.right), np.arange(11) * self.objects)
         return float(np.append(self.envelope, 0)[reached].mean())
 
 
 class Ranking(NamedTuple):
-    """The k detections that count, best first, and the n objects that count, of all images."""
+    """The k counted detections of all images, best first, and their n counted objects."""
 
     scores: np.ndarray  # [k]
-    right: np.ndarray  # [k] bool
+    right: np.ndarray  # [k] bool: which are true positives
     labels: np.ndarray  # [k]
     images: np.ndarray  # [k], the index of each one's image
     object_labels: np.ndarray  # [n]
     object_images: np.ndarray  # [n]
 
     def curve(self, label: int | None = None) -> Curve:
-        """One label's curve, or one for all, which counts the false alarms of absent classes."""
+        """Returns one label's curve, or without a label the curve of all classes pooled.
+
+        The pooled curve also counts the false positives of classes that have no objects.
+        """
         if label is None:
             return Curve(self.scores, self.right, len(self.object_labels))
         rows = self.labels == label
         return Curve(self.scores[rows], self.right[rows], int((self.object_labels == label).sum()))
 
     def curves(self) -> dict[int, Curve]:
-        """The curve of each label that has an object to find."""
+        """Returns the curve of each label that has an object to find."""
         return {label: self.curve(label) for label in np.unique(self.object_labels).tolist()}
 
 
@@ -104,9 +109,10 @@ def judge(
     threshold: float = 0.5,
     hidden: np.ndarray | None = None,
 ) -> Verdicts:
-    """Judges one image's detections, which are best first and labelled as the example is.
+    """Matches one image's detections with its ground truth by VOC's rule, and returns the verdicts.
 
-    `pair_classes` gives predictions in that form. Those that `hidden` marks take no part.
+    The detections must be best first and labelled as the example is, as `pair_classes` returns
+    them. Those that `hidden` marks are ignored.
     """
     same_class = prediction.labels[:, None] == example.labels
     ious = overlaps(prediction.boxes, example.boxes) * (same_class & ~example.crowd)
@@ -137,13 +143,13 @@ def judge(
 def judge_all(
     examples: Sequence[Example], predictions: Sequence[Prediction], threshold: float = 0.5
 ) -> list[Judged]:
-    """Judges every image. Predictions are as `judge` takes them."""
+    """Returns each image with the verdicts of `judge`."""
     pairs = zip(examples, predictions, strict=True)
     return [Judged(*pair, judge(*pair, threshold)) for pair in pairs]
 
 
 def rank(images: Sequence[Judged]) -> Ranking:
-    """Puts the detections of all images in one order, in which equal scores keep their places."""
+    """Returns the detections of all images by falling score. Equal scores keep their order."""
     examples, found, verdicts = zip(*images, strict=True)
     outcomes = np.concatenate([each.outcomes for each in verdicts])
     scores = np.concatenate([each.scores for each in found])
@@ -163,22 +169,23 @@ def rank(images: Sequence[Judged]) -> Ranking:
 def precision_recall(
     examples: Sequence[Example], predictions: Sequence[Prediction], threshold: float = 0.5
 ) -> dict[int, Curve]:
-    """The curve of each label that has an object to find. Predictions are as `judge` takes them."""
+    """Returns the curve of each label that has an object. Predictions are as `judge` takes them."""
     return rank(judge_all(examples, predictions, threshold)).curves()
 
 
 def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The `[len(a), len(b)]` IoUs of boxes in pixels, by VOC's measure."""
+    """Returns the `[len(a), len(b)]` IoUs of boxes in pixels, with the devkit's inclusive sides."""
     shared = _intersections(a, b)
     return shared / np.maximum(_areas(a)[:, None] + _areas(b) - shared, 1e-12)
 
 
 def _owners(images: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns the index of each row's image, once the images' rows are concatenated."""
     return np.repeat(np.arange(len(images)), [len(rows) for rows in images])
 
 
 def _areas(boxes: np.ndarray) -> np.ndarray:
-    """VOC's pixels are inclusive, so a side is max - min + 1."""
+    """Returns the areas of boxes as the devkit has them, where a side is max - min + 1."""
     sides = np.maximum(boxes[..., 2:] - boxes[..., :2] + 1, 0)
     return sides[..., 0] * sides[..., 1]
 

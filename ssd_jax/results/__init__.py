@@ -1,4 +1,4 @@
-"""What `predict` writes: a format a file, and a folder in which nothing is lost."""
+"""The formats that `predict` writes, and the rules that keep it from losing a user's files."""
 
 from ssd_jax.results.images import Crops, DrawnImages
 from ssd_jax.results.output import Output

@@ -22,7 +22,7 @@ _NEW_FILE = threading.Lock()
 
 
 class Origin:
-    """The detector, the options and the content of each source, all as hashes.
+    """Hashes of what results are computed from: the detector, the options and each source.
 
     Args:
         command: A hash of the detector's weights and settings, and of the options.
@@ -37,7 +37,7 @@ class Origin:
 
     @functools.cached_property
     def present(self) -> set[str]:
-        """The hashes of all sources. This reads every file, so it is computed only on demand."""
+        """Returns the hashes of all sources. It reads every file, so it runs only on demand."""
         return set(prefetch(self._digest, self._names, ahead=16))
 
     def count_image(self, path: Path | None, pool: Executor) -> None:
@@ -66,7 +66,7 @@ def file_digest(path: Path, prefix: bytes = b"") -> str:
 
 
 class ResultSet:
-    """The files of one kind of result in a folder: those that were there, and those to come.
+    """The files of one kind of result in a folder: the earlier ones, and those being written.
 
     Earlier results are replaced unasked only if the new ones include them: the detector and the
     options are the same, and every earlier source is read again with the same content.
@@ -83,7 +83,10 @@ class ResultSet:
         self._earlier = dict.fromkeys(self.obsolete())
 
     def obsolete(self) -> Iterator[Path]:
-        """Yields the earlier results, or raises if they must stay. Ask again before deleting."""
+        """Yields the files of the earlier results, or raises if they must not be replaced.
+
+        Call it again just before deleting them, since a file may have changed meanwhile.
+        """
         earlier = read_receipts(self._out).get(self._kind, Receipt("", {}))
         paths = {self._out / name: digest for name, digest in earlier.files.items()}
         paths = {path: digest for path, digest in paths.items() if path.is_file()}
@@ -99,7 +102,7 @@ class ResultSet:
         yield from paths
 
     def claim(self, name: str) -> None:
-        """Refuses a name that another file has."""
+        """Refuses a file name that is taken by a file which must not be replaced."""
         if (path := self._out / name) in self._earlier or not os.path.lexists(path):
             return
         self._require_no_source(path)
@@ -110,7 +113,7 @@ class ResultSet:
         self._earlier[path] = None
 
     def place(self, draft: Path, name: str) -> Path:
-        """Where to write a new file."""
+        """Returns the path in the draft at which to write a file, and lists it in the receipt."""
         self.claim(name)
         path = draft / name
         with _NEW_FILE:
@@ -122,7 +125,7 @@ class ResultSet:
         return path
 
     def seal(self, draft: Path) -> None:
-        """Adds the receipt to the finished files."""
+        """Writes the receipt, with the hashes of the finished files and of their sources."""
         for name in self._receipt.files:
             self.claim(name)  # a file may have come meanwhile
             self._receipt.files[name] = file_digest(draft / name)
@@ -130,7 +133,7 @@ class ResultSet:
         self._receipt.write(draft, self._kind)
 
     def _not_repeated(self, earlier: Receipt) -> str | None:
-        """Returns words for the earlier results that the new ones would lack, if there are any."""
+        """Returns a phrase for the earlier results that the new ones would lack, or None."""
         if earlier.command != self._origin.command:
             return "other weights or options"
         if self._sealed:
@@ -153,7 +156,7 @@ class ResultSet:
 
 
 def _is_result(path: Path) -> bool:
-    """Whether a file that no receipt lists shows by itself that it is a detector's result."""
+    """Returns whether a file that no receipt lists is recognizable as a detector's result."""
     if path.name in (RESULTS, RESULTS_INDEX):
         return path.with_name(RESULTS_INDEX).exists()
     return path.name.startswith(DEVKIT_RESULTS) or drawn_by_us(path)

@@ -28,6 +28,8 @@ _OPTIONS = {"preset": "ultrafast", "crf": "23"}
 
 
 class DrawnImages(Output):
+    """Writes each image as a JPEG with its boxes drawn, and each video as an MP4."""
+
     kind = "pictures"
 
     _video: "VideoFile | None" = None
@@ -38,10 +40,10 @@ class DrawnImages(Output):
             yield f"{names.nested}.{'mp4' if path is None or is_video(path) else 'jpg'}"
 
     def prepare(self, result: ImageResult) -> "VideoFrame | None":
-        picture = draw_prediction(result.frame.pixels, result.prediction)
+        image = draw_prediction(result.frame.pixels, result.prediction)
         if result.frame.rate:
-            return to_video_frame(picture)
-        save_signed(picture, self.place(f"{result.name}.jpg"))
+            return to_video_frame(image)
+        save_signed(image, self.place(f"{result.name}.jpg"))
         return None
 
     def add(self, result: ImageResult, prepared: "VideoFrame | None") -> None:
@@ -62,6 +64,8 @@ class DrawnImages(Output):
 
 
 class Crops(Output):
+    """Writes each detection as an image of its own, in a folder for its class."""
+
     kind = "crops"
 
     def begin(self) -> None:
@@ -78,16 +82,16 @@ class Crops(Output):
             save_signed(crop, self.place(f"crops/{self._folders[name]}/{result.stem}_{rank}.jpg"))
 
 
-def to_video_frame(picture: Image.Image) -> "VideoFrame":
-    """In the one layout of colours that every player knows, which needs even sides."""
-    picture.thumbnail((_LONGEST_VIDEO_SIDE, _LONGEST_VIDEO_SIDE))
-    width, height = (side + side % 2 for side in picture.size)
-    frame = import_av().VideoFrame.from_numpy_buffer(np.asarray(picture), "rgb24")
+def to_video_frame(image: Image.Image) -> "VideoFrame":
+    """Returns an image as a YUV 4:2:0 frame with even sides, which every player can read."""
+    image.thumbnail((_LONGEST_VIDEO_SIDE, _LONGEST_VIDEO_SIDE))
+    width, height = (side + side % 2 for side in image.size)
+    frame = import_av().VideoFrame.from_numpy_buffer(np.asarray(image), "rgb24")
     return frame.reformat(width, height, "yuv420p", threads=1)
 
 
 class VideoFile:
-    """Frames of another size than the file's are scaled to it."""
+    """Writes H.264 in which each frame keeps its time. Frames are scaled to the file's size."""
 
     def __init__(self, path: Path, rate: Fraction, width: int, height: int) -> None:
         rate = rate.limit_denominator(1001) or rate
@@ -99,15 +103,17 @@ class VideoFile:
         self._last = -1
 
     def add(self, frame: "VideoFrame", time: float) -> None:
+        """Encodes a frame to be shown at `time` seconds."""
         self._last = max(round(time / self._tick), self._last + 1)
         frame.pts, frame.time_base, frame.duration = self._last, self._tick, _TICKS
         self._container.mux(self._stream.encode(frame))
 
     def finish(self) -> None:
+        """Encodes the remaining frames, and closes the file."""
         self._container.mux(self._stream.encode())
         self._container.close()
 
     def close(self) -> None:
-        """After an error, of which a second one would say nothing new."""
+        """Closes the file after an error, and ignores any further error."""
         with contextlib.suppress(import_av().FFmpegError):
             self._container.close()

@@ -1,4 +1,4 @@
-"""What results call each file or camera."""
+"""Chooses the names under which each file or camera appears in the results."""
 
 import os
 import re
@@ -17,15 +17,17 @@ _FRAME = re.compile(r"(.*)_[0-9]{6,}")
 
 
 class Names(NamedTuple):
-    """One source's names."""
+    """The names of one source, for tables and for files."""
 
     label: str  # in a table: its path from the folder that holds all the sources
     nested: str  # for a file: its stem, after the folders that tell it from its namesakes
-    stem: str  # the same without folders, for the tools that look into none
+    stem: str  # the same without folders, for tools that need all files in one folder
 
 
 def name_files(paths: Sequence[Path], root: Path, numbered: Collection[Path]) -> list[Names]:
-    """Names that are distinct also where case is ignored, and from those of any frame.
+    """Returns each file's names, which stay distinct on a file system that ignores case.
+
+    The `numbered` files have frames, called NAME_000012, which must not collide with other names.
 
     >>> paths = [Path(path) for path in ("/a/x.jpg", "/b/x.jpg", "/b/v.mp4", "/b/v_000001.jpg")]
     >>> [names.stem for names in name_files(paths, Path("/"), numbered=[paths[2]])]
@@ -46,7 +48,7 @@ def name_files(paths: Sequence[Path], root: Path, numbered: Collection[Path]) ->
 
 
 def name_camera(name: str) -> Names:
-    """The names of a camera, which is the only source.
+    """Returns the names of a camera, which is always the only source.
 
     >>> name_camera("rtsp://door.invalid").stem
     'rtsp_door.invalid'

@@ -23,13 +23,13 @@ from ssd_jax.results.names import Names
 log = logging.getLogger(__name__)
 
 
-_MOST_WAITING = 8  # results
-_MOST_PIXELS = 32_000_000  # of those together
+_MOST_WAITING = 8  # results that may wait to be written
+_MOST_PIXELS = 32_000_000  # of the waiting results together
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """What is known before the first picture."""
+    """The settings of one `predict` command that are known before the first image is read."""
 
     out: Path
     names: Mapping[Path | None, Names]  # of each file, and of a camera under None
@@ -37,13 +37,13 @@ class Job:
     chosen: Sequence[str]  # those that are kept
     threshold: float
     scoring_threshold: float  # for the result files that AP is computed from
-    every: int = 1  # of a video's frames
-    known: Mapping[Path, Example] = dataclasses.field(default_factory=dict)  # with COCO ids
+    every: int = 1  # only every Nth frame of a video is taken
+    known: Mapping[Path, Example] = dataclasses.field(default_factory=dict)  # files with COCO ids
     category_ids: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
 
 class ImageResult(NamedTuple):
-    """One picture and what was found in it."""
+    """One image or frame, with its names and its detections."""
 
     frame: Frame
     names: Names
@@ -51,21 +51,21 @@ class ImageResult(NamedTuple):
 
     @property
     def stem(self) -> str:
-        """A file name, without folders or suffix, that no other picture or frame has."""
+        """Returns a file name, without folders or suffix, that no other image or frame has."""
         number = self.frame.number
         return self.names.stem if number is None else f"{self.names.stem}_{number:06}"
 
     @property
     def name(self) -> str:
-        """As `stem`, but still pictures of one name keep their folders."""
+        """Returns `stem`, except that still images with the same name keep their folders."""
         return self.names.nested if self.frame.number is None else self.stem
 
 
 class Output:
-    """One format. It is begun, given every result in order, and finished.
+    """One format of `predict`. It is begun, given every result in order, and finished.
 
     Attributes:
-        place: Gives the path at which to write the file of a name.
+        place: Returns the path at which to write a file, given its name in the output folder.
         resources: Closed when the format is finished, and after an error.
     """
 
@@ -78,29 +78,37 @@ class Output:
 
     @classmethod
     def threshold_in(cls, job: Job) -> float:
+        """Returns the lowest score that this format keeps."""
         return job.scoring_threshold if cls.for_scoring else job.threshold
 
     def kept(self, found: Prediction) -> Prediction:
-        """In one step, since a box of a class that is not chosen may still hide a worse one."""
+        """Returns the detections of the chosen classes that reach this format's threshold.
+
+        Both are applied in one call, since a box of another class may still hide a worse one.
+        """
         return found.filter(self.job.chosen, threshold=self.threshold)
 
     def claims(self) -> Iterable[str]:
-        """Names that must be free, as far as they are known before any work is done."""
+        """Returns the file names that it will need, as far as they are known in advance."""
         return ()
 
     def begin(self) -> None:
         """Opens the files that every result goes into."""
 
     def prepare(self, result: ImageResult) -> Any:
-        """The slow part of a result, which runs in threads and so in any order."""
+        """Does the slow part of writing a result, in a thread and so in any order.
+
+        Its return value is passed to `add`.
+        """
 
     def add(self, result: ImageResult, prepared: Any) -> None:
-        """The part of a result that must come in order."""
+        """Does the part of writing a result that must happen in order."""
 
     def finish(self) -> None:
         """Completes the files."""
 
     def open(self, name: str, encoding: str = "utf-8") -> TextIO:
+        """Returns a new text file in the results, which is closed with the format."""
         file = self.place(name).open("w", encoding=encoding, errors="backslashreplace", newline="")
         return self.resources.enter_context(file)
 
@@ -114,7 +122,7 @@ def write_results(
 ) -> None:
     """Writes every format into `job.out`, or after any error leaves it as it was.
 
-    What would be lost is refused before the first result is asked for. See `ResultSet`.
+    If files would be lost, as `ResultSet` decides, it raises before the first result is computed.
     """
     origin = Origin(command, job.names)
     sets = [ResultSet(job.out, output_type.kind, origin, overwrite) for output_type in formats]
@@ -138,6 +146,8 @@ def write_results(
 
 
 def _add_all(results: Iterable[ImageResult], outputs: Sequence[Output], origin: Origin) -> None:
+    """Passes each result to every format, in threads, while the network works on the next."""
+
     def prepare(result: ImageResult) -> list[tuple[ImageResult, Any]]:
         own = (result._replace(prediction=output.kept(result.prediction)) for output in outputs)
         return [(each, output.prepare(each)) for each, output in zip(own, outputs, strict=True)]
@@ -154,6 +164,6 @@ def _add_all(results: Iterable[ImageResult], outputs: Sequence[Output], origin: 
             waiting.append((added, math.prod(result.prediction.size)))
             while len(waiting) > _MOST_WAITING or sum(size for _, size in waiting) > _MOST_PIXELS:
                 waiting.popleft()[0].result()
-            del result  # before the next picture, which may be huge, is read
+            del result  # frees a huge image before the next is read
         for added, _ in waiting:
             added.result()

@@ -21,14 +21,14 @@ from ssd_jax.inference.frames import Frame
 from ssd_jax.results.jpeg import LONGEST_SIDE
 from ssd_jax.results.output import ImageResult, Output
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")  # no XML or line holds them
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")  # XML cannot hold these
 _LOSSY = (".avif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo")
 _PNG_DEPTH = 24  # the byte of a PNG file that gives the bits of a value
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 class LabelledImage(NamedTuple):
-    """One picture of the data set."""
+    """One image of the data set, with its boxes."""
 
     stem: str
     file_name: str
@@ -38,7 +38,10 @@ class LabelledImage(NamedTuple):
 
 
 class Labels(Output):
-    """Writes the pictures into `images`. A output_type adds its annotations."""
+    """Writes the data set's images, so that every tool shows them alike.
+
+    Each subclass writes the annotations in its own format.
+    """
 
     kind = LABELS
     images: ClassVar[str] = "images"
@@ -52,6 +55,7 @@ class Labels(Output):
                 raise UserError(printable(f"{message} Choose another --out."))
 
     def prepare(self, result: ImageResult) -> LabelledImage:
+        """Writes the image, and returns it with the boxes that have an area after clipping."""
         found, (height, width) = result.prediction, result.prediction.size
         boxes = found.boxes.astype(float).clip(0, [width, height] * 2).round(2)
         sound = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
@@ -59,6 +63,7 @@ class Labels(Output):
         return LabelledImage(result.stem, self._write_image(result), width, height, objects)
 
     def _write_image(self, result: ImageResult) -> str:
+        """Copies or encodes a result's image into the data set, and returns its file name."""
         frame = result.frame
         plain = frame.path and frame.number is None and _plain_suffix(frame.path)
         name = result.stem + (plain or _fitting_suffix(frame))
@@ -71,7 +76,10 @@ class Labels(Output):
 
 
 def _plain_suffix(path: Path) -> str | None:
-    """For a file that can be copied. Tools differ on EXIF rotation, 16 bits and other formats."""
+    """Returns the suffix of a plain JPEG or PNG that can be copied as it is, and otherwise None.
+
+    Tools disagree about EXIF rotation, 16-bit images and other formats.
+    """
     try:
         with Image.open(path, formats=["JPEG", "PNG"]) as image, path.open("rb") as file:
             if image.getexif().get(ExifTags.Base.Orientation, 1) != 1 or drawn_by_us(path):
@@ -84,11 +92,14 @@ def _plain_suffix(path: Path) -> str | None:
 
 
 def _fitting_suffix(frame: Frame) -> str:
+    """Returns ".jpg" for a frame from a lossy source, and otherwise ".png"."""
     lossy = frame.rate or (frame.path and frame.path.suffix.lower() in _LOSSY)
     return ".jpg" if lossy and max(frame.pixels.shape) <= LONGEST_SIDE else ".png"
 
 
 class YoloLabels(Labels):
+    """Writes `images/` and `labels/`, with `data.yaml` and, for Label Studio, `classes.txt`."""
+
     def begin(self) -> None:
         super().begin()
         declaration = {"train": self.images, "names": dict(enumerate(self.classes))}
@@ -105,6 +116,8 @@ class YoloLabels(Labels):
 
 
 class VocLabels(Labels):
+    """Writes the VOC devkit's folders, and the classes in `dataset_meta.json` for CVAT."""
+
     images = "JPEGImages"
 
     def begin(self) -> None:
@@ -124,8 +137,10 @@ class VocLabels(Labels):
 
 
 class CocoLabels(Labels):
-    """Annotations wait in a second file until the list of images ends. They carry no score,
-    which would make them a detector's results to the programs that read them.
+    """Writes `images/` and `annotations/instances_default.json`, as CVAT names them.
+
+    Annotations wait in a temporary file until the list of images ends. They carry no score, since
+    other programs would then take them for a detector's results.
     """
 
     def begin(self) -> None:
@@ -169,5 +184,5 @@ class CocoLabels(Labels):
 
 
 def _entry(number: int, fields: dict[str, object]) -> str:
-    """The next line of a list whose ids count from 1."""
+    """Returns the next line of a JSON list whose ids count from 1."""
     return ("\n" if number == 1 else ",\n") + json.dumps({"id": number, **fields})

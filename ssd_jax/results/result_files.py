@@ -6,6 +6,8 @@ from ssd_jax.results.output import ImageResult, Output
 
 
 class _ResultFiles(Output):
+    """A format that passes each result to one of the writers in `ssd_jax.metrics`."""
+
     for_scoring = True
 
     def writer(self) -> ResultWriter:
@@ -20,6 +22,8 @@ class _ResultFiles(Output):
 
 
 class VocResults(_ResultFiles):
+    """Writes the VOC devkit's result files, one for each class."""
+
     kind = "voc"
 
     def writer(self) -> ResultWriter:
@@ -33,6 +37,8 @@ class VocResults(_ResultFiles):
 
 
 class CocoResults(_ResultFiles):
+    """Writes COCO's `detections.json`, with the data's own ids where it has them."""
+
     kind = "coco"
 
     def writer(self) -> ResultWriter:

@@ -1,4 +1,4 @@
-"""Which files and frames `predict` reads, and its account of those that it did not."""
+"""Chooses the files and frames that `predict` reads, and reports those that it did not."""
 
 import collections
 import logging
@@ -16,18 +16,18 @@ log = logging.getLogger(__name__)
 
 
 class Selection:
-    """The sources that the words of a command line name.
+    """The files or the camera that the command line names, and what has been read of them.
 
     Attributes:
         sources: Files by their absolute paths, or one camera.
-        names: What results call each file, and the camera under None.
+        names: The names of each file in the results, and those of a camera under None.
         videos: Those keys of `names` that have frames.
-        errors: What could not be read.
+        errors: The errors of the sources that could not be read.
     """
 
     def __init__(self, given: Sequence[str], out: Path) -> None:
         if not given:
-            raise UserError("Name a picture, a video, a folder or a camera after the run.")
+            raise UserError("Name an image, a video, a folder or a camera after the run.")
         self.errors: list[UserError] = []
         self._frames: collections.Counter[Path | None] = collections.Counter()
         self._left: list[Path] = []
@@ -39,12 +39,13 @@ class Selection:
         if self.camera and len(self.sources) > 1:
             raise UserError(f"{self.camera.name} has no end, so it must be the only source.")
         if not self.sources:
-            nothing = printable(f"There are no pictures or videos in {', '.join(given)}.")
+            nothing = printable(f"There are no images or videos in {', '.join(given)}.")
             raise UserError("\n".join([nothing, *self._notes()]))
         self.names = {None: name_camera(self.camera.name)} if self.camera else self._name(given)
         self.videos = {path for path in self.names if path is None or is_video(path)}
 
     def _search(self, word: str, out: Path) -> list[Path | Camera]:
+        """Returns the sources that one argument names, without earlier results in a folder."""
         found, left = find_sources([word])
         self._left += left
         if (folder := Path(word)).is_dir():
@@ -53,7 +54,7 @@ class Selection:
             if folder.resolve() in out.resolve().parents:
                 below = folder / out.resolve().relative_to(folder.resolve())
                 results |= {path for path in files if path.is_relative_to(below)}
-            if len(results) < len(files):  # or else they are what was asked for, such as crops
+            if len(results) < len(files):  # a folder of nothing but results, such as crops, is read
                 self._results += sorted(results)
                 found = [path for path in files if path not in results]
         return [_absolute(each) if isinstance(each, Path) else each for each in found]
@@ -66,23 +67,26 @@ class Selection:
         return dict(zip(paths, names, strict=True))
 
     def skip(self, error: UserError) -> None:
+        """Logs and records the error of a source that cannot be read."""
         self.errors.append(error)
         log.warning("%s", printable(str(error)))
 
     def note_done(self, frame: Frame) -> None:
+        """Counts an image or frame whose detections are done."""
         self._frames[frame.path] += 1
 
     @property
     def images_done(self) -> int:
+        """Returns the number of images and frames that are done."""
         return self._frames.total()
 
     def summary(self, out: Path) -> str:
-        """What was read, and what was passed over."""
+        """Returns the command's last lines: what was read, and what was passed over."""
         images, parts = self.names.keys() - self.videos, []
-        for paths, noun, unit in (images, "image", "picture"), (self.videos, "video", "frame"):
+        for paths, noun, unit in (images, "image", "page"), (self.videos, "video", "frame"):
             done = [self._frames[path] for path in paths if path in self._frames]
-            pictures = f" ({count(sum(done), unit)})" if sum(done) > len(done) else ""
-            parts += [f"{len(done):,} of {count(len(paths), noun)}{pictures}"] if paths else []
+            details = f" ({count(sum(done), unit)})" if sum(done) > len(done) else ""
+            parts += [f"{len(done):,} of {count(len(paths), noun)}{details}"] if paths else []
         what = count(self.images_done, "frame") if self.camera else " and ".join(parts)
         return "\n".join([printable(f"Wrote the results of {what} to {out}"), *self._notes()])
 
@@ -98,7 +102,10 @@ class Selection:
 
 
 def thinned(frames: Iterable[Frame], every: int) -> Iterator[Frame]:
-    """One frame of a video in `every`. A camera's next one stands in for one that was dropped."""
+    """Yields one frame of a video in `every`, and all still images.
+
+    If a camera has dropped the frame that is due, its next frame is taken.
+    """
     wanted = 0
     for frame in frames:
         if not (frame.rate and frame.number) or frame.number >= wanted:

@@ -15,7 +15,9 @@ _VERSION = 1
 
 
 def as_text(name: str) -> str:
-    """Puts an apostrophe before a name that a spreadsheet would run or rewrite, or that has one.
+    """Returns a name with an apostrophe in front if a spreadsheet would run or rewrite it.
+
+    A name that begins with an apostrophe gets a second one, so that the rule can be undone.
 
     >>> [as_text(name) for name in ("dog", "7", "007", "1-2", "=1+1")]
     ['dog', '7', "'007", "'1-2", "'=1+1"]
@@ -25,14 +27,16 @@ def as_text(name: str) -> str:
 
 
 class Table(Output):
-    """Every row begins with the picture's file and frame."""
+    """A CSV file in which every row begins with an image's file name and frame number."""
 
     file_name: ClassVar[str]
 
     def columns(self) -> Sequence[str]:
+        """Returns the headers of the columns after `image` and `frame`."""
         raise NotImplementedError
 
     def rows(self, result: ImageResult) -> Sequence[Sequence[object]]:
+        """Returns the values of those columns, in a row or more for one result."""
         raise NotImplementedError
 
     def begin(self) -> None:
@@ -52,6 +56,8 @@ class Table(Output):
 
 
 class Csv(Table):
+    """Writes `detections.csv`, with a row for each detection."""
+
     kind, file_name = "csv", "detections.csv"
 
     def columns(self) -> list[str]:
@@ -66,6 +72,8 @@ class Csv(Table):
 
 
 class Counts(Table):
+    """Writes `counts.csv`, with a row for each image and a column for each class."""
+
     kind, file_name = "counts", "counts.csv"
 
     def columns(self) -> list[str]:
@@ -78,6 +86,8 @@ class Counts(Table):
 
 
 class Json(Output):
+    """Writes `predictions.json`, with a line for each image's size and detections."""
+
     kind = "json"
 
     def begin(self) -> None:

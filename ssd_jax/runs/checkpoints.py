@@ -1,4 +1,4 @@
-"""Checkpoints: `checkpoints/STEP`, written atomically by Orbax.
+"""Saves and restores a run's checkpoints, which Orbax writes atomically to `checkpoints/STEP`.
 
 They hold plain arrays with no sharding, so that any number of devices can open them. Orbax always
 works on a disk, and a bucket gets a copy of the same files, so a run can move between the two.
@@ -7,6 +7,7 @@ works on a disk, and a bucket gets a copy of the same files, so a run can move b
 import contextlib
 import logging
 import os
+import shlex
 import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from ssd_jax.runs.folders import (
 )
 from ssd_jax.runs.model_files import is_model_file
 
-# A folder does not appear at once in a bucket. Until it is whole, this empty file lies beside it.
+# A bucket cannot create a folder atomically, so a file with this suffix marks an incomplete one.
 _UNFINISHED = ".unfinished"
 
 log = logging.getLogger(__name__)
@@ -42,11 +43,11 @@ class Checkpoint(NamedTuple):
 
 
 def saved_steps(run: str | os.PathLike[str]) -> list[int]:
-    """The steps that have a checkpoint, oldest first."""
+    """Returns the steps that have a complete checkpoint, oldest first."""
     if is_model_file(run):
         raise UserError(
             f"{run} is a model file, which has no checkpoints to choose from or to go on from."
-            " To train on from its weights, give it as --init."
+            f" To train on from its weights, pass --init={shlex.quote(os.fspath(run))}"
         )
     names = names_in(_folder(run))
     return sorted(
@@ -55,7 +56,7 @@ def saved_steps(run: str | os.PathLike[str]) -> list[int]:
 
 
 def save(run: str | os.PathLike[str], checkpoint: Checkpoint, kept: int = 3) -> None:
-    """Writes a checkpoint, and only then deletes the oldest."""
+    """Writes a checkpoint, and only then deletes all but the newest `kept`."""
     folder = _folder(run)
     _delete_unfinished(folder)
     path = folder / str(checkpoint.step)
@@ -69,7 +70,10 @@ def save(run: str | os.PathLike[str], checkpoint: Checkpoint, kept: int = 3) -> 
 
 
 def restore(run: str | os.PathLike[str], step: int | None = None) -> Checkpoint | None:
-    """The checkpoint of `step`, or else the newest that is whole, naming those it passes over."""
+    """Returns the checkpoint of `step`, or else the newest undamaged one, or None if there is none.
+
+    Each damaged checkpoint that is passed over is named in a warning.
+    """
     steps = saved_steps(run)
     if step is not None:
         if step not in steps:
@@ -118,7 +122,7 @@ def _read(run: str | os.PathLike[str], step: int) -> Checkpoint:
 
 @contextlib.contextmanager
 def _unfinished(path: epath.Path) -> Iterator[None]:
-    """Hides a checkpoint in a bucket while it changes, and for good if that fails."""
+    """Marks a checkpoint in a bucket as unfinished during the block, and for good if that fails."""
     marker = path.with_name(path.name + _UNFINISHED)
     if is_remote(path):
         marker.write_bytes(b"")
@@ -132,6 +136,7 @@ def _delete(path: epath.Path) -> None:
 
 
 def _delete_unfinished(folder: epath.Path) -> None:
+    """Deletes what interrupted saves have left in the folder of checkpoints."""
     for name in names_in(folder):
         if name.endswith(_UNFINISHED):
             (folder / name.removesuffix(_UNFINISHED)).rmtree(missing_ok=True)
@@ -149,7 +154,7 @@ def _checkpointer() -> ocp.Checkpointer:
 
 
 def _checksum(tree: Any) -> int:
-    """The storage format does not notice every flipped bit."""
+    """Returns a CRC of all arrays, since the storage format does not notice every flipped bit."""
     checksum = 0
     for array in jax.tree.leaves(tree):
         checksum = zlib.crc32(np.ravel(array).view(np.uint8).data, checksum)

@@ -1,4 +1,4 @@
-"""One writer at a time in a run's folder, and none in a folder that holds something else."""
+"""Lets only one process at a time write to a run's folder."""
 
 import contextlib
 import uuid
@@ -14,10 +14,10 @@ from ssd_jax.runs.record import RECORD, TRAINED_ON
 
 @contextlib.contextmanager
 def claim(run: epath.Path) -> Iterator[Callable[[], None]]:
-    """Takes a new folder or a run's. Gives a function to call before each write.
+    """Takes a new folder or a run's for writing, and yields a function to call before each write.
 
-    On a disk, a lock refuses the second process, and dies with the first. A bucket has no locks,
-    so there the later process wins, and that function raises in the earlier one.
+    On a disk, a lock refuses a second process, and is released when the first one ends. A bucket
+    has no locks, so there the later process wins, and that function raises in the earlier one.
     """
     run = run_folder(run)
     names = {name for name in names_in(run) if not name.startswith(".")}
@@ -38,6 +38,7 @@ def claim(run: epath.Path) -> Iterator[Callable[[], None]]:
 
 
 def _lock(run: epath.Path) -> contextlib.AbstractContextManager[object]:
+    """Returns the held lock of a folder on a disk. For a bucket, it only checks write access."""
     if is_remote(run):
         try:
             (run / ".lock").write_bytes(b"")  # it locks nothing, but shows that writing works

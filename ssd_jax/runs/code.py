@@ -1,6 +1,7 @@
-"""What a user's function or class does, for a hash that changes only if that may have.
+"""Describes a user's function or class, for a hash that changes only if its behaviour may have.
 
-It reads the bytecode that runs, so comments, docstrings, layout and the file's name do not count.
+The description is made from bytecode, so comments, docstrings, layout and the file's name do not
+count.
 """
 
 import bisect
@@ -21,7 +22,7 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 
 def is_users(value: Any) -> bool:
-    """Whether a function, class or module is neither ours, nor Python's, nor a library's."""
+    """Returns whether a function, class or module is the user's own, and not a library's."""
     if inspect.isfunction(value):  # `functools.wraps` gives a wrapper another's `__module__`
         name = value.__globals__.get("__name__") or "builtins"
     else:
@@ -33,7 +34,7 @@ def is_users(value: Any) -> bool:
 
 
 def behaviour(part: Any) -> dict[str, Any]:
-    """A function's instructions and the values that they read, or a class's attributes."""
+    """Returns a function's instructions and the values that they read, or a class's attributes."""
     if inspect.isclass(part):
         return {
             f"{depth}.{name}": getattr(member, "fget", getattr(member, "__func__", member))
@@ -56,6 +57,7 @@ def behaviour(part: Any) -> dict[str, Any]:
 
 
 def _instructions(code: types.CodeType) -> Iterator[tuple[str, Any]]:
+    """Yields the (operation, argument) of each instruction, including those of nested functions."""
     # Line breaks leave NOPs behind, which shift every jump.
     kept = [one for one in dis.get_instructions(code) if one.opname not in ("NOP", "EXTENDED_ARG")]
     offsets = [one.offset for one in kept]
@@ -71,7 +73,10 @@ def _instructions(code: types.CodeType) -> Iterator[tuple[str, Any]]:
 
 
 def _used(value: Any, names: set[str]) -> Any:
-    """Of a user's helper module, what a function may reach by these names."""
+    """Returns a value as it is, or for a module of the user's the members with these names.
+
+    Any other module is described by its name alone.
+    """
     if not inspect.ismodule(value):
         return value
     reached = sorted(names & vars(value).keys()) if is_users(value) else ()

@@ -1,4 +1,4 @@
-"""Where a run lies: on a disk, or in a Google Cloud Storage bucket.
+"""Reads and writes a run's folder, on a disk or in a Google Cloud Storage bucket.
 
 A bucket holds objects and no folders. It has no locks, cannot append, and renames by copying.
 """
@@ -21,12 +21,12 @@ os.environ.setdefault("EPATH_USE_TF", "0")
 
 
 def is_remote(run: str | os.PathLike[str]) -> bool:
-    """Whether the path is in a bucket."""
+    """Returns whether a path is in a bucket."""
     return "://" in os.fspath(run)
 
 
 def run_folder(run: str | os.PathLike[str]) -> epath.Path:
-    """The absolute path of a folder as a user gives it, ready to use."""
+    """Returns the absolute path of a folder that a user named. A bucket must be reachable."""
     if not is_remote(run):
         return epath.Path(run).expanduser().resolve()
     _connect(os.fspath(run))
@@ -34,7 +34,7 @@ def run_folder(run: str | os.PathLike[str]) -> epath.Path:
 
 
 def names_in(folder: epath.Path) -> set[str]:
-    """What a folder holds. In a bucket, an empty one does not exist."""
+    """Returns the names in a folder, and none if it is missing, as an empty one is in a bucket."""
     try:
         names = {path.name for path in folder.iterdir()}
     except FileNotFoundError:
@@ -45,7 +45,7 @@ def names_in(folder: epath.Path) -> set[str]:
 
 @contextlib.contextmanager
 def written_locally(folder: epath.Path) -> Iterator[epath.Path]:
-    """Where to write what belongs in `folder`. For a bucket, it is copied up at the end."""
+    """Yields a local path at which to write `folder`. For a bucket, it is uploaded at the end."""
     if not is_remote(folder):
         yield folder
         return
@@ -57,7 +57,7 @@ def written_locally(folder: epath.Path) -> Iterator[epath.Path]:
 
 @contextlib.contextmanager
 def read_locally(folder: epath.Path) -> Iterator[epath.Path]:
-    """The folder itself, or a copy of one in a bucket."""
+    """Yields a local path at which to read `folder`: itself, or a download from its bucket."""
     if not is_remote(folder):
         yield folder
         return
@@ -80,11 +80,15 @@ def copy_folder(source: epath.Path, target: epath.Path) -> None:
 
 @functools.cache
 def _connect(run: str) -> None:
+    """Checks a bucket's path, and that its client is installed and can reach it."""
     # The client would take wildcards for a pattern, and delete in other runs' folders.
     if not re.fullmatch(r"gs://[\w.-]+(/[^*?\[\]#]*)?", run):
         raise UserError(f"{run} must be a folder, or gs://BUCKET/FOLDER without any of *?[]#.")
     if not importlib.util.find_spec("gcsfs"):
-        raise UserError(f'{run} is in a bucket, which needs pip install ".[gcs]".')
+        raise UserError(
+            f"{run} is in a bucket. Install ssd-jax with its gcs extra:"
+            ' pip install ".[gcs]" in its checkout.'
+        )
     # Other processes write there too, so no listing may be remembered.
     fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
     try:

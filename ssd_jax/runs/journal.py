@@ -1,4 +1,4 @@
-"""A run's scalars, in `metrics.jsonl` and for TensorBoard."""
+"""Logs a run's scalars, such as its losses, in `metrics.jsonl` and for TensorBoard."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ Entry = dict[str, float]
 
 
 def read_journal(run: str | os.PathLike[str]) -> list[Entry]:
-    """The logged entries, each with its `step`. A line that a kill cut short is left out."""
+    """Returns the logged entries, each with its `step`. A line that was cut short is left out."""
     if is_model_file(run):
         return []
     path, entries = run_folder(run) / METRICS, []
@@ -37,7 +37,7 @@ def copy_journal(run: str | os.PathLike[str], step: int, folder: epath.Path) -> 
 
 
 class Journal:
-    """Continues a run's log from `step`, dropping what was logged after that and then lost."""
+    """Continues a run's log from `step`, and drops the entries of later steps, which were lost."""
 
     def __init__(self, run: epath.Path, step: int) -> None:
         # The plain record writer reports a full disk, where `SummaryWriter`'s thread would hang.
@@ -62,12 +62,13 @@ class Journal:
         self._events.flush()
 
     def publish(self) -> None:
-        """Copies the files to a run in a bucket."""
+        """Uploads the log's files, if the run is in a bucket."""
         if self._folder != self._run:
             for path in self._folder.iterdir():
                 (self._run / path.name).write_bytes(path.read_bytes())
 
     def close(self) -> None:
+        """Closes the TensorBoard file, and deletes the local copy of a bucket's log."""
         self._events.close()
         if self._folder != self._run:
             self._folder.rmtree()

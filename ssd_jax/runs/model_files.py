@@ -1,4 +1,4 @@
-"""A whole detector in one safetensors file, which may stand wherever a run's folder is read.
+"""Model files: a whole detector in one safetensors file, which can be read in place of a run.
 
 The tensors are the weights. The metadata has one entry, `ssd-jax`, with a `Header` as JSON.
 """
@@ -56,7 +56,7 @@ class Header(_Versioned):
 
 
 def is_model_file(run: Run) -> bool:
-    """Whether this names a file, here or on Hugging Face, rather than a run's folder."""
+    """Returns whether a name is that of a file, local or on Hugging Face, not a folder."""
     return os.fspath(run).startswith(HUB_PREFIX) or Path(run).expanduser().is_file()
 
 
@@ -86,7 +86,7 @@ def read_header(run: Run) -> Header:
         if (text := (file.metadata() or {}).get(_KEY)) is None:
             raise UserError(
                 f"{run} holds tensors, but no detector that ssd-jax export wrote. For another"
-                " project's SSD, see ssd-jax import."
+                " project's SSD, see `ssd-jax import --help`."
             )
         if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
             raise UserError(f"{run} has version {version}, of a newer ssd-jax. Upgrade to open it.")
@@ -99,7 +99,7 @@ def read_header(run: Run) -> Header:
 
 
 def read_weights(run: Run) -> dict[str, np.ndarray]:
-    """The weights by name. Those that are stored in half precision become float32."""
+    """Returns the weights by name, once they pass their checksum. float16 becomes float32."""
     header = read_header(run)
     with _opened(run) as file:
         tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
@@ -110,6 +110,7 @@ def read_weights(run: Run) -> dict[str, np.ndarray]:
 
 @contextlib.contextmanager
 def _opened(run: Run) -> Iterator[Any]:
+    """Yields the open safetensors file, and raises a `UserError` if it is malformed."""
     name = os.fspath(run)
     path = _download(name) if name.startswith(HUB_PREFIX) else Path(run).expanduser()
     try:
@@ -118,12 +119,13 @@ def _opened(run: Run) -> Iterator[Any]:
     except (safetensors.SafetensorError, msgspec.DecodeError, TypeError) as error:
         raise UserError(
             f"{run} is neither a run's folder nor a whole model.safetensors of ssd-jax export"
-            f" ({error!s:.200}). For a PyTorch checkpoint, see ssd-jax import."
+            f" ({error!s:.200}). For a PyTorch checkpoint, see `ssd-jax import --help`."
         ) from None
 
 
 @functools.cache  # so that the record and the weights are of one commit
 def _download(name: str) -> Path:
+    """Returns the local path of a model file on Hugging Face, which is downloaded if necessary."""
     if not (parts := re.fullmatch(rf"{HUB_PREFIX}(\w[\w.-]*/[\w.-]+)(?:@(.+))?", name)):
         raise UserError(f"{name} must be hf:OWNER/NAME, or hf:OWNER/NAME@REVISION.")
     import huggingface_hub
@@ -134,7 +136,7 @@ def _download(name: str) -> Path:
         cause = str(error).partition("\n")[0]
         raise UserError(
             f"Could not fetch the {_ON_THE_HUB} of {name} from Hugging Face: {cause}\n"
-            "A private model needs hf auth login. Offline, give the path of a copy of that file."
+            "A private model needs `hf auth login`. Offline, give the path of a copy of that file."
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""Absolute paths name a user and their folders, so a record that is shared leaves them out."""
+"""Removes absolute paths from a record that may be shared, since they name the user's folders."""
 
 from collections.abc import Callable, Mapping
 from pathlib import PureWindowsPath
@@ -9,7 +9,9 @@ _NAMES = ("classes", "category_ids")  # a class may have any name, such as /m/01
 
 
 def without_paths(description: Any) -> tuple[Any, dict[str, str]]:
-    """A description with each absolute path cut to its last name, and the paths by their place.
+    """Returns a description with each absolute path cut to its last part, and the full paths.
+
+    The full paths are keyed by their dotted place in the description.
 
     >>> without_paths({"reading": {"image_dir": "/home/me/pets"}})
     ({'reading': {'image_dir': '.../pets'}}, {'reading.image_dir': '/home/me/pets'})
@@ -27,13 +29,14 @@ def without_paths(description: Any) -> tuple[Any, dict[str, str]]:
 
 
 def with_paths(description: Any, paths: Mapping[str, str]) -> Any:
-    """Undoes `without_paths`."""
+    """Returns a description with the paths that `without_paths` removed put back."""
     return _map_texts(
         lambda place, text: paths.get(place, text) if text.startswith(HIDDEN) else text, description
     )
 
 
 def _map_texts(change: Callable[[str, str], str], value: Any, place: tuple[Any, ...] = ()) -> Any:
+    """Returns nested JSON with `change(place, text)` applied to every string but class names."""
     if isinstance(value, dict):
         return {
             key: item if key in _NAMES else _map_texts(change, item, (*place, key))

@@ -213,9 +213,7 @@ def test_a_folder_gives_all_that_it_can_and_names_the_rest(tmp_path, caplog):
         ("b.mp4", 0, 1),
         ("b.mp4", 1, 1),
     ]
-    assert caplog.messages == [
-        f"Left 1 file of no known kind of picture or video: {tmp_path}/c.CR2"
-    ]
+    assert caplog.messages == [f"Left 1 file of no known kind of image or video: {tmp_path}/c.CR2"]
 
 
 def test_a_call_gives_one_result_and_says_what_has_more(tmp_path, caplog):

@@ -103,7 +103,7 @@ def test_what_is_passed_over_is_named_and_costs_no_other_file(predict, mixed, tm
         (tmp_path / "in" / name).write_text("no picture")
     for _ in range(2):  # the second call must not take the first one's results for sources
         said = predict("in", "--out=in/out", "--format=pictures,crops,labels-yolo", status=1)
-        assert "4 of 5 images (5 pictures) and 1 of 2 videos (2 frames)" in said
+        assert "4 of 5 images (5 pages) and 1 of 2 videos (2 frames)" in said
         assert "Could not read 2 files: bad.jpg, bad.mov" in said and "raw.cr2" in said
     drawn = ["a.jpg", "empty.jpg", "pages_000000.jpg", "pages_000001.jpg", "panorama.jpg", "v.mp4"]
     assert set(drawn) < set(visible(tmp_path / "in/out"))

@@ -1,4 +1,7 @@
-"""ONNX. jax2onnx converts what has a fixed size; resizing and suppression are written out."""
+"""Export to ONNX.
+
+jax2onnx converts the stages of a fixed size. Resizing and suppression are written as ONNX text.
+"""
 
 import json
 
@@ -31,7 +34,7 @@ __all__ = [
 
 
 def network(detector: Detector, batch: int | None = None) -> ModelProto:
-    """From `pixels` to `offsets`, `logits` and any further outputs."""
+    """Returns the graph from `pixels` to `offsets`, `logits` and any further outputs."""
     names, model = list(detector.blueprint.output_shapes), detector.network
 
     def stage(pixels: jax.Array) -> list[jax.Array]:
@@ -46,12 +49,15 @@ def network(detector: Detector, batch: int | None = None) -> ModelProto:
 def join(
     resize: ModelProto, network: ModelProto, detection: ModelProto, blueprint: Blueprint
 ) -> ModelProto:
-    """The three stages as one model."""
+    """Returns the three stages joined into one model."""
     return chain(resize, chain(network, detection, "network/"), "resize/")
 
 
 def join_fixed(network: ModelProto, decoding: ModelProto) -> ModelProto:
-    """A model of fixed sizes, whose input is a `blob` as OpenCV makes it: channels first."""
+    """Returns the network and its decoding as one model, whose input has its channels first.
+
+    The input is called `blob`, and is what OpenCV's `blobFromImage` returns.
+    """
     batch, height, width, _ = (
         d.dim_value for d in network.graph.input[0].type.tensor_type.shape.dim
     )
@@ -64,7 +70,7 @@ def join_fixed(network: ModelProto, decoding: ModelProto) -> ModelProto:
 
 
 def serialize(model: ModelProto, blueprint: Blueprint, stamp: str = "") -> bytes:
-    """A file's content, whose metadata has as JSON what a program needs to show detections."""
+    """Returns a model's bytes, with the class names and thresholds as JSON in its metadata."""
     model.producer_name, model.graph.name, model.doc_string = "ssd-jax", "ssd", stamp
     facts = {
         "classes": blueprint.classes,
@@ -79,7 +85,7 @@ def serialize(model: ModelProto, blueprint: Blueprint, stamp: str = "") -> bytes
 
 
 def load(content: bytes) -> Runner:
-    """A file's content as a function."""
+    """Returns a function that runs a serialized model in onnxruntime, and names its outputs."""
     onnx.checker.check_model(content)
     session = session_for(content)
     inputs, outputs = ([v.name for v in vs] for vs in (session.get_inputs(), session.get_outputs()))

@@ -1,4 +1,4 @@
-"""From the network's outputs to detections, as ONNX graphs."""
+"""ONNX graphs that decode the network's outputs and suppress overlapping boxes."""
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,10 @@ from ssd_jax.models import Blueprint
 
 
 def decoding(blueprint: Blueprint, batch: int | None = None, prefix: str = "") -> ModelProto:
-    """To every prior's `boxes`, in fractions of the picture, and its `scores` for each class."""
+    """Returns the graph from the network's outputs to every prior's `boxes` and class `scores`.
+
+    The boxes are corners in fractions of the image.
+    """
     shapes = {name: (batch or 1, *shape) for name, shape in blueprint.output_shapes.items()}
 
     def decode(*outputs: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -24,17 +27,26 @@ def decoding(blueprint: Blueprint, batch: int | None = None, prefix: str = "") -
 
 
 def detection(blueprint: Blueprint, batch: int | None = None) -> ModelProto:
-    """With `size`, to detections in pixels. Only those of a batch are padded."""
+    """Returns the graph from the network's outputs and the image's `size` to detections in pixels.
+
+    The detections are padded only if there is a `batch`.
+    """
     return chain(decoding(blueprint, batch, "all_"), _suppression(blueprint, batch), "decode/")
 
 
 def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
+    """Returns the graph that does the work of `ssd_jax.detect` on decoded boxes and scores.
+
+    It takes each class's best candidates, suppresses within each group, ranks the survivors, votes
+    and clips, and then drops the boxes that have come to overlap. A group is one class of one image
+    or, with `across_classes`, one image.
+    """
     settings, images, classes = blueprint.detection, batch or 1, len(blueprint.classes)
     priors = blueprint.output_shapes["logits"][0]
     per_class = min(settings.max_per_class, priors)
     each = classes * per_class
     most = min(settings.max_detections, each)
-    rivals = each if settings.across_classes else per_class  # which compete within a group
+    group = each if settings.across_classes else per_class  # candidates in each group
     rows = f"{batch}, {most}" if batch else "count"
 
     def starts(stride: int) -> str:
@@ -50,12 +62,12 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
          float[1] least_score = {{{settings.score_threshold:.9e}}},
          int64[{images}, 1, 1] first_priors = {{{starts(priors)}}},
          int64[{images}, 1] first_places = {{{starts(each)}}},
-         int64[3] box_groups = {{-1, {rivals}, 4}}, int64[3] score_groups = {{-1, 1, {rivals}}},
-         int64[3] strides = {{{rivals}, 0, 1}}, int64[2] by_image = {{{images}, {each}}},
+         int64[3] box_groups = {{-1, {group}, 4}}, int64[3] score_groups = {{-1, 1, {group}}},
+         int64[3] strides = {{{group}, 0, 1}}, int64[2] by_image = {{{images}, {each}}},
          int64[1] flat = {{{images * each}}}, int64[2] box_rows = {{-1, 4}},
          {"" if batch else "int64[1] zero = {0},"}
          int64[{images}, 1] first_rows = {{{starts(most)}}}, int64[1] all_rows = {{-1}},
-         int64[1] group_size = {{{rivals}}}, int64[1] two = {{2}}, int64[2] last_axes = {{2, 3}},
+         int64[1] group_size = {{{group}}}, int64[1] two = {{2}}, int64[2] last_axes = {{2, 3}},
          int64[1] one = {{1}}, float low = {{0}}, float high = {{1}}>
         {{
             by_class = Transpose<perm = [0, 2, 1]>(all_scores)
@@ -64,9 +76,9 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
             prior_boxes = Reshape(all_boxes, box_rows)
             candidate_boxes = Gather(prior_boxes, candidate_priors)
 
-            rival_boxes = Reshape(candidate_boxes, box_groups)
-            rival_scores = Reshape(candidate_scores, score_groups)
-            kept = NonMaxSuppression(rival_boxes, rival_scores, most, overlap, least_score)
+            grouped_boxes = Reshape(candidate_boxes, box_groups)
+            grouped_scores = Reshape(candidate_scores, score_groups)
+            kept = NonMaxSuppression(grouped_boxes, grouped_scores, most, overlap, least_score)
             kept_steps = Mul(kept, strides)
             kept_places = ReduceSum<keepdims = 0>(kept_steps, one)
             flat_scores = Reshape(candidate_scores, flat)
@@ -167,12 +179,13 @@ def _duplicates(most: int) -> str:
     """
 
 
-# `voted_box` for all kept boxes. Its arrays are `[images, kept, rivals, ...]`.
+# Box voting, as `voted_box` does it, for all kept boxes. Its arrays are
+# `[images, kept, candidates in the group, ...]`.
 _VOTING = f"""
     sharpness = Constant<value = float {{{SHARPNESS}}}>()
     least_weight = Constant<value = float {{{LEAST_WEIGHT}}}>()
-    voters = Gather(rival_boxes, groups)
-    score_columns = Transpose<perm = [0, 2, 1]>(rival_scores)
+    voters = Gather(grouped_boxes, groups)
+    score_columns = Transpose<perm = [0, 2, 1]>(grouped_scores)
     voter_scores = Gather(score_columns, groups)
     own_boxes = Unsqueeze(kept_boxes, two)
     {_overlapping("near", "own_boxes", "voters")}

@@ -1,4 +1,4 @@
-"""Making ONNX graphs, from JAX functions or from ONNX's text form, and joining them."""
+"""Makes ONNX graphs from JAX functions or from ONNX's text form, and joins them."""
 
 import collections
 import functools
@@ -21,13 +21,13 @@ from onnx import GraphProto, ModelProto
 from ssd_jax.core.errors import UserError
 
 OPSET = 18
-IR_VERSION = 8  # of the same release
+IR_VERSION = 8  # that of the ONNX release with this opset
 
 
 def convert(
     function: Callable[..., Any], inputs: Mapping[str, tuple[int, ...]], outputs: Sequence[str]
 ) -> ModelProto:
-    """A function of float arrays with these names and shapes, as a graph."""
+    """Returns the ONNX graph of a JAX function whose float inputs have these names and shapes."""
 
     def traced(*arrays: jax.Array) -> Any:
         group_norm = functools.partialmethod(_group_norm, usual=nnx.GroupNorm.__call__)
@@ -60,12 +60,15 @@ def convert(
 def session_for(
     content: bytes, options: onnxruntime.SessionOptions | None = None
 ) -> onnxruntime.InferenceSession:
-    """A serialized model, ready to run on the CPU."""
+    """Returns an onnxruntime session that runs a serialized model on the CPU."""
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 
 def _simplified(model: ModelProto) -> ModelProto:
-    """Folds constants, and batch norm into convolutions. This level adds no special operators."""
+    """Returns the model with constants folded, and batch norm merged into its convolutions.
+
+    onnxruntime's basic level does this without adding operators that only it knows.
+    """
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     with tempfile.TemporaryDirectory() as folder:
@@ -79,7 +82,10 @@ def _simplified(model: ModelProto) -> ModelProto:
 
 
 def _unshare_settings(graph: GraphProto) -> None:
-    """OpenCV 4 takes a constant that one node has computed with for a further input of the next."""
+    """Gives each node its own copy of any small constant that several nodes read.
+
+    OpenCV 4 mistakes a constant that one node has already used for a further input of the next.
+    """
     small = {tensor.name: tensor for tensor in graph.initializer if math.prod(tensor.dims) <= 8}
     uses = collections.Counter[str]()
     for node in graph.node:
@@ -91,14 +97,17 @@ def _unshare_settings(graph: GraphProto) -> None:
 
 
 def _default_platform(*arguments: Any, default: Callable[..., Any], **_: Any) -> Any:
-    """ONNX is none of JAX's platforms, so a depthwise layer becomes a real convolution."""
+    """Replaces `platform_dependent` by its default branch, so depthwise layers export as `Conv`."""
     return default(*arguments)
 
 
 def _group_norm(
     layer: nnx.GroupNorm, x: jax.Array, *, usual: Callable[..., jax.Array], **options: Any
 ) -> jax.Array:
-    """jax2onnx's form takes a mean over three axes, which OpenCV 4 silently gets wrong."""
+    """Computes group norm with means over a single axis.
+
+    jax2onnx's own form takes a mean over three axes, which OpenCV 4 silently gets wrong.
+    """
     if options or x.ndim != 4 or layer.reduction_axes or layer.scale is None or layer.bias is None:
         return usual(layer, x, **options)
     maps = x.transpose(0, 3, 1, 2)
@@ -111,7 +120,10 @@ def _group_norm(
 
 
 def _linear(layer: nnx.Linear, x: jax.Array, *, usual: Callable[..., jax.Array]) -> jax.Array:
-    """On a map it is a 1×1 convolution, which is what float16 and int8 look for."""
+    """Computes a linear layer on a feature map as a 1×1 convolution.
+
+    Only convolutions are converted to float16 or int8.
+    """
     if x.ndim != 4:
         return usual(layer, x)
     kernel: Any = np.asarray(layer.kernel[...])[None, None]
@@ -127,7 +139,7 @@ def _padded_pool(
     strides: Sequence[int] | None = None,
     padding: str | Sequence[tuple[int, int]] = "VALID",
 ) -> jax.Array:
-    """jax2onnx's `max_pool` silently drops padding that is given as numbers."""
+    """Pads explicitly and then pools, since jax2onnx silently drops padding given as numbers."""
     if not isinstance(padding, str):
         edges = [(0, 0, 0), *((low, high, 0) for low, high in padding), (0, 0, 0)]
         x, padding = jax.lax.pad(x, np.finfo(x.dtype).min, edges), "VALID"
@@ -135,13 +147,16 @@ def _padded_pool(
 
 
 def parse(graph: str) -> ModelProto:
-    """A graph in ONNX's text form."""
+    """Returns the model for a graph that is written in ONNX's text form."""
     header = f'<ir_version: {IR_VERSION}, opset_import: ["": {OPSET}]>'
     return onnx.parser.parse_model(header + graph)
 
 
 def chain(first: ModelProto, second: ModelProto, prefix: str) -> ModelProto:
-    """Feeds `first`'s outputs to `second`'s inputs of those names, and prefixes its inner names."""
+    """Returns a model that feeds the outputs of `first` to the same-named inputs of `second`.
+
+    The inner names of `first` get the prefix, so that the two graphs' names cannot collide.
+    """
     links = [(prefix + output.name, output.name) for output in first.graph.output]
     first = onnx.compose.add_prefix(first, prefix, rename_inputs=False)
     return onnx.compose.merge_models(first, second, links)

@@ -26,7 +26,7 @@ _BETWEEN_CONVOLUTIONS = ("Relu", "Clip", "Add", "MaxPool", "HardSwish", "HardSig
 # Limits on a map's step, as a share of a usual channel's deviation, to try in turn. Where a few
 # channels are far larger than the rest, as in ConvNeXt, 256 levels leave nothing of the others.
 _COARSENESS = (0.5, 0.25, 0.12, 0.06, 0)
-_TOLERATED = 0.07  # the outputs' error, as a share of their deviation
+_TOLERATED = 0.07  # the largest error of the outputs, as a share of their standard deviation
 _TRIAL_BATCHES = 6
 
 
@@ -44,19 +44,19 @@ class _Rewriter:
         self.constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
 
     def constant(self, name: str, value: np.ndarray | np.generic) -> str:
-        """Stores a value and gives its name. The kernel of a shared head is stored once."""
+        """Stores a constant and returns its name. A shared head's kernel is stored only once."""
         if value.ndim > 1:
             name = self._names.setdefault((value.dtype, value.shape, value.tobytes()), name)
         self.constants[name] = np.asarray(value)
         return name
 
     def add(self, operator: str, inputs: list[str], output: str, **attributes: Any) -> str:
-        """Appends a node, and gives the name of its output."""
+        """Appends a node, and returns the name of its output."""
         self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
         return output
 
     def finish(self) -> ModelProto:
-        """The new model."""
+        """Returns the new model."""
         model, old = self._model, self._model.graph
         read = {name for node in self.nodes for name in node.input}
         kept = [numpy_helper.from_array(v, n) for n, v in self.constants.items() if n in read]
@@ -67,7 +67,7 @@ class _Rewriter:
 
 
 def halved(network: ModelProto) -> ModelProto:
-    """The network in float16, with float32 inputs and outputs."""
+    """Returns the network with its convolutions in float16, and float32 inputs and outputs."""
     new = _Rewriter(network)
     halves: dict[str, str] = {}  # the float16 form of each value that has one
     only_half: set[str] = set()
@@ -102,29 +102,29 @@ def halved(network: ModelProto) -> ModelProto:
 
 
 class _MapStatistics(NamedTuple):
-    """What a map held over the calibration batches."""
+    """The statistics of one feature map over the calibration images."""
 
     low: float
     high: float
     means: np.ndarray  # of each channel
-    deviation: float  # the median one of the channels that vary
+    deviation: float  # the median standard deviation of the channels that vary
 
     @property
     def step(self) -> np.float32:
-        """Between its 256 levels, of which one is 0."""
+        """Returns the distance between 256 levels that cover the map's range and include 0."""
         return np.float32((max(self.high, 0) - min(self.low, 0)) / 255 or 1)
 
 
 def quantized(network: ModelProto, batches: Iterable[np.ndarray]) -> ModelProto:
-    """The network with int8 kernels, and computing in integers as far as its outputs allow.
+    """Returns the network with int8 kernels, and with int8 maps where its outputs stay accurate.
 
     Args:
-        network: In float32.
-        batches: Batches of its input, which set each map's range.
+        network: A float32 model.
+        batches: Calibration inputs, from which each feature map's range is taken.
     """
     graph, batches = network.graph, iter(batches)
     stored = {tensor.name for tensor in graph.initializer}
-    ends = {  # what each convolution reads and gives
+    ends = {  # each convolution's input and output maps
         node.output[0]: (node.input[0], _activated(graph, node.output[0]))
         for node in graph.node
         if node.op_type == "Conv" and stored.issuperset(node.input[1:])
@@ -152,6 +152,11 @@ def _rounded(
     whole: Set[str],
     seen: Mapping[str, _MapStatistics],
 ) -> ModelProto:
+    """Returns the network with the convolutions in `ends` quantized.
+
+    `ends` has the names of each one's input and output maps. The convolutions in `whole` compute in
+    integers, so those maps are quantized too. The others only store int8 kernels.
+    """
     new, maps = _Rewriter(network), {name for conv in whole for name in ends[conv]}
     for node in map(copy.copy, network.graph.node):
         if node.output[0] in ends:
@@ -165,13 +170,17 @@ def _rounded(
 
 
 def _outputs(model: ModelProto, batches: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Returns each of a model's outputs, concatenated over the batches."""
     session = session_for(model.SerializeToString())
     rows = (session.run(None, {"pixels": pixels}) for pixels in batches)
     return [np.concatenate(column) for column in zip(*rows, strict=True)]
 
 
 def _inner_values(graph: GraphProto) -> set[str]:
-    """The first and last convolutions compute in floats, so pixels and predictions stay exact."""
+    """Returns the values that come after two convolutions and before another.
+
+    The first and last convolutions compute in floats, so that pixels and predictions stay exact.
+    """
     after_one, after_two, before_one = set[str](), set[str](), set[str]()
     for node in graph.node:
         if after_one.intersection(node.input):
@@ -185,7 +194,7 @@ def _inner_values(graph: GraphProto) -> set[str]:
 
 
 def _activated(graph: GraphProto, name: str) -> str:
-    """A convolution's result, after the ReLU that a runtime would fuse with it."""
+    """Returns the name of a convolution's output, after any ReLU that is fused with it."""
     readers = [node for node in graph.node if name in node.input]
     fused = len(readers) == 1 and readers[0].op_type in ("Relu", "Clip")
     return readers[0].output[0] if fused else name
@@ -194,7 +203,10 @@ def _activated(graph: GraphProto, name: str) -> str:
 def _observe(
     network: ModelProto, maps: Sequence[str], batches: Iterable[np.ndarray]
 ) -> dict[str, _MapStatistics]:
-    """The graph itself reduces each map, so that they need not all be in memory at once."""
+    """Runs the network on the batches, and returns the statistics of the named feature maps.
+
+    The graph itself reduces each map, so that the maps need not all be in memory at once.
+    """
     probe = copy.copy(network)
     for name in maps:
         probe.graph.node.extend(
@@ -226,6 +238,7 @@ def _summary(
 def _round_weights(
     new: _Rewriter, conv: NodeProto, reads: _MapStatistics, *, in_integers: bool
 ) -> None:
+    """Gives a convolution an int8 kernel, and a bias that corrects the mean rounding error."""
     kernel, name = new.constants[conv.input[1]], conv.output[0]
     outputs, inputs = kernel.shape[:2]
     if inputs == 1 and not in_integers:  # a depthwise kernel is too small to be worth its error
@@ -253,6 +266,7 @@ def _round_weights(
 def _dequantized(
     new: _Rewriter, name: str, levels: np.ndarray, kind: type[np.integer], steps: np.ndarray
 ) -> str:
+    """Stores integer levels with a step for each channel, and returns the name of their values."""
     parts = {"levels": levels.astype(kind), "steps": steps.astype(np.float32)}
     parts["zeros"] = np.zeros(len(steps), kind)
     inputs = [new.constant(f"{name}/{part}", value) for part, value in parts.items()]
@@ -260,6 +274,7 @@ def _dequantized(
 
 
 def _round_map(new: _Rewriter, name: str, seen: _MapStatistics) -> None:
+    """Adds the nodes that round a feature map to 256 levels."""
     zero = np.uint8(round(-min(seen.low, 0) / seen.step))
     grid = new.constant(f"{name}/step", seen.step), new.constant(f"{name}/zero", zero)
     levels = new.add("QuantizeLinear", [f"{name}/float", *grid], f"{name}/levels")

@@ -1,4 +1,4 @@
-"""`Preprocess` as an ONNX graph.
+"""An ONNX graph that resizes an image as `Preprocess` does.
 
 Only onnxruntime antialiases in `Resize`: OpenVINO ignores the request, and TensorRT refuses it. So
 each output pixel gathers the pixels near it and takes their weighted mean, as in Pillow.
@@ -13,7 +13,10 @@ FLOAT = TensorProto.FLOAT
 
 
 def resize(blueprint: Blueprint, batch: int | None = None) -> ModelProto:
-    """From an `image` of any size, or a batch, to `pixels` and the `size` that scales boxes."""
+    """Returns the graph from an image of any size, or a batch of them, to the network's `pixels`.
+
+    Its second output, `size`, is the image's (width, height, width, height), which scales boxes.
+    """
     preprocess, count = blueprint.preprocess, batch or 1
     height, width = preprocess.size
     name, sides = ("images", f"{batch}, height, width") if batch else ("image", "height, width")
@@ -45,7 +48,7 @@ def resize(blueprint: Blueprint, batch: int | None = None) -> ModelProto:
 
 
 def _resampled(x: str, new: int, antialias: bool) -> str:
-    """Bilinear resampling of the first axis of `x`, from its `old` length to `new`.
+    """Returns nodes that resample the first axis of `x` bilinearly to the length `new`.
 
     Positions count in 1 / (2 * new) of a pixel. They are then whole numbers, and stay exact in a
     runtime that computes in half precision.
@@ -94,7 +97,7 @@ def _resampled(x: str, new: int, antialias: bool) -> str:
 
 
 def _rounded(x: str, result: str, as_pillow: bool) -> str:
-    """Pillow rounds to whole levels after each axis."""
+    """Returns nodes that round to whole levels as Pillow does after each axis, if `as_pillow`."""
     if not as_pillow:
         return f"{result} = Identity({x})"
     return f"""
@@ -105,7 +108,7 @@ def _rounded(x: str, result: str, as_pillow: bool) -> str:
 
 
 def _levels(image: str, low: float, high: float) -> str:
-    """`apply_tones`, from a float image to `levels`."""
+    """Returns nodes that map a float image's intensity range to `levels` from 0 to 255."""
     return f"""
         low = Constant<value_float = {low:.9e}>()
         high = Constant<value_float = {high:.9e}>()
