@@ -1,6 +1,8 @@
 """Reads frames from a camera, and drops those that a slow reader has no time for."""
 
+import contextlib
 import dataclasses
+import queue
 import re
 import sys
 import threading
@@ -92,41 +94,29 @@ def newest(items: Generator[T, None, None]) -> Iterator[T]:
 
     Without that thread, a camera driver's queue would fill, and detections would lag behind.
     """
-    changed, stop = threading.Condition(), threading.Event()
-    latest: list[T] = []
-    end: list[Exception | None] = []
+    mailbox, stop = queue.SimpleQueue[T | Exception](), threading.Event()
 
     def drain() -> None:
-        failure = None
         try:
-            for item in items:
-                if stop.is_set():
-                    break
-                with changed:
-                    latest[:] = [item]
-                    changed.notify()
-            items.close()
-        except Exception as error:
-            failure = error
-        with changed:
-            end.append(failure)
-            changed.notify()
+            with contextlib.closing(items):
+                while not stop.is_set():
+                    item = next(items)
+                    with contextlib.suppress(queue.Empty):
+                        mailbox.get_nowait()  # the caller has not come for the previous item
+                    mailbox.put(item)
+        except Exception as end:  # including the `StopIteration` after the last item
+            mailbox.put(end)
 
     thread = threading.Thread(target=drain, daemon=True)
     thread.start()
     try:
-        while True:
-            with changed:
-                changed.wait_for(lambda: latest or end)
-                if not latest:
-                    break
-                item = latest.pop()
-            yield item
+        while not isinstance(latest := mailbox.get(), Exception):
+            yield latest
     finally:
         stop.set()
         thread.join(timeout=1)  # so that the camera is free to be opened again
-    if end[0]:
-        raise end[0]
+    if not isinstance(latest, StopIteration):
+        raise latest
 
 
 def _by_the_clock(frames: Iterator[Frame]) -> Iterator[Frame]:
