@@ -43,7 +43,7 @@ def output_names(paths: Sequence[Path]) -> dict[Path, str]:
     groups = defaultdict(list)
     for path in paths:
         groups[path.stem.casefold()].append(path)
-    names = {}
+    names: dict[Path, str] = {}
     for twins in sorted(groups.values(), key=len):
         root = os.path.commonpath([path.parent for path in twins])
         names |= {path: path.relative_to(root).with_suffix("").as_posix() for path in twins}
