@@ -5,7 +5,6 @@ import pytest
 
 import ssd_jax
 from ssd_jax.pages.explain import Subject, choose_method, explain
-from ssd_jax.runs.record import read_record, write_record
 from ssd_jax.training import Config
 from tests.pages.explain.untrained import SETTINGS, VARIANCES, make_run
 
@@ -46,7 +45,9 @@ def test_a_config_beside_a_run_that_needs_none_is_shown_as_not_the_runs(tmp_path
 
 
 def test_what_the_plan_chose_is_shown(tmp_path):
-    run = make_run(tmp_path, augment=ssd_jax.Augmentation(flip="auto"))
-    plan = {"augment.flip": {"value": False, "reason": "arrows"}}
-    write_record(tmp_path, read_record(run) | {"plan": plan})
-    assert choose_method(run).config.augment.flip is False
+    chosen = ssd_jax.Augmentation(flip=False)
+    run = make_run(tmp_path, reasons={"augment.flip": "arrows"}, augment=chosen)
+    for config in None, Config(augment=ssd_jax.Augmentation(flip="auto")):
+        method = choose_method(run, config)
+        assert method.config.augment.flip is False
+        assert method.sources["augment"].origin == "the run's"

@@ -9,6 +9,8 @@ import ssd_jax
 from ssd_jax import models
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.training import Config
+from ssd_jax.training.plan import without_data
+from ssd_jax.training.settings import learned_settings
 
 CLASSES = ("<b>x</b>", "猫")
 VARIANCES = (0.2, 0.3)
@@ -24,8 +26,8 @@ SETTINGS = {
 }
 
 
-def make_run(folder, config=None, **changes):
-    config = config or Config(**SETTINGS | changes)
+def make_run(folder, config=None, reasons=None, **changes):
+    config = without_data(config or Config(**SETTINGS | changes))
     blueprint = config.blueprint(CLASSES)
     rng = np.random.default_rng(0)
     weights = {
@@ -35,14 +37,15 @@ def make_run(folder, config=None, **changes):
     checkpoints.save(folder, checkpoints.Checkpoint(1, weights, {}))
     split = {"split": "none", "images": 0, "fingerprint": ""}
     history = {
-        "plan": {},
+        "config": learned_settings(config),
+        "reasons": reasons or {},
         "steps": 1,
         "category_ids": {},
         "source": None,
         "reading": config.reading,
     }
     data = {"classes": CLASSES, "train": split, "test": split}
-    stored = record.make_record(blueprint, settings=vars(config), data=data, **history)
+    stored = record.make_record(blueprint, data=data, **history)
     record.write_json(epath.Path(folder) / record.RECORD, stored)
     (epath.Path(folder) / "trained_on.txt").write_text("")
     return str(folder)
