@@ -1,4 +1,4 @@
-"""`ssd-jax explain`."""
+"""The command `ssd-jax explain`."""
 
 import dataclasses
 from pathlib import Path
@@ -18,7 +18,7 @@ from ssd_jax.training import load_config
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Explain:
-    """Show SSD at work on one picture, step by step, as a page and as figures."""
+    """Show SSD at work on one image, step by step, as a page and as figures."""
 
     file: Annotated[tyro.conf.Positional[Path | None], tyro.conf.arg(metavar="IMAGE")] = None
     """An image file, with a --box for each object."""
@@ -33,7 +33,7 @@ class Explain:
     folder: Annotated[str | None, tyro.conf.arg(name="run", metavar="RUN")] = None
     """A trained run, whose method, predictions and losses to show."""
     config: Annotated[str | None, tyro.conf.arg(metavar="FILE|NAME")] = None
-    """The config whose method to show, or that has the code of the run's own parts."""
+    """The config whose method to show. With --run, it supplies any code of your own."""
     scale: float | Literal["auto", "whole"] | None = None
     """The scale at which the run detects, as for predict."""
     out: Path
@@ -41,6 +41,7 @@ class Explain:
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
 
     def run(self) -> int:
+        """Writes the page and its figures, and returns the exit status."""
         subject = self._subject()
         start_jax()
         run = self.folder and fetched(self.folder)
@@ -50,6 +51,7 @@ class Explain:
         return 0
 
     def _subject(self) -> Subject:
+        """Returns the image to explain, from IMAGE, from --data, or from the run's own data."""
         record = read_record(fetched(self.folder)) if self.folder else {}
         tones = record["model"]["preprocess"].get("tones") if record else None
         if self.file and not (self.data or self.image):

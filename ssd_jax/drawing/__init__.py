@@ -1,1 +1,1 @@
-"""Labelled boxes on a picture."""
+"""Draws labelled boxes on images."""

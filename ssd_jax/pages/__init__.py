@@ -1,1 +1,5 @@
-"""Pictures and pages for people to look at."""
+"""The HTML pages of `explain`, `check --report` and `evaluate --report`.
+
+Each page has a subpackage. They describe what to show with `figures`, which `rendering` turns into
+HTML and `png` into an image.
+"""

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ssd_jax.drawing.boxes import class_colour, draw_prediction
-from ssd_jax.drawing.fonts import lettering
-from ssd_jax.drawing.tags import Room
+from ssd_jax.drawing.tags import TagPlacer, text_and_font
 from tests.metrics.scenes import prediction
 
 
@@ -50,8 +49,8 @@ def test_in_a_crowd_no_tag_meets_another_or_hides_a_box(seed):
     random = np.random.default_rng(seed)
     corners = random.integers(0, 170, (60, 2))
     boxes = np.hstack([corners, corners + random.integers(3, 30, (60, 2))])
-    room, painted = Room((200, 200), boxes), np.zeros((200, 200), int)
-    for place in filter(None, (room.take(box, (40, 12), may_hide=0.3) for box in boxes)):
+    placer, painted = TagPlacer((200, 200), boxes), np.zeros((200, 200), int)
+    for place in filter(None, (placer.place(box, (40, 12), may_hide=0.3) for box in boxes)):
         tag = np.zeros_like(painted)
         tag[place[1] : place[3] + 1, place[0] : place[2] + 1] = 1
         assert tag.sum() == 40 * 12
@@ -99,12 +98,12 @@ def test_eighty_classes_have_eighty_colours():
 def test_cyrillic_is_written_in_its_own_letters():
     if not fontconfig.list(":lang=ru:scalable=true"):
         pytest.skip("no Cyrillic font is installed")
-    assert lettering("кот", 12)[0] == "кот"
+    assert text_and_font("кот", 12)[0] == "кот"
     cat, whale = (drawn(prediction([[50, 60, 99, 99]], classes=[name])) for name in ("кот", "кит"))
     assert (cat != whale).any()
 
 
 def test_letters_that_no_font_has_and_controls_are_shown_as_codes(monkeypatch, caplog):
     monkeypatch.setattr(fontconfig, "match", lambda *_, **__: None)
-    assert lettering("犬\n", 12)[0] == r"\u72ac\n"
+    assert text_and_font("犬\n", 12)[0] == r"\u72ac\n"
     assert "No font" in caplog.text

@@ -1,1 +1,1 @@
-from tests.pages.drawing.browser import tab, visit  # noqa: F401
+from tests.pages.browser import tab, visit  # noqa: F401

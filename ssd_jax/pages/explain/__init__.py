@@ -1,4 +1,4 @@
-"""SSD, step by step, on one picture and with the library's own functions."""
+"""The page of `ssd-jax explain`, which shows each step of SSD on one image."""
 
 from ssd_jax.pages.explain.method import Method, choose_method
 from ssd_jax.pages.explain.page import explain

@@ -1,10 +1,9 @@
-"""The parts of training that a page shows, and where each came from."""
+"""Chooses the method that a page explains, from a run, a config or the paper."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ssd_jax.core import ClassLoss, UserError
+from ssd_jax.core import UserError
 from ssd_jax.core.parts import name_of
 from ssd_jax.data import Mosaic
 from ssd_jax.inference.detector import Detector
@@ -15,103 +14,101 @@ from ssd_jax.runs.parts import describe, resolve, tuples
 from ssd_jax.runs.record import Record, blaming_the_record, from_json, read_record
 from ssd_jax.training import Config
 from ssd_jax.training.plan import stored_plan, without_data
-from ssd_jax.training.settings import stored_part, with_settings
+from ssd_jax.training.settings import setting, stored_part, with_settings
 from ssd_jax.training.start import with_model_of
 
 RUNS, CONFIGS, PAPERS = "the run's", "the config's", "the paper's"
-OBJECTIVE = ("objective", "matcher", "box_loss", "class_loss")
-_ROLES = (*OBJECTIVE, "augment")
+OBJECTIVE = ("objective", "matcher", "box_loss", "class_loss")  # the parts that give the loss
+# The role of each part that a page explains, and the setting that holds it.
+_PARTS = {role: role for role in (*OBJECTIVE, "augment")} | {"class_loss": "class_loss.loss"}
 
 
-class Source(NamedTuple):
-    """What a part is called, and whose it is."""
+class Attribution(NamedTuple):
+    """The name that the page gives a part of the method, and whose part it is."""
 
     name: str
-    origin: str
-    missing: bool = False  # a user's own, which a run only names
+    origin: str  # `RUNS`, `CONFIGS` or `PAPERS`
+    missing: bool = False  # whether it is the user's own code, which no config has supplied
 
 
-@dataclasses.dataclass(frozen=True)
-class Method:
-    """All that a page explains but the picture."""
+class Method(NamedTuple):
+    """The complete config that a page explains, and the trained detector if there is one."""
 
     config: Config
-    sources: Mapping[str, Source]  # by role, and of `box_weight`
+    sources: Mapping[str, Attribution]  # for each role of a part, and for `box_weight`
     detector: Detector | None = None
+    chooses_scale: bool = False  # whether training would take `picture_size` from the data
 
     def has(self, *roles: str) -> bool:
-        """Whether the config holds these parts, and no defaults in their place."""
+        """Returns whether the code of all these parts is at hand, so that they can be explained."""
         return not any(self.sources[role].missing for role in roles)
 
 
 def choose_method(
     run: str | None = None, config: Config | None = None, scale: Scale | None = None
 ) -> Method:
-    """The run's method, else the config's, else the paper's.
+    """Returns the run's method, or else the config's, or else the paper's.
 
-    Beside a run, a config gives the code that the run only names. If the run needs none, the
-    config's parts are shown in place of the run's. `scale` is that of `ssd_jax.load`.
+    A run stores only the names of a user's own parts, so a config beside it supplies their code.
+    If the run has no such parts, the config's parts are shown in place of the run's. `scale` is as
+    for `ssd_jax.load`.
     """
-    given, origin = config or Config(), CONFIGS if config else PAPERS
-    sources = {role: Source(name_of(part), origin) for role, part in _parts(given).items()}
-    sources["box_weight"] = Source(f"{given.box_weight:g}", origin)
+    shown = without_data(config or Config())
+    sources = _attributions(shown, CONFIGS if config else PAPERS)
     if not run:
         if scale is not None:
             raise UserError("--scale says how a trained run detects, and so needs --run.")
-        return Method(without_data(given), sources)
+        return Method(shown, sources, chooses_scale=setting(config, "picture_size") == "auto")
     detector, record = open_detector(run, config), read_record(run)
     detector = detector if scale is None else detector.with_scale(scale)
     if "config" in record:  # an imported run does not say how it was trained
         with blaming_the_record(run):
-            given, sources = _of_run(record, config)
+            shown, sources = _from_record(record, config and stored_plan(config, record).config)
     model = detector.blueprint
     if config and dict(config.outputs) != dict(model.outputs):
         raise UserError(
             f"The config's network has the outputs {dict(config.outputs)}, and that of {run} has"
             f" {dict(model.outputs)}. Give the run's own config, or none."
         )
-    whole = {"picture_size": model.preprocess.window and model.preprocess.size}
-    fitted = with_model_of(with_settings(without_data(given), {"picture_size": None}), model)
-    return Method(with_settings(fitted, whole), sources, detector)
+    # `picture_size` must suit the priors and the input size, so it changes last.
+    shown = with_model_of(with_settings(without_data(shown), {"picture_size": None}), model)
+    picture_size = model.preprocess.window and model.preprocess.size
+    return Method(with_settings(shown, {"picture_size": picture_size}), sources, detector)
 
 
-def _of_run(record: Record, config: Config | None) -> tuple[Config, dict[str, Source]]:
-    settings = record["config"]
-    config = config and stored_plan(config, record).config
-    stored = {role: settings[role] for role in _ROLES}
-    stored["class_loss"] = stored["class_loss"]["loss"]
-    own = {role: stored_part(stored[role]) for role in _ROLES}
+def _attributions(config: Config, origin: str) -> dict[str, Attribution]:
+    """Returns the name of each part of a config and of its box weight, all with one origin."""
+    names = {role: name_of(setting(config, name)) for role, name in _PARTS.items()}
+    names["box_weight"] = f"{config.box_weight:g}"
+    return {role: Attribution(name, origin) for role, name in names.items()}
+
+
+def _from_record(record: Record, config: Config | None) -> tuple[Config, dict[str, Attribution]]:
+    """Returns the config to show for a trained run, and whose each of its parts is."""
+    stored = record["config"] | {"class_loss": record["config"]["class_loss"]["loss"]}
+    parts = {role: stored_part(stored[role]) for role in _PARTS}
+    users_own = [role for role, part in parts.items() if part is None]
     model = [part for role in Config().parts if (part := record["model"][role])]
-    replacing = config if all(own.values()) and all(map(resolve, model)) else None
-    parts, sources = {}, {}
-    for role, part in own.items():
-        if replacing:
-            part = _parts(replacing)[role]
-        elif config and not part:
-            part = _as_trained(_parts(config)[role], stored[role])
-        if part is None:
-            sources[role] = Source(stored[role]["call"].rpartition(".")[2], RUNS, missing=True)
-        elif any(differences(stored[role], describe(part), role)):
-            parts[role], sources[role] = part, Source(name_of(part), CONFIGS)
-        else:
-            parts[role], sources[role] = part, Source(name_of(part), RUNS)
-    if "class_loss" in parts:
-        parts["class_loss"] = ClassLoss(parts["class_loss"])
-    numbers = {name: value for name, value in settings.items() if isinstance(value, int | float)}
-    chosen = dataclasses.replace(replacing or Config(**numbers), **parts)  # type: ignore[arg-type]
-    origin = RUNS if chosen.box_weight == settings["box_weight"] else CONFIGS
-    if not replacing:
-        mosaic = from_json("mosaic", settings["mosaic"], Mosaic)
-        chosen = dataclasses.replace(chosen, mosaic=mosaic)
-    return chosen, sources | {"box_weight": Source(f"{chosen.box_weight:g}", origin)}
+    if config and not users_own and all(map(resolve, model)):
+        shown = config
+    else:
+        for role in users_own if config else ():
+            parts[role] = _with_stored_keywords(setting(config, _PARTS[role]), stored[role])
+        numbers = {name: value for name, value in stored.items() if isinstance(value, int | float)}
+        found = {_PARTS[role]: part for role, part in parts.items() if part}
+        mosaic = from_json("mosaic", stored["mosaic"], Mosaic)
+        shown = with_settings(Config(mosaic=mosaic), numbers | found)
+    sources = _attributions(shown, RUNS)
+    for role in sources:
+        if role in users_own and not config:
+            sources[role] = Attribution(stored[role]["call"].rpartition(".")[2], RUNS, missing=True)
+        elif differences(stored[role], describe(setting(shown, _PARTS.get(role, role))), role):
+            sources[role] = sources[role]._replace(origin=CONFIGS)
+    return shown, sources
 
 
-def _parts(config: Config) -> dict[str, Any]:
-    return {role: getattr(config, role) for role in _ROLES} | {"class_loss": config.class_loss.loss}
-
-
-def _as_trained(part: Any, stored: Mapping[str, Any]) -> Any:
-    """A user's part, with the keywords that the command line gave it in training."""
+def _with_stored_keywords(part: Any, stored: Mapping[str, Any]) -> Any:
+    """Returns a user's part with the run's keyword values, which flags may have set in training."""
     now = describe(part)
     if now["call"] != stored["call"]:
         return part

@@ -1,73 +1,62 @@
-"""Puts the chapters together as a page, and each one's figure beside it."""
+"""Writes the page of `explain`: one chapter for each step of the method, and a PNG of each figure.
 
-from collections.abc import Callable
+`Study` runs the library on the image. Each chapter is a function that arranges some of those
+results for a template in `templates/chapters/`.
+"""
+
 from pathlib import Path
-from typing import NamedTuple
 
-from ssd_jax.pages.drawing.figures import draw_figure
-from ssd_jax.pages.drawing.pages import render_page
-from ssd_jax.pages.drawing.panels import Figure, Panel
-from ssd_jax.pages.drawing.saving import require_ours, save
-from ssd_jax.pages.explain.assignment import assignment
-from ssd_jax.pages.explain.augmentation import augmentation
-from ssd_jax.pages.explain.grids import grids
-from ssd_jax.pages.explain.matching import matching
+from ssd_jax.pages.explain import inputs, losses, matching, priors
 from ssd_jax.pages.explain.method import OBJECTIVE, Method
-from ssd_jax.pages.explain.negatives import negatives
-from ssd_jax.pages.explain.offsets import offsets
-from ssd_jax.pages.explain.regression import regression
-from ssd_jax.pages.explain.study import FEW, Chapter, Study
+from ssd_jax.pages.explain.study import FEW, Study
 from ssd_jax.pages.explain.subject import Subject
 from ssd_jax.pages.explain.suppression import suppression
-from ssd_jax.pages.explain.total import total
-from ssd_jax.pages.explain.window import window
-
-
-class _Step(NamedTuple):
-    link: str
-    write: Callable[[Study], Chapter | None]
-    file: str = ""
-    needs: tuple[str, ...] = ()
-
+from ssd_jax.pages.figures import Control, Figure, Panel
+from ssd_jax.pages.png import draw_figure
+from ssd_jax.pages.rendering import render_page, require_replaceable_page, save
 
 _STEPS = {
-    "window": _Step("Window", window, "0-window.png"),
-    "grids": _Step("Priors", grids, "1-grids.png"),
-    "overlaps": _Step("Matching", matching, "2-overlaps.png", OBJECTIVE),
-    "assignment": _Step("Positives", assignment, "3-assignment.png", OBJECTIVE),
-    "offsets": _Step("Offsets", offsets, "4-offsets.png", OBJECTIVE),
-    "regression": _Step("Box loss", regression, "4-regression.png", OBJECTIVE),
-    "negatives": _Step("Class loss", negatives, "5-negatives.png", OBJECTIVE),
-    "total": _Step("Total", total, needs=OBJECTIVE),
-    "suppression": _Step("Suppression", suppression, "6-suppression.png"),
-    "augmentation": _Step("Augmentation", augmentation, "7-augmentation.png"),
+    # The id of a section in the page: its link's text, its figure's file, and its chapter.
+    "window": ("Window", "0-window.png", inputs.window),
+    "grids": ("Priors", "1-grids.png", priors.grids),
+    "overlaps": ("Matching", "2-overlaps.png", matching.matcher),
+    "assignment": ("Positives", "3-assignment.png", matching.assignment),
+    "offsets": ("Offsets", "4-offsets.png", priors.offsets),
+    "regression": ("Box loss", "4-regression.png", losses.box_loss),
+    "negatives": ("Class loss", "5-negatives.png", losses.class_loss),
+    "total": ("Total", None, losses.total),
+    "suppression": ("Suppression", "6-suppression.png", suppression),
+    "augmentation": ("Augmentation", "7-augmentation.png", inputs.augmentation),
 }
+_NEED_THE_OBJECTIVE = ("overlaps", "assignment", "offsets", "regression", "negatives", "total")
 
 
 def explain(subject: Subject, method: Method, out: Path) -> Path:
     """Writes `index.html` and a PNG for each figure into `out`, and returns the page's path."""
     page = out / "index.html"
-    files = {name: out / step.file for name, step in _STEPS.items() if step.file}
+    files = {name: out / file for name, (_, file, _) in _STEPS.items() if file}
     for path in (page, *files.values()):
-        require_ours(path)
-    study = Study(subject, method)
-    chapters: dict[str, Chapter] = {
-        name: chapter | {"link": step.link}
-        for name, step in _STEPS.items()
-        if method.has(*step.needs) and (chapter := step.write(study))
+        require_replaceable_page(path)
+    study, skipped = Study(subject, method), () if method.has(*OBJECTIVE) else _NEED_THE_OBJECTIVE
+    chapters = {
+        name: chapter
+        for name, (_, _, make) in _STEPS.items()
+        if name not in skipped and (chapter := make(study))
     }
-    controls = [study.menu, *(c for each in chapters.values() for c in each.get("controls", ()))]
-    values = {"study": study, "method": method, "cover": _cover(study), "chapters": chapters}
-    save(page, render_page("ssd_jax.pages.explain", controls, **values))
+    menu = Control("object", "Object", [study.name(index) for index in study.choices])
+    controls = [menu, *(each.slider for each in chapters.values() if each.slider)]
+    marks = study.marks()
+    cover = Panel(study.subject.thumbnail, marks, veil=0.1 if len(marks) <= FEW else 0.35)
+    values = {
+        "study": study,
+        "method": method,
+        "cover": Figure([cover], 1, []),
+        "chapters": chapters,
+    }
+    save(page, render_page("ssd_jax.pages.explain", controls, steps=_STEPS, **values))
     for name, path in files.items():
-        if figure := chapters.get(name, {}).get("figure"):
+        if name in chapters and (figure := chapters[name].figure):
             save(path, draw_figure(figure, controls))
         else:
-            path.unlink(missing_ok=True)  # an earlier call's, perhaps of another picture
+            path.unlink(missing_ok=True)  # an earlier call may have left one of another image
     return page
-
-
-def _cover(study: Study) -> Figure:
-    marks = study.marks()
-    veil = 0.1 if len(marks) <= FEW else 0.35
-    return Figure([Panel(study.subject.picture, marks, veil=veil)], 1, key=[])

@@ -1,8 +1,9 @@
-"""Runs the library on the picture. The chapters only arrange these results."""
+"""Runs the library on the image. The chapters of the page only arrange these results."""
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+import types
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -16,29 +17,43 @@ from ssd_jax.core.structs import Matches, Objects, pad_objects
 from ssd_jax.data import Example, printable
 from ssd_jax.drawing.boxes import Colour, class_colour
 from ssd_jax.models import Network
-from ssd_jax.pages.drawing.panels import Control, Mark
-from ssd_jax.pages.explain.method import OBJECTIVE, Method
+from ssd_jax.pages.explain.method import Method
 from ssd_jax.pages.explain.subject import Subject, training_window
 from ssd_jax.pages.explain.watching import Call, Watched, watch
+from ssd_jax.pages.figures import Control, Figure, Mark, Note, Panel, at, window_around
 
-MOST_CHOICES = 60  # each object in the menu adds its own panels to the page
-FEW = 8  # more objects than this are tagged by number alone
-_DETAIL = 900  # the picture's longer side in the page
+MOST_CHOICES = 60  # objects in the menu, each of which adds its own panels to the page
+FEW = 8  # where there are more objects than this, their tags leave out the class
+_LONGER_SIDE = 900  # of the image in the page, in pixels
 
-# Its `template`, any `figure` and `controls`, and the numbers that the template prints.
-Chapter = dict[str, Any]
-Writer = Callable[["Study"], Chapter]
+
+class Chapter(types.SimpleNamespace):
+    """A section of the page: its template's name, any figure and slider, and further values.
+
+    The template reads all of these as attributes of `it`.
+    """
+
+    def __init__(
+        self, name: str, figure: Figure | None = None, slider: Control | None = None, **values: Any
+    ) -> None:
+        super().__init__(template=name, figure=figure, slider=slider, **values)
 
 
 class Study:
-    """The P priors and n objects of what training would see, and what the objective makes of them.
+    """The P priors and n objects that training sees in one image, and what is computed from them.
 
     Attributes:
-        whole: The picture as it was given, which is also `example`.
-        subject: That picture, or for a windowed run one `window` of it at the size `scale`.
-        outputs: The network's, or zeros where there is no run.
-        boxes: `[P, 4]`, and `scores` `[P, C]`, decoded from the outputs.
-        overlaps: `[n, P]` IoUs of the objects with the priors, and `fits` with the boxes.
+        whole: The image and its objects as they were given. `example` is the same as an `Example`.
+        subject: What the network sees in training. It is `whole`, or one window of it.
+        window: That window's corners in fractions of the image, or None if there is no window.
+        scale: The (height, width) to which training resizes the whole image.
+        blueprint: The detector at the input size of training. `detecting` has that of detection.
+        choices: The indices of the objects that the page's menu offers.
+        priors: `[P, 4]` in centre form. `corners` has them as corners, and `levels` their maps.
+        outputs: The network's outputs by name, or zeros if there is no run.
+        boxes: `[P, 4]` corners that are decoded from the outputs, with `[P, C]` `scores`.
+        prior_ious: `[n, P]` IoUs of the objects with the priors.
+        box_ious: `[n, P]` IoUs of the objects with the decoded boxes.
     """
 
     def __init__(self, whole: Subject, method: Method) -> None:
@@ -47,44 +62,39 @@ class Study:
             detector.blueprint if detector else method.config.blueprint(sorted(set(whole.names)))
         )
         self.blueprint = self.detecting.for_training()
-        self.example = self._example()
-        preprocess = self.detecting.preprocess
-        self.scale = preprocess.input_for(whole.pixels.shape[:2])
-        self.subject = whole
-        self.window: np.ndarray | None = None
-        if preprocess.window:
-            self.subject, self.window = training_window(whole, self.scale, preprocess.window)
+        height, width = whole.pixels.shape[:2]
+        boxes, flags = whole.boxes * ((width, height) * 2), np.zeros(len(whole.boxes), bool)
+        labels = self.labels_of(whole)
+        self.example = Example(whole.name, whole.pixels, height, width, boxes, labels, flags, flags)
+        self.scale = self.detecting.preprocess.input_for((height, width))
+        self.subject, self.window = whole, None
+        if size := self.detecting.preprocess.window:
+            self.subject, self.window = training_window(whole, self.scale, size)
         self.choices = range(min(len(self.subject.boxes), MOST_CHOICES))
         self.priors = np.asarray(make_priors(self.blueprint.priors))
         self.levels = prior_levels(self.blueprint.priors)
-        # Few sizes, so that the next picture finds its programs in the compilation cache.
+        # With few sizes of padding, the next image finds its programs in the compilation cache.
         rows = 32 * math.ceil(len(self.subject.boxes) / 32)
         self.objects = pad_objects(self.subject.boxes, self.labels_of(self.subject), size=rows)
-        self._image = self.blueprint.preprocess.apply(self.subject.pixels).astype(np.float32)
+        self._input = self.blueprint.preprocess.apply(self.subject.pixels).astype(np.float32)
         self.network = Network(self.blueprint)
         self.apply = jax.jit(self.network.apply)
+        shapes = self.blueprint.output_shapes
+        self.outputs: Any = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
         if detector:
-            batch = self.apply(detector.weights, self._image[None])
-        else:
-            shapes = self.blueprint.output_shapes
-            batch = {name: np.zeros((1, *shape), np.float32) for name, shape in shapes.items()}
-        self.outputs: Any = {name: np.asarray(values)[0] for name, values in batch.items()}
-        results = jax.device_get(jax.jit(self._compare)(self.objects, self.priors, self.outputs))
-        self.corners, self.boxes, self.scores, *tables = results
-        self.overlaps, self.fits = (table[: len(self.subject.boxes)] for table in tables)
+            batch = self.apply(detector.weights, self._input[None])
+            self.outputs = {name: np.asarray(values)[0] for name, values in batch.items()}
+        results = jax.device_get(jax.jit(self._decode)(self.objects, self.priors, self.outputs))
+        self.corners, self.boxes, self.scores, *ious = results
+        self.prior_ious, self.box_ious = (table[: len(self.subject.boxes)] for table in ious)
 
-    def _compare(self, objects: Objects, priors: jax.Array, outputs: Any) -> Any:
+    def _decode(self, objects: Objects, priors: jax.Array, outputs: Any) -> Any:
+        """Returns the priors' corners, the decoded boxes and scores, and both tables of IoUs."""
         corners, (boxes, scores) = to_corners(priors), self.blueprint.decode(outputs)
         return corners, boxes, scores, iou(objects.boxes, corners), iou(objects.boxes, boxes)
 
-    def _example(self) -> Example:
-        whole, (height, width) = self.whole, self.whole.pixels.shape[:2]
-        boxes, flags = whole.boxes * ((width, height) * 2), np.zeros(len(whole.boxes), bool)
-        labels = self.labels_of(whole)
-        return Example(whole.name, whole.pixels, height, width, boxes, labels, flags, flags)
-
     def labels_of(self, subject: Subject) -> np.ndarray:
-        """The label of each object."""
+        """Returns the class label of each object, or raises a `UserError` for an unknown class."""
         classes = self.blueprint.classes
         if unknown := sorted(set(subject.names) - set(classes)):
             message = f"The run has no class {unknown[0]!r}. Its classes are {', '.join(classes)}."
@@ -93,82 +103,93 @@ class Study:
 
     @functools.cached_property
     def watched(self) -> Watched:
-        """The objective at work."""
-        assert self.method.has(*OBJECTIVE)
-        return watch(self.method.config, self.blueprint, self.outputs, self.objects, self._image)
+        """Returns the objective's loss, gradients and calls. The method must have its code."""
+        return watch(self.method.config, self.blueprint, self.outputs, self.objects, self._input)
 
     def call(self, role: str) -> Call | None:
-        """The objective's call of the config's matcher, box loss or class loss, if it made one."""
+        """Returns the objective's one call of the config's matcher, box loss or class loss."""
         return self.watched.calls.get(role)
 
-    def write(
-        self, role: str, known: Mapping[Callable[..., Any], Writer], other: Writer
+    def chapter_for(
+        self, role: str, known: Mapping[Any, "MakeChapter"], other: "MakeChapter"
     ) -> Chapter:
-        """The chapter that is written for the part in this role, or else the `other`."""
+        """Returns the chapter that `known` has for the function in this role, or else `other`'s."""
         used = getattr(self.call(role), "function", None)
-        return next((writer for part, writer in known.items() if part is used), other)(self)
+        return next((make for part, make in known.items() if part is used), other)(self)
 
     @functools.cached_property
     def matches(self) -> Matches:
-        """The matcher's. Failing one, the priors whose offsets learn, by their nearest objects."""
+        """Returns the matcher's result, or an estimate if the objective called no matcher.
+
+        In the estimate, a prior is positive if its offsets have a gradient. It belongs to the
+        object that its decoded box overlaps most.
+        """
         if call := self.call("matcher"):
             return call.result
-        learning: Any = self.watched.gradients["offsets"].any(axis=1)
-        return Matches(self.fits.argmax(axis=0), self.fits.max(axis=0), learning)
+        has_gradient: Any = self.watched.gradients["offsets"].any(axis=1)
+        return Matches(self.box_ious.argmax(axis=0), self.box_ious.max(axis=0), has_gradient)
+
+    def positives_of(self, index: int) -> np.ndarray:
+        """Returns the indices of the positive priors that are matched to an object."""
+        return np.flatnonzero(self.matches.positive & (self.matches.index == index))
+
+    def positives_or_best(self, index: int) -> np.ndarray:
+        """Returns an object's positive priors or, if it has none, its prior of the highest IoU."""
+        positives = self.positives_of(index)
+        return positives if len(positives) else self.prior_ious[index].argmax(keepdims=True)
 
     @functools.cached_property
     def followed(self) -> np.ndarray:
-        """For each object of the menu, its positive prior with the lowest IoU, or else its best."""
-        return np.array(
-            [
-                own[self.overlaps[index, own].argmin()]
-                if len(own := self.learners(index))
-                else self.overlaps[index].argmax()
-                for index in self.choices
-            ]
-        )
+        """Returns the prior that the page follows for each object: its positive of lowest IoU."""
+        groups = enumerate(map(self.positives_or_best, self.choices))
+        return np.array([own[self.prior_ious[index, own].argmin()] for index, own in groups])
 
     @functools.cached_property
-    def picture(self) -> Image.Image:
-        """The picture in the shape of the network's input, in which a square prior is square."""
+    def image(self) -> Image.Image:
+        """Returns the image in the shape of the network's input, so square priors look square."""
         height, width = self.blueprint.priors.image_size
-        scale = _DETAIL / max(height, width)
-        size = round(scale * width), round(scale * height)
+        zoom = _LONGER_SIDE / max(height, width)
+        size = round(zoom * width), round(zoom * height)
         return Image.fromarray(self.subject.pixels).resize(size)
 
-    @property
-    def menu(self) -> Control:
-        """Chooses the object that the chapters follow."""
-        return Control("object", "Object", [self.name(index) for index in self.choices])
-
     def name(self, index: int) -> str:
+        """Returns what the page calls an object, such as "dog #2"."""
         return printable(f"{self.subject.names[index]} #{index + 1}")
 
     def colour(self, index: int) -> Colour:
+        """Returns an object's colour, which differs from that of the others of its class."""
         return class_colour(index + 1)
 
     def mark(self, index: int) -> Mark:
-        """An object's box in its own colour, tagged by name where there is room, else by number."""
+        """Returns an object's box, tagged with its name where there is room, or else its number."""
         box = self.subject.boxes[index]
         room = len(self.subject.boxes) <= FEW and box[2] - box[0] > 0.15
         return Mark(box, self.colour(index), tag=self.name(index) if room else str(index + 1))
 
     def marks(self) -> list[Mark]:
-        """Every object, without tags where they would cover the picture."""
+        """Returns the box of every object, without tags if so many would cover the image."""
         marks = [self.mark(index) for index in range(len(self.subject.boxes))]
         return marks if len(marks) <= MOST_CHOICES else [mark._replace(tag="") for mark in marks]
 
-    def learners(self, index: int) -> np.ndarray:
-        """The positive priors of an object."""
-        return np.flatnonzero(self.matches.positive & (self.matches.index == index))
-
-    def dots(self, chosen: np.ndarray, colour: Colour, **rest: Any) -> list[Mark]:
-        """A dot on each cell that has a `chosen` prior, larger on coarser maps."""
+    def dots(self, chosen: np.ndarray, colour: Colour) -> list[Mark]:
+        """Returns a dot for each cell with a prior in the mask `chosen`, larger on coarser maps."""
         height, width = self.blueprint.priors.image_size
         marks = []
         for number, level in enumerate(self.blueprint.priors.levels):
             centres = np.unique(self.priors[chosen & (self.levels == number), :2], axis=0)
             radius = 0.028 * np.sqrt(min(level.step) * width) / np.array([width, height])
-            boxes = np.hstack([centres - radius, centres + radius])
-            marks.append(Mark(boxes, colour, "dots", **rest))
+            marks.append(Mark(np.hstack([centres - radius, centres + radius]), colour, "dots"))
         return marks
+
+    def close_up(self, index: int, marks: Sequence[Mark], title: str, note: str) -> Panel:
+        """Returns a panel around the marks, which is visible while the menu is at this object."""
+        window = window_around(np.vstack([mark.boxes for mark in marks]))
+        return Panel(self.image, marks, title, [Note(note)], window, 0.4, at(object=index))
+
+
+MakeChapter = Callable[[Study], Chapter]
+
+
+def slider_over(name: str, label: str, stops: Sequence[float], start: float) -> Control:
+    """Returns a slider over these thresholds, which begins at the threshold `start`."""
+    return Control(name, label, [f"{stop:.2f}" for stop in stops], stops.index(start))

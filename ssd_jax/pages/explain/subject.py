@@ -1,4 +1,4 @@
-"""The picture to explain, with its objects."""
+"""Loads the image that a page explains, with its ground truth, from a file or a data set."""
 
 import dataclasses
 import difflib
@@ -28,24 +28,24 @@ from ssd_jax.data import (
 from ssd_jax.data.discovery.splits import HELD_OUT
 from ssd_jax.data.mosaic import Mosaic, Scene, compose
 
-_WINDOWS = 32
+_WINDOWS = 32  # random windows to choose among
 
 
 @dataclasses.dataclass(frozen=True)
 class Subject:
-    """One picture and the objects that training would see in it."""
+    """One image and the objects that training would see in it."""
 
     name: str
     pixels: np.ndarray
-    boxes: np.ndarray  # [n, 4] corners in fractions of the picture, n > 0
+    boxes: np.ndarray  # [n, 4] corners in fractions of the image, n > 0
     names: Sequence[str]  # [n], each object's class
 
     @functools.cached_property
-    def picture(self) -> Image.Image:
-        """The picture in its own shape, at a size for a page."""
-        picture = Image.fromarray(self.pixels)
-        picture.thumbnail((1400, 1400))
-        return picture
+    def thumbnail(self) -> Image.Image:
+        """Returns the image with its own aspect ratio, reduced to a size that suits a page."""
+        image = Image.fromarray(self.pixels)
+        image.thumbnail((1400, 1400))
+        return image
 
 
 def training_window(whole: Subject, scale: Size, window: Size) -> tuple[Subject, np.ndarray]:
@@ -62,20 +62,22 @@ def training_window(whole: Subject, scale: Size, window: Size) -> tuple[Subject,
 
 
 def from_file(path: Path, boxes: Sequence[str], tones: Tones | None = None) -> Subject:
-    """An image, with each box as `x0,y0,x1,y1,NAME` in the pixels that a viewer shows."""
+    """Returns an image file with its objects, each given as `x0,y0,x1,y1,NAME` in pixels.
+
+    The pixels are those that a viewer shows, after any EXIF rotation. `tones` is the intensity
+    range of a 16-bit or floating-point image, and is by default the image's own.
+    """
     if not boxes:
         raise UserError("Give each object of the image as --box=x0,y0,x1,y1,NAME, in pixels.")
-    pixels = read_image(path, tones=tones or _own_tones(path))
+    if not tones and (own := scan_images([path])[0].tones):
+        tones = own[0], own[1]
+    pixels = read_image(path, tones=tones)
     corners, names = zip(*(_parse_box(box, *pixels.shape[1::-1]) for box in boxes), strict=True)
     return Subject(path.name, pixels, np.array(corners), names)
 
 
-def _own_tones(path: Path) -> Tones | None:
-    ends = scan_images([path])[0].tones
-    return (ends[0], ends[1]) if ends else None
-
-
 def _parse_box(text: str, width: int, height: int) -> tuple[np.ndarray, str]:
+    """Returns the corners in fractions and the class name that one `--box` gives."""
     given = printable(f"--box={text}")
     try:
         *numbers, name = (part.strip() for part in text.split(",", 4))
@@ -96,14 +98,14 @@ def _parse_box(text: str, width: int, height: int) -> tuple[np.ndarray, str]:
 def from_dataset(
     source: str | Dataset, name: str | None, options: ReadOptions, tones: Tones | None = None
 ) -> Subject:
-    """The image of this name or else, from those held out, the first nearest to three objects."""
+    """Returns a data set's image of this name. Without a name, it has about three objects."""
     dataset = open_dataset(source, options, images=False)
     require_usable(dataset)
-    chosen = _choose(dataset) if name is None else _find(dataset, name)
-    # Only this image is decoded, and that settles its size and rotation as in training.
+    chosen = _default_example(dataset) if name is None else _example_named(dataset, name)
+    # Only the chosen image is decoded, which settles its size and rotation as training does.
     checked = open_dataset(Dataset(dataset.classes, [chosen], {}), options)
     require_usable(checked)
-    if not any(_count(example) for example in checked.examples):
+    if not any(_object_count(example) for example in checked.examples):
         raise UserError(f"{printable(chosen.name)} has no objects. Name another with --image.")
     example = checked.examples[0]
     boxes, labels = example.trained_objects()
@@ -112,18 +114,20 @@ def from_dataset(
     return Subject(example.name, pixels, boxes, names)
 
 
-def _count(example: Example) -> int:
+def _object_count(example: Example) -> int:
     return int(np.sum(~example.crowd))
 
 
-def _choose(dataset: Dataset) -> Example:
+def _default_example(dataset: Dataset) -> Example:
+    """Returns the example whose number of objects is nearest to three, held out if possible."""
     for pool in (*(dataset.splits.get(name, ()) for name in HELD_OUT), dataset.examples):
-        if labelled := [example for example in pool if _count(example)]:
-            return min(labelled, key=lambda example: abs(_count(example) - 3))
+        if labelled := [example for example in pool if _object_count(example)]:
+            return min(labelled, key=lambda example: abs(_object_count(example) - 3))
     raise UserError("No image of the data has an object.")
 
 
-def _find(dataset: Dataset, name: str) -> Example:
+def _example_named(dataset: Dataset, name: str) -> Example:
+    """Returns the example of this name, which may be given with a folder or a suffix."""
     examples = {example.name: example for example in dataset.examples}
     for spelling in (name, Path(name).name, Path(name).stem):
         if spelling in examples:

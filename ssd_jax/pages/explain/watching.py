@@ -1,7 +1,7 @@
-"""Runs training's own objective on one picture, and notes what its parts get and give.
+"""Runs training's own objective on one image, and records its parts' arguments and results.
 
-An objective may call the config's matcher and losses, or have its own. Only a part that was seen
-at work is explained, so no caption describes one that the run never used.
+An objective may call the config's matcher and losses, or have its own. Only a part that it did
+call is explained, so that no caption describes a part that the run never used.
 """
 
 import dataclasses
@@ -22,22 +22,22 @@ from ssd_jax.training.step import image_sums
 
 
 class Call(NamedTuple):
-    """One call of a part."""
+    """One call that the objective made of the matcher or of a loss."""
 
     function: Callable[..., Any]
     arrays: dict[str, np.ndarray]  # its arguments that have a row for each prior, by name
-    settings: dict[str, Any]  # and those that are plain numbers
+    settings: dict[str, Any]  # its arguments that are plain numbers, by name
     result: Any
 
     def by_prior(self, **settings: Any) -> np.ndarray:
-        """`[P]`: what a loss gives for each prior alone."""
+        """Returns `[P]` losses, by calling this loss on each prior alone. `settings` override."""
         alone = functools.partial(self.function, **self.settings | settings)
         rows = {name: values[:, None] for name, values in self.arrays.items()}
         return np.asarray(jax.jit(jax.vmap(alone))(**rows))
 
 
 class Watched(NamedTuple):
-    """What the objective did with a picture."""
+    """The objective's results for one image, and the calls that it made."""
 
     loss: float
     sums: dict[str, Any]  # as `image_sums` gives them
@@ -79,18 +79,20 @@ def _traced_calls(
 ) -> tuple[dict[str, Any], dict[str, list[Call | None]]]:
     """Returns the objective's sums, and the calls that it made of each part, by role."""
     calls: dict[str, list[Call | None]] = {"matcher": [], "box_loss": [], "class_loss": []}
-    noting = functools.partial(_noting, priors=len(outputs["logits"]))
-    class_loss = noting(config.class_loss.loss, calls["class_loss"])
+    recording = functools.partial(_recording, priors=len(outputs["logits"]))
+    class_loss = recording(config.class_loss.loss, calls["class_loss"])
     config = dataclasses.replace(
         config,
-        matcher=noting(config.matcher, calls["matcher"]),
-        box_loss=noting(config.box_loss, calls["box_loss"]),
+        matcher=recording(config.matcher, calls["matcher"]),
+        box_loss=recording(config.box_loss, calls["box_loss"]),
         class_loss=config.class_loss._replace(loss=class_loss),
     )
     return image_sums(config, blueprint, outputs, objects, image), calls
 
 
-def _noting(part: Callable[..., Any], calls: list[Call | None], priors: int) -> Callable[..., Any]:
+def _recording(
+    part: Callable[..., Any], calls: list[Call | None], priors: int
+) -> Callable[..., Any]:
     """Returns the same part, with the same signature, which adds each of its calls to `calls`.
 
     A call from within a further transformation, such as `jit` or `vmap`, is added as `None`,
@@ -100,7 +102,7 @@ def _noting(part: Callable[..., Any], calls: list[Call | None], priors: int) -> 
     outer_trace = get_opaque_trace_state()
 
     @functools.wraps(given.func)
-    def noted(*arguments: Any, **keywords: Any) -> Any:
+    def recorded(*arguments: Any, **keywords: Any) -> Any:
         with jax.disable_jit(False):  # a part's own loops stay loops
             result = given.func(*arguments, **keywords)
         bound = inspect.signature(given.func).bind(*arguments, **keywords)
@@ -112,4 +114,4 @@ def _noting(part: Callable[..., Any], calls: list[Call | None], priors: int) -> 
         calls.append(Call(given.func, arrays, settings, result) if reachable else None)
         return result
 
-    return functools.partial(noted, *given.args, **given.keywords)
+    return functools.partial(recorded, *given.args, **given.keywords)

@@ -1,4 +1,4 @@
-"""The page of `ssd-jax check`: a look at the labels before any training."""
+"""The page of `ssd-jax check --report`, which shows the ground truth before any training."""
 
 from ssd_jax.pages.labels.page import write_labels_page
 

@@ -1,4 +1,7 @@
-"""How much each object of a bounded sample looks like its own class, and like the others."""
+"""Measures how much each object of a sample looks like its own class, and like the others.
+
+No model is used. An object's appearance is its edges, its coarse colours, its size and its shape.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,23 +17,28 @@ from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.sizes import Labelled, grouped
 from ssd_jax.training.mirrors import crops_of, edges
 
-MOST_PICTURES, MOST_OBJECTS = 2500, 20_000
-PEERS = 500  # of each class to compare with; more would let a common class seem near to everything
-NEAREST = 5  # of those, whose distances are averaged
+MOST_IMAGES, MOST_OBJECTS = 2500, 20_000  # in the sample
+# An object is compared with this many of each class. With more, a common class would seem near to
+# every object.
+PEERS = 500
+NEAREST = 5  # an object's distance to a class is the mean distance to this many nearest peers
 
 
 class Likeness(NamedTuple):
-    """Distances by looks. They are NaN where other pictures have too few objects to tell."""
+    """The distances in appearance of k sampled objects. NaN means too few peers to compare with."""
 
     sample: np.ndarray  # [k] indices of objects
-    own: np.ndarray  # [k]: to the object's class
-    other: np.ndarray  # [k]: to the nearest other class
-    rival: np.ndarray  # [k]: that class's label
+    own: np.ndarray  # [k] distances to the object's own class
+    other: np.ndarray  # [k] distances to the nearest other class
+    other_label: np.ndarray  # [k] labels of that nearest other class
     photographs: np.ndarray  # for each example, a number that its augmented versions share
 
 
 def draw_sample(objects: Labelled, labels: Sequence[int]) -> np.ndarray:
-    """Objects of these classes from random pictures, within the limits. Classes take turns."""
+    """Returns the sorted indices of a limited sample of these classes' objects, in random images.
+
+    The classes take turns, so that a rare class is sampled as well as a common one.
+    """
     draws = np.random.default_rng(0).random(objects.owners.max(initial=0) + 1)[objects.owners]
     order = np.argsort(draws, kind="stable")
     order = order[np.isin(objects.labels[order], labels)]
@@ -38,15 +46,19 @@ def draw_sample(objects: Labelled, labels: Sequence[int]) -> np.ndarray:
     for members in grouped(objects.labels[order]).values():
         turns[members] = np.arange(len(members))
     order = order[np.argsort(turns, kind="stable")]
-    pictures, first = np.unique(objects.owners[order], return_index=True)
-    opened = pictures[np.argsort(first)[:MOST_PICTURES]]
+    images, first = np.unique(objects.owners[order], return_index=True)
+    opened = images[np.argsort(first)[:MOST_IMAGES]]
     return np.sort(order[np.isin(objects.owners[order], opened)][:MOST_OBJECTS])
 
 
 def compare(
     examples: Sequence[Example], objects: Labelled, sample: np.ndarray, tones: Tones | None
 ) -> Likeness:
-    """An object meets only those of other photographs, which do not share its mistakes."""
+    """Returns each sampled object's distance to its own class and to the nearest other class.
+
+    It is compared only with objects in other photographs. Those in its own, or in an augmented
+    version of that, may have the same wrong label.
+    """
     labels, rng = objects.labels[sample], np.random.default_rng(0)
     photographs = _photographs(examples)
     if not len(sample):
@@ -54,7 +66,7 @@ def compare(
     looks = _looks(examples, objects, sample, tones)
     sources = photographs[objects.owners[sample]]
     own, other = np.full((2, len(sample)), np.inf)
-    rival = np.zeros_like(labels)
+    other_label = np.zeros_like(labels)
     for label, members in grouped(labels).items():
         peers = rng.permutation(members)[:PEERS]
         if len(peers) < NEAREST:
@@ -65,12 +77,13 @@ def compare(
         distances = np.sqrt(squares[:, :NEAREST].clip(0)).mean(axis=1)
         own[members] = distances[members]
         nearer = (distances < other) & (labels != label)
-        other[nearer], rival[nearer] = distances[nearer], label
+        other[nearer], other_label[nearer] = distances[nearer], label
     own[np.isinf(own)], other[np.isinf(other)] = np.nan, np.nan
-    return Likeness(sample, own, other, rival, photographs)
+    return Likeness(sample, own, other, other_label, photographs)
 
 
 def _photographs(examples: Sequence[Example]) -> np.ndarray:
+    """Returns a number for each example, which augmented versions of one photograph share."""
     names = [source_name(example.name) for example in examples]
     versions, first = Counter(names), dict[str, int]()
     numbers = [
@@ -83,7 +96,10 @@ def _photographs(examples: Sequence[Example]) -> np.ndarray:
 def _looks(
     examples: Sequence[Example], objects: Labelled, sample: np.ndarray, tones: Tones | None
 ) -> np.ndarray:
-    """Edges, coarse colours, and size with shape, each scaled by how much it varies."""
+    """Returns a feature vector for each sampled object: edges, coarse colours, size and shape.
+
+    Each group of features is divided by its spread, so that none outweighs the others.
+    """
 
     def describe(job: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         owner, members = job
@@ -102,7 +118,7 @@ def _looks(
 
 
 def size_and_shape(objects: Labelled) -> tuple[np.ndarray, np.ndarray]:
-    """The logarithms of each object's side, as a share of its picture, and of width over height."""
+    """Returns the logarithms of each object's size, relative to its image, and aspect ratio."""
     sides = np.log(objects.shares.clip(1e-6))
     width, height = np.log(objects.pixels.clip(1e-3)).T
     return sides.mean(axis=1), width - height

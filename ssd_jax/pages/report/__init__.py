@@ -1,4 +1,4 @@
-"""A page on how well a detector does, and where it goes wrong."""
+"""The page of `ssd-jax evaluate --report`, which shows the scores and mistakes of a detector."""
 
 from ssd_jax.pages.report.page import Evaluation, write_report
 

@@ -1,4 +1,4 @@
-"""Puts the report together. Every count comes from `Scores`, as those of `--json` do."""
+"""Writes the page of `evaluate --report`. Its counts come from `Scores`, like those of `--json`."""
 
 import collections
 from collections.abc import Sequence
@@ -14,35 +14,34 @@ from ssd_jax.metrics import Scores
 from ssd_jax.metrics.bootstrap import interval
 from ssd_jax.metrics.mistakes import Cause
 from ssd_jax.metrics.thresholds import best_threshold, tally
-from ssd_jax.pages.drawing.pages import render_page, rounded
-from ssd_jax.pages.drawing.panels import Control
-from ssd_jax.pages.drawing.saving import save
-from ssd_jax.pages.report import curves, gallery, progress
-from ssd_jax.pages.report.remedies import remedies
+from ssd_jax.pages.figures import Control
+from ssd_jax.pages.rendering import render_page, rounded, save
+from ssd_jax.pages.report import charts, gallery
+from ssd_jax.pages.report.suggestions import suggestions
 
-MOST_IN_MATRIX = 80
-MOST_LISTED = 200  # suspects
+MOST_IN_MATRIX = 80  # classes in the confusion matrix
+MOST_LISTED = 200  # suspect labels in the list
 
 
 class Evaluation(NamedTuple):
-    """What was scored, and how it scored."""
+    """The split that a detector was scored on, and its scores."""
 
     split: str
     examples: Sequence[Example]
     scores: Scores
     trained_on: int = 0  # how many of the examples the detector was trained on
-    training_split: str | None = None  # if this is the data of a run
-    input_size: Size | None = None  # what a run's network sees of a picture
+    training_split: str | None = None  # the split that the run trained on, if this is its data
+    input_size: Size | None = None  # the size at which the network sees a whole image
 
 
 def write_report(
-    path: Path, title: str, evaluation: Evaluation, journal: progress.Journal = ()
+    path: Path, title: str, evaluation: Evaluation, journal: charts.Journal = ()
 ) -> None:
-    """Writes one HTML page. `journal` is a run's log, from `runs.journal.read_journal`."""
+    """Writes the report as HTML. `journal` is a run's log, from `runs.journal.read_journal`."""
     scores = evaluation.scores
     mistakes, curve = scores.mistakes, scores.shown.curve()
     threshold, best = mistakes.threshold, best_threshold(curve)
-    ticks = curves.score_axis(curve).ticks
+    ticks = charts.score_axis(curve).ticks
     even = np.linspace(ticks[0], ticks[-1], 21).round(9).tolist()
     stops = sorted({threshold, threshold if best is None else best, *even})
     slider = Control("score", "Lowest score", [*map(rounded, stops)], stops.index(threshold))
@@ -65,27 +64,31 @@ def write_report(
             for name, aps in zip(scores.curves, scores.resampled.T, strict=True)
         },
         worst=min(scores.curves, key=lambda name: scores.curves[name].ap_area, default=None),
-        remedies=remedies(scores, evaluation.input_size),
-        trend=progress.trend(journal),
-        training=progress.charts(journal),
+        suggestions=suggestions(scores, evaluation.input_size),
+        trend=charts.trend(journal),
+        training=charts.training_charts(journal),
         best=best,
         tallies={stop: tally(curve, stop) for stop in stops},
-        trade_off=curves.threshold_chart(curve, stops),
+        trade_off=charts.threshold_chart(curve, stops),
         precision={
-            name: curves.precision_chart(c, by_class[name]) for name, c in scores.curves.items()
+            name: charts.precision_chart(c, by_class[name]) for name, c in scores.curves.items()
         },
         confusion=confusion,
         **_matrix(confusion),
         suspects=gallery.suspect_gallery(scores.suspects),
         listed=[suspect.to_json() for suspect in scores.suspects[:MOST_LISTED]],
-        misses=gallery.miss_gallery(mistakes),
-        alarms=gallery.alarm_gallery(mistakes),
+        misses=gallery.false_negative_gallery(mistakes),
+        alarms=gallery.false_positive_gallery(mistakes),
     )
     save(path, page)
 
 
 def _matrix(confusion: collections.Counter[tuple[int, int]]) -> dict[str, object]:
-    """The labels to show, which are those with the most mistakes, and each row's sum."""
+    """Returns what the template needs beside the confusion matrix's counts.
+
+    That is the `labels` to show, which have the most mistakes, each row's sum in `totals`, the
+    number of classes `left_out`, and the number of objects that are `confused` with another class.
+    """
     errors: collections.Counter[int] = collections.Counter()
     totals: collections.Counter[int] = collections.Counter()
     for (truth, found), number in confusion.items():

@@ -51,3 +51,11 @@ def test_what_the_plan_chose_is_shown(tmp_path):
         method = choose_method(run, config)
         assert method.config.augment.flip is False
         assert method.sources["augment"].origin == "the run's"
+
+
+@pytest.mark.parametrize("picture_size", ["auto", None])
+def test_the_page_says_if_training_would_choose_its_scale_from_the_data(tmp_path, picture_size):
+    method = choose_method(config=Config(**SETTINGS, picture_size=picture_size))
+    subject = Subject("grey", np.zeros((64, 96, 3), np.uint8), np.array([[0, 0, 0.5, 0.5]]), ["猫"])
+    text = explain(subject, method, tmp_path).read_text("utf-8")
+    assert ("chooses a scale from its data" in text) == (picture_size == "auto")

@@ -12,20 +12,23 @@ import ssd_jax
 from ssd_jax import models
 from ssd_jax.data.batches import Batch
 from ssd_jax.pages.explain import Subject, choose_method, explain
+from ssd_jax.pages.explain.subject import training_window
 from ssd_jax.training import load_config
 from ssd_jax.training.plan import without_data
 from ssd_jax.training.step import TrainStep
-from tests.pages.drawing.browser import WIDTHS, assert_usable, drawn, number, slide, table
+from tests.pages.browser import WIDTHS, assert_usable, drawn, number, slide, table
 from tests.pages.explain.untrained import CLASSES, SETTINGS, make_run
 
 pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "distribution_focal.py"
-# The network's input, with two objects. A windowed run finds it in the corner of a larger picture.
+# The network's input, with two objects. A windowed run gets the larger image, with a third.
 WHOLE = np.random.default_rng(0).integers(0, 256, (128, 192, 3), np.uint8)
 PIXELS = WHOLE[:64, :96]
 BOXES = np.array([[9, 7, 46, 44], [31, 13, 62, 49]])
 FRACTIONS = BOXES / (96, 64, 96, 64)
+ALL_BOXES = np.vstack([[150, 90, 180, 120], BOXES])
+LARGE = Subject("noise", WHOLE, ALL_BOXES / (192, 128, 192, 128), (CLASSES[1], *CLASSES))
 SMALL = {name: SETTINGS[name] for name in ("backbone", "neck", "priors", "image_size")}
 POINTS = {
     "backbone": SETTINGS["backbone"],
@@ -51,13 +54,20 @@ def explained(tmp_path_factory):
         )
         given = {"own": {"config": config}, "finetune": {"scale": 3}}.get(recipe, {})
         method = choose_method(make_run(folder, config), **given)
-        subject = Subject("noise", PIXELS, FRACTIONS, CLASSES)
-        if config.preprocess.window:
-            boxes = np.vstack([[150, 90, 180, 120], BOXES]) / (192, 128, 192, 128)
-            subject = Subject("noise", WHOLE, boxes, (CLASSES[1], *CLASSES))
+        subject = LARGE if config.picture_size else Subject("noise", PIXELS, FRACTIONS, CLASSES)
         return config, method.detector, explain(subject, method, folder / "out")
 
     return make
+
+
+def network_input(config):
+    """The pixels and boxes that the page follows. Only a window's place comes from the package."""
+    if not config.picture_size:
+        return PIXELS, FRACTIONS
+    window = training_window(LARGE, (128, 192), (64, 96))[1]
+    left, top = (window[:2] * (192, 128)).round().astype(int)
+    boxes = BOXES - (left, top, left, top)
+    return WHOLE[top : top + 64, left : left + 96], (boxes / (96, 64, 96, 64)).clip(0, 1)
 
 
 def logged_by_training(config, detector):
@@ -67,8 +77,9 @@ def logged_by_training(config, detector):
     )
     network = models.Network(detector.blueprint.for_training(), frozen_batch_norm=True)
     step = TrainStep(config, network, 10)
-    objects = jax.tree.map(lambda rows: rows[None], ssd_jax.pad_objects(FRACTIONS, [1, 2], 8))
-    batch = Batch(PIXELS[None], objects, np.ones(1, bool))
+    pixels, boxes = network_input(config)
+    objects = jax.tree.map(lambda rows: rows[None], ssd_jax.pad_objects(boxes, [1, 2], 8))
+    batch = Batch(pixels[None], objects, np.ones(1, bool))
 
     def losses(weights):
         scalars = step(step.init(weights), batch)[1]
@@ -115,13 +126,14 @@ def test_the_chapters_losses_add_up_to_the_terms(visit, explained):
 
 
 def test_an_adaptive_threshold_is_the_mean_and_half_a_deviation_of_the_nearest(visit, explained):
-    _, detector, path = explained("finetune")
+    config, detector, path = explained("finetune")
+    boxes = network_input(config)[1]
     spec = detector.blueprint.for_training().priors
     priors, levels = np.asarray(ssd_jax.make_priors(spec)), ssd_jax.prior_levels(spec)
-    overlaps = np.asarray(ssd_jax.iou(FRACTIONS, ssd_jax.to_corners(priors)))
+    overlaps = np.asarray(ssd_jax.iou(boxes, ssd_jax.to_corners(priors)))
     page = visit(path)
     assert "2 of its 3 objects" in page.locator("#window").inner_text()
-    for box, own, row in zip(FRACTIONS, overlaps, table(page, "#thresholds"), strict=True):
+    for box, own, row in zip(boxes, overlaps, table(page, "#thresholds"), strict=True):
         order = np.argsort(((priors[:, :2] - (box[:2] + box[2:]) / 2) ** 2).sum(axis=1))
         near = np.concatenate([own[order[levels[order] == level][:9]] for level in range(3)])
         assert number(row[3]) == pytest.approx(near.mean() + near.std() / 2, abs=6e-4)

@@ -12,7 +12,7 @@ import ssd_jax
 from ssd_jax.cli import explain as command
 from ssd_jax.pages.explain import Subject, choose_method, explain
 from ssd_jax.training import Config
-from tests.pages.drawing.browser import WIDTHS, assert_usable, drawn, number, slide, table
+from tests.pages.browser import WIDTHS, assert_usable, drawn, number, slide, table
 from tests.pages.explain.untrained import CLASSES, SETTINGS, VARIANCES, make_run
 
 pytestmark = pytest.mark.slow

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ssd_jax.data.sizes import Labelled
-from ssd_jax.pages.labels import looks, maps, outliers
+from ssd_jax.pages.labels import looks, outliers, page
 from tests.data.scenes import scenery, shot
 
 CLASSES = "snow", "coal"
@@ -77,7 +77,7 @@ def test_a_sample_keeps_its_limits_and_has_every_class(pictures):
     owners = np.repeat(np.arange(len(pictures)), [len(labels) for labels in pictures])
     labels = np.array([label for labels in pictures for label in labels], int)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(looks, "MOST_PICTURES", 3)
+        patch.setattr(looks, "MOST_IMAGES", 3)
         patch.setattr(looks, "MOST_OBJECTS", 8)
         sample = looks.draw_sample(Labelled(owners, None, labels, None, None), [1, 2, 3])
     assert len(set(owners[sample])) <= 3 and len(set(sample)) == len(sample) <= 8
@@ -85,8 +85,8 @@ def test_a_sample_keeps_its_limits_and_has_every_class(pictures):
 
 
 def test_heat_maps_put_a_box_where_it_is():
-    top_right = maps.place_map(np.array([[0.96, 0.0, 1.0, 0.04]]))
+    top_right = page.centre_map(np.array([[0.96, 0.0, 1.0, 0.04]]))
     assert top_right.paths() == ["", "", "", "", "M19 1h1v-1h-1z"]
-    wide = maps.size_map(np.array([[1024, 32], [1024, 32], [0.1, 0.1]]), longest=1024)
+    wide = page.size_map(np.array([[1024, 32], [1024, 32], [0.1, 0.1]]), longest=1024)
     assert (wide.counts[19, 10], wide.counts[0, 0]) == (2, 1)
     assert wide.ticks[:2] == [(0, "1"), (0.2, "4")]

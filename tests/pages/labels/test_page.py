@@ -11,11 +11,12 @@ from PIL import Image
 from ssd_jax.cli.main import main
 from ssd_jax.data import Mosaic, from_arrays, images, open_dataset
 from ssd_jax.data.report import make_report
-from ssd_jax.pages.labels import looks, page, pictures, write_labels_page
+from ssd_jax.pages.labels import looks, page, write_labels_page
+from ssd_jax.pages.labels.panels import training_views
 from ssd_jax.training import Config
 from tests.data.exports import coco_document, voc, voc_xml, write, write_json
 from tests.data.scenes import scenery, shot
-from tests.pages.drawing.browser import WIDTHS, assert_legible, assert_usable, table
+from tests.pages.browser import WIDTHS, assert_legible, assert_usable, table
 
 MARKUP = '</style><img src=x onerror="alert(1)">' + "W" * 300
 
@@ -129,12 +130,12 @@ def test_views_are_windows_at_the_scale_of_training_with_each_box_on_its_object(
         picture_size=(200, 400),
         batch_size=5,
     )
-    panels = pictures.training_views(config, dataset.examples, dataset.classes).panels
+    panels = training_views(config, dataset.examples, dataset.classes).panels
     marked = [panel for panel in panels if panel.marks]
     assert len(panels) == 12 and len(marked) > 6
     for panel in marked:
         box = panel.marks[0].boxes[0] * 100
-        bright = panel.picture.convert("L").point(lambda grey: 255 * (grey > 127))
+        bright = panel.image.convert("L").point(lambda grey: 255 * (grey > 127))
         np.testing.assert_allclose(bright.getbbox(), box, atol=1)
     assert max(np.ptp(panel.marks[0].boxes[0, ::2]) for panel in marked) == pytest.approx(0.2)
 
@@ -145,12 +146,12 @@ def test_views_are_whole_and_have_every_box_whatever_the_mosaic():
     boxes = np.array([[0, 0, 8, 8], [190, 90, 200, 100], [90, 40, 110, 60]])
     dataset = from_arrays([(pixels, boxes, ["ball"] * 3)] * 4)
     config = Config(mosaic=Mosaic(share=0.6, zoom=2.0, stretch=1.5, start=0.5))
-    panels = pictures.training_views(config, dataset.examples, dataset.classes).panels
+    panels = training_views(config, dataset.examples, dataset.classes).panels
     assert len(panels) == 4
     for panel in panels:
         np.testing.assert_allclose(panel.marks[0].boxes * (200, 100, 200, 100), boxes, atol=1e-3)
-        assert panel.picture.size == (300, 300)
-        np.testing.assert_allclose(np.int32(panel.picture.resize((200, 100))), pixels, atol=2)
+        assert panel.image.size == (300, 300)
+        np.testing.assert_allclose(np.int32(panel.image.resize((200, 100))), pixels, atol=2)
 
 
 def test_an_object_that_a_window_cuts_keeps_its_box():
@@ -161,8 +162,8 @@ def test_an_object_that_a_window_cuts_keeps_its_box():
     dataset = from_arrays([(pixels, boxes, ["tile"] * len(boxes))])
     priors = dataclasses.replace(Config.priors, in_pixels=True)
     config = Config(priors=priors, image_size=100, picture_size=(200, 400))
-    for panel in pictures.training_views(config, dataset.examples, dataset.classes).panels:
-        bright = np.asarray(panel.picture)[..., 0] > 127
+    for panel in training_views(config, dataset.examples, dataset.classes).panels:
+        bright = np.asarray(panel.image)[..., 0] > 127
         for left, top, right, bottom in (100 * panel.marks[0].boxes).round().astype(int):
             bright[top:bottom, left:right] = False
         assert not bright.any()
@@ -170,7 +171,7 @@ def test_an_object_that_a_window_cuts_keeps_its_box():
 
 def test_decoding_and_size_are_bounded_and_the_page_says_so(tmp_path, monkeypatch):
     for module, limits in {
-        looks: {"MOST_PICTURES": 10},
+        looks: {"MOST_IMAGES": 10},
         page: {"MOST_CLASSES": 3, "MOST_CLOSE_UPS": 12, "MOST_SUSPECTS": 2},
     }.items():
         for name, value in limits.items():

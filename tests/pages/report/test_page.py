@@ -16,7 +16,7 @@ from ssd_jax.metrics import score
 from ssd_jax.pages.report import Evaluation, write_report
 from ssd_jax.runs.record import read_record, write_record
 from tests.metrics.scenes import example, prediction, with_label_errors
-from tests.pages.drawing.browser import WIDTHS, assert_legible, assert_usable, number, slide, table
+from tests.pages.browser import WIDTHS, assert_legible, assert_usable, number, slide, table
 from tests.pages.explain.untrained import CLASSES, make_run
 
 pytestmark = pytest.mark.slow

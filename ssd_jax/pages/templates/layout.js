@@ -1,4 +1,5 @@
-// What depends on the reader's window and fonts. Each job reads all sizes before it changes any.
+// Lays out what depends on the reader's window and fonts: wide tables, scrolling and tags.
+// Each function reads all sizes before it changes any, so that the browser lays out only once.
 const visible = (selector, root = document) =>
   [...root.querySelectorAll(selector)].filter((each) => each.offsetWidth);
 
@@ -30,11 +31,11 @@ function letKeysScroll() {
   });
 }
 
-// The share of a rectangle that another hides.
+// Returns the share of rectangle a that rectangle b hides.
 const hidden = (a, b) =>
   [0, 1].reduce((share, i) => (share * Math.max(0, Math.min(a[i + 2], b[i + 2]) - Math.max(a[i], b[i]))) / (a[i + 2] - a[i] || 1), 1);
 
-// A panel's tags, each with a place where it meets no earlier tag, if there is one.
+// Returns each tag of a panel, with a place where it overlaps no earlier tag, if there is one.
 function findRoom(panel) {
   const size = [panel.clientWidth, panel.clientHeight];
   const tags = visible(".tag", panel);

@@ -5,10 +5,21 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ssd_jax import UserError
-from ssd_jax.pages.drawing.charts import Axis, Chart, Line
-from ssd_jax.pages.drawing.figures import draw_figure
-from ssd_jax.pages.drawing.panels import BLUE, RED, Control, Figure, Mark, Panel, at, window_around
-from ssd_jax.pages.drawing.saving import save
+from ssd_jax.pages.figures import (
+    BLUE,
+    RED,
+    Axis,
+    Chart,
+    Control,
+    Figure,
+    Line,
+    Mark,
+    Panel,
+    at,
+    window_around,
+)
+from ssd_jax.pages.png import draw_figure
+from ssd_jax.pages.rendering import save
 
 
 def extent(picture, colour):

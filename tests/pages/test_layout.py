@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ssd_jax.pages.drawing.pages import render_page
-from ssd_jax.pages.drawing.panels import GREEN, Figure, Mark, Panel
-from tests.pages.drawing.browser import WIDTHS, assert_usable, table
+from ssd_jax.pages.figures import GREEN, Figure, Mark, Panel
+from ssd_jax.pages.rendering import render_page
+from tests.pages.browser import WIDTHS, assert_usable, table
 
 ROW = ["A class", *["123,456"] * 7]
 TEMPLATE = """{% extends "page.html" %}{% import "parts.html" as parts with context %}

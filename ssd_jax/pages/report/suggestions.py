@@ -1,4 +1,4 @@
-"""What would help most: the kinds of mistake by what they cost, each with its usual cure."""
+"""Ranks the kinds of mistake by how much F1 they cost, and gives the usual advice for each."""
 
 import collections
 from collections.abc import Sequence
@@ -12,12 +12,13 @@ from ssd_jax.metrics import Scores
 from ssd_jax.metrics.mistakes import Cause, Pair
 from ssd_jax.metrics.thresholds import Tally
 
-MOST = 3
-LEAST_GAIN = 0.005
-SMALL = 16  # pixels of the network's input
+MOST_SUGGESTIONS = 3
+LEAST_GAIN = 0.005  # in mean F1, for a suggestion to be made
+SMALL = 16  # the size in the network's input, in pixels, below which an object is hard to find
 
 _UNFOUND = (Cause.LOW_SCORE, Cause.UNSEEN)
-_CURES: dict[tuple[Cause, ...], tuple[str, str]] = {
+# A title and advice for each group of causes.
+_ADVICE: dict[tuple[Cause, ...], tuple[str, str]] = {
     (Cause.LABELS,): (
         "Check the labels",
         "The labels may be at fault here, and not the detector.",
@@ -49,29 +50,29 @@ _CURES: dict[tuple[Cause, ...], tuple[str, str]] = {
 }
 
 
-class Remedy(NamedTuple):
-    """Some causes' mistakes, and what to try against them."""
+class Suggestion(NamedTuple):
+    """What to try against the mistakes that have certain causes, and what those mistakes cost."""
 
     title: str
     advice: str
     causes: Sequence[Cause]
     counts: Tally
-    gain: float  # in the classes' mean F1, without these mistakes
+    gain: float  # how far the classes' mean F1 would rise without these mistakes
     chiefly: str  # the class that would gain the most
 
 
-def remedies(scores: Scores, input_size: Size | None) -> list[Remedy]:
-    """The few with the largest gains, in that order."""
+def suggestions(scores: Scores, input_size: Size | None) -> list[Suggestion]:
+    """Returns the few suggestions that would raise the mean F1 most, the largest gain first."""
     mistakes, found = scores.mistakes, []
     now, by_cause, mean_f1 = mistakes.by_class(), mistakes.by_cause(), mistakes.mean_f1()
-    for causes, (title, advice) in _CURES.items():
+    for causes, (title, advice) in _ADVICE.items():
         if (gain := mistakes.mean_f1(causes) - mean_f1) < LEAST_GAIN:
             continue
         then = mistakes.by_class(causes)
         chiefly = max(scores.curves, key=lambda name: then[name].f1 - now[name].f1)
         label = mistakes.classes.index(chiefly) + 1
         pairs = [pair for pair in mistakes.of(causes) if label in pair.labels]
-        if causes == _UNFOUND and input_size and (side := _side(pairs, input_size)) < SMALL:
+        if causes == _UNFOUND and input_size and (side := _median_size(pairs, input_size)) < SMALL:
             advice = (
                 f"The network sees a typical missed {chiefly} at only {side:.0f} pixels. If the"
                 " images hold more detail, train with a larger picture_size or image_size."
@@ -80,15 +81,16 @@ def remedies(scores: Scores, input_size: Size | None) -> list[Remedy]:
             truth, taken = (mistakes.classes[each - 1] for each in mixed)
             advice = f"It takes {truth} for {taken}. {advice}"
         counts = Tally(*np.sum([by_cause[cause] for cause in causes], axis=0).tolist())
-        found.append(Remedy(title, advice, causes, counts, gain, chiefly))
-    return sorted(found, key=lambda remedy: -remedy.gain)[:MOST]
+        found.append(Suggestion(title, advice, causes, counts, gain, chiefly))
+    return sorted(found, key=lambda suggestion: -suggestion.gain)[:MOST_SUGGESTIONS]
 
 
-def _side(misses: Sequence[Pair], input_size: Size) -> float:
-    """The median root of the objects' areas, in the network's pixels."""
+def _median_size(misses: Sequence[Pair], input_size: Size) -> float:
+    """Returns the objects' median size in the network's input, as the square root of an area."""
     return float(np.sqrt(np.median([pair.share for pair in misses]) * np.prod(input_size)))
 
 
 def _commonest_confusion(pairs: Sequence[Pair]) -> tuple[int, int] | None:
+    """Returns the (true, detected) labels that occur together most often, if any pair has both."""
     counts = collections.Counter(pair.labels for pair in pairs if BACKGROUND not in pair.labels)
     return counts.most_common(1)[0][0] if counts else None

@@ -1,4 +1,4 @@
-// Every state is already in the page. A control only chooses which parts show.
+// Every state is already in the page. A control only chooses which elements are visible.
 const controls = [...document.querySelectorAll("[data-control]")];
 const positions = Object.fromEntries(controls.map((c) => [c.dataset.control, Number(c.value)]));
 const parts = [...document.querySelectorAll("[data-when]")].map((element) => ({
