@@ -10,7 +10,7 @@ import tyro
 
 from ssd_jax.data import ReadOptions, open_dataset
 from ssd_jax.data.report import Planned, make_report
-from ssd_jax.pages.drawing.saving import require_ours
+from ssd_jax.pages.rendering import require_replaceable_page
 from ssd_jax.training.config_files import config_or_stored
 from ssd_jax.training.plan import plan
 
@@ -37,7 +37,7 @@ class Check:
     def run(self) -> int:
         page = self.report and self.report.expanduser()
         if page:
-            require_ours(page)
+            require_replaceable_page(page)
         config = config_or_stored(self.config)
         dataset = open_dataset(self.data, self.reading.over(config.reading))
         report = make_report(dataset, config.train_split, config.test_split)

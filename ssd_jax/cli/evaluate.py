@@ -28,7 +28,7 @@ from ssd_jax.data.discovery.stored import find_held_out
 from ssd_jax.devices import Cluster
 from ssd_jax.metrics import Scores, pair_classes, read_detections, score
 from ssd_jax.metrics.caps import most_objects
-from ssd_jax.pages.drawing.saving import require_ours
+from ssd_jax.pages.rendering import require_replaceable_page
 from ssd_jax.pages.report import Evaluation, write_report
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Evaluate(Loading):
         if self.detections and (self.step is not None or self.scale or self.detection.given()):
             raise UserError("--step, --scale and --detection.NAME are not for --detections.")
         if self.report:
-            require_ours(self.report.expanduser())
+            require_replaceable_page(self.report.expanduser())
         if self.folder and not self.detections:
             start_jax(self.cluster)
             evaluation = self._score_run(self.folder)

@@ -16,8 +16,7 @@ from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import load_pixels
 from ssd_jax.devices import Cluster
-from ssd_jax.drawing.boxes import draw_prediction
-from ssd_jax.pages.drawing.sheet import contact_sheet
+from ssd_jax.drawing.boxes import contact_sheet, draw_prediction
 from ssd_jax.ports import fetched
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.folders import run_folder
