@@ -24,7 +24,6 @@ from ssd_jax.data import (
     select_split,
 )
 from ssd_jax.data.discovery.splits import HELD_OUT, split_to_score
-from ssd_jax.data.discovery.stored import find_held_out
 from ssd_jax.devices import Cluster
 from ssd_jax.metrics import Scores, pair_classes, read_detections, score
 from ssd_jax.metrics.caps import most_objects
@@ -91,6 +90,7 @@ class Evaluate(Loading):
         from ssd_jax.inference.scoring import open_on_all_hosts, predict_and_score
         from ssd_jax.ports import fetched
         from ssd_jax.runs.record import read_record
+        from ssd_jax.runs.trained_on import find_held_out
 
         record = read_record(run := fetched(run))
         source = self.data or record.get("source")
@@ -102,7 +102,7 @@ class Evaluate(Loading):
         own = record["data"]["test"] if is_own_data(record, source) else None
         if own and self.split in (None, own["split"]):
             trained_on = recall(run, dataset, own_split=True)
-            split, examples = own["split"], find_held_out(dataset, own, trained_on.digests)
+            split, examples = own["split"], find_held_out(run, dataset)
         else:
             # In other data, or its own that has moved, a run is scored on the split of that name.
             scored = record["data"]["test"]["split"] if "data" in record else None

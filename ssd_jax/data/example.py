@@ -71,9 +71,6 @@ class Dataset:
     # The user's own COCO category ids by class name, for each split that has them and for "all".
     category_ids: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
     unread: Sequence[Unread] = ()  # the other splits' images, where only one split was read
-    # By name, where other evidence overruled an image's stated size about EXIF rotation: the
-    # example as that size alone would have it.
-    as_stated: Mapping[str, Example] = dataclasses.field(default_factory=dict)
 
     def category_ids_for(self, examples: Sequence[Example]) -> Mapping[str, int]:
         """Returns the COCO category ids, by class name, of the split that holds these examples.

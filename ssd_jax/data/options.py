@@ -28,6 +28,9 @@ class ReadOptions:
     repeats: Literal["drop", "keep"] = "drop"
     """For an object that an annotation lists twice, with the same class and box."""
 
+    rotation: Literal["infer", "stated"] = "infer"
+    """Whether all the evidence or only the stated size decides if boxes follow EXIF rotation."""
+
     skip_broken: bool = False
     """Leave out images whose file or annotation is missing or damaged, instead of stopping."""
 

@@ -7,22 +7,19 @@ from typing import TypeVar
 import numpy as np
 
 from ssd_jax.data import Dataset, Splits, choose_splits
-from ssd_jax.data.discovery.stored import find_splits
 from ssd_jax.inference.detector import AnyImage
 from ssd_jax.inference.held_out import held_out, recall
 from ssd_jax.inference.pictures import pixels_of
 from ssd_jax.models import Preprocess
 from ssd_jax.runs.model_files import Run
-from ssd_jax.runs.record import read_record
-from ssd_jax.runs.trained_on import TrainedOn, read_trained_on
+from ssd_jax.runs.trained_on import find_splits
 
 Item = TypeVar("Item")
 
 
 def splits_of(run: Run, dataset: Dataset) -> Splits:
     """Returns the run's own splits, or else the data's, with no training image in `test`."""
-    record, digests = read_record(run), (read_trained_on(run) or TrainedOn()).digests
-    own = find_splits(dataset, record["data"], digests) if "data" in record else None
+    own = find_splits(run, dataset)
     splits = own or choose_splits(dataset)
     unseen = held_out(splits.test, recall(run, dataset, own_split=bool(own)))
     return dataclasses.replace(splits, test=unseen)

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Dataset, Example, ReadOptions
-from ssd_jax.data.discovery.stored import find_splits
 from ssd_jax.inference.scoring import open_on_all_hosts
 from ssd_jax.runs.record import TRAINED_ON, Record, is_run, read_record
-from ssd_jax.runs.trained_on import TrainedOn, read_trained_on
+from ssd_jax.runs.trained_on import TrainedOn, find_splits, read_trained_on
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ def recall(
         return (stored or TrainedOn()).sharpened(dataset.examples if dataset else ())
     digests = stored.digests if stored else frozenset()
     for data in _own_data(record, dataset):
-        if splits := find_splits(data, record["data"], digests):
+        if splits := find_splits(run, data):
             parent = record.get("init") or (record.get("fork") or {}).get("run")
             if stored or not parent:
                 return TrainedOn(digests).plus(splits.train)

@@ -1,4 +1,4 @@
-"""`run.json`: what a run's detector is, and how it came to be."""
+"""Reads and writes `run.json`, the record of a run's detector and of how it was trained."""
 
 import contextlib
 import importlib.metadata
@@ -70,7 +70,7 @@ class _Training(TypedDict, total=False):
 
 
 def make_record(blueprint: Blueprint, **history: Any) -> Record:
-    """The record of a new run. `history` holds what loading does not need, such as settings."""
+    """Returns the record of a new run. `history` holds all but the model, such as its config."""
     installed = {
         found.name: found.version
         for name in sorted(_LIBRARIES)
@@ -94,9 +94,10 @@ def write_record(run: epath.Path, record: Record) -> None:
 
 
 def write_whole(path: epath.Path, content: str | bytes) -> None:
-    """Writes a file of our own whole or not at all. Those of a user go through `draft_for`.
+    """Writes a file of a run whole or not at all, on a disk or in a bucket.
 
-    That can undo several files, but a kill may find one moved aside, and it knows no bucket.
+    A user's files go through `draft_for` instead. That can undo several files together, but it does
+    not work in a bucket, and a kill may leave a file moved aside.
     """
     data = content.encode() if isinstance(content, str) else content
     if is_remote(path):  # where an object appears only once it is whole
@@ -111,17 +112,17 @@ def write_whole(path: epath.Path, content: str | bytes) -> None:
 
 
 def write_json(path: epath.Path, value: Any) -> None:
-    """`write_whole`, as JSON."""
+    """Writes a value as JSON, whole or not at all."""
     write_whole(path, json.dumps(value, indent=1))
 
 
 def is_run(folder: str | os.PathLike[str]) -> bool:
-    """Whether a folder has a record."""
+    """Returns whether a folder has a `run.json`."""
     return (run_folder(folder) / RECORD).exists()
 
 
 def read_record(run: str | os.PathLike[str]) -> Record:
-    """The record of a run or of a model file, in the current format."""
+    """Returns the record of a run or of a model file, migrated to the current format."""
     with blaming_the_record(run):
         record, paths = (read_header(run).record, {}) if is_model_file(run) else _stored(run)
         if record["format"] > FORMAT:
@@ -139,6 +140,7 @@ def read_record(run: str | os.PathLike[str]) -> Record:
 
 
 def _stored(run: str | os.PathLike[str]) -> tuple[Record, dict[str, str]]:
+    """Returns the content of a run's `run.json`, and the paths that were left out of it."""
     if not is_run(run):
         missing = os.fspath(run).endswith(".safetensors")
         raise UserError(
@@ -151,7 +153,7 @@ def _stored(run: str | os.PathLike[str]) -> tuple[Record, dict[str, str]]:
 
 @contextlib.contextmanager
 def blaming_the_record(run: str | os.PathLike[str]) -> Iterator[None]:
-    """Explains the errors that come of using a record which someone has edited."""
+    """Turns the errors that a damaged or edited record causes into a message that names it."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -161,7 +163,7 @@ def blaming_the_record(run: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def read_blueprint(run: str | os.PathLike[str], given: Parts | None = None) -> Blueprint:
-    """A run's blueprint. `given` supplies those of its parts that are not the package's."""
+    """Returns a run's blueprint. `given` supplies those of its parts that are not the package's."""
     record = read_record(run)
     with blaming_the_record(run):
         model = record["model"]
@@ -184,7 +186,7 @@ def read_blueprint(run: str | os.PathLike[str], given: Parts | None = None) -> B
 
 
 def from_json(name: str, stored: Any, kind: Any) -> Any:
-    """A plain setting as a value of its type, or a `ValueError` that names it."""
+    """Returns a stored setting as a value of type `kind`, or raises a `ValueError` naming it."""
     try:
         value = msgspec.convert(stored, kind)
     except msgspec.ValidationError as error:
@@ -197,6 +199,7 @@ def from_json(name: str, stored: Any, kind: Any) -> Any:
 def _given_part(
     run: str | os.PathLike[str], role: str, stored: Mapping[str, Any], given: Parts | None
 ) -> Any:
+    """Returns the user's own part for a role, and warns if it differs from the stored one."""
     if not (given and given[role]):
         raise UserError(
             f"{run} has {stored['call']} as its {role}, and a run never brings code of its own."

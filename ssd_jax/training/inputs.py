@@ -1,4 +1,4 @@
-"""The data of a run, checked before its first step."""
+"""Opens the data of a run and chooses its splits, before its first step."""
 
 import dataclasses
 import logging
@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.data import Dataset, Splits, choose_splits, require_usable
-from ssd_jax.data.discovery.stored import describe_split, find_splits
+from ssd_jax.data import Dataset, ReadOptions, Splits, choose_splits, require_usable
+from ssd_jax.data.discovery.splits import describe_split
 from ssd_jax.data.text import count, printable, some
 from ssd_jax.inference.scoring import open_on_all_hosts
 from ssd_jax.runs.record import read_record
-from ssd_jax.runs.trained_on import TrainedOn, read_trained_on
+from ssd_jax.runs.trained_on import find_splits, stem_and_digest
 from ssd_jax.training.config import Config
 
 log = logging.getLogger(__name__)
@@ -23,11 +23,12 @@ Source = str | os.PathLike[str] | Dataset
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """A run's classes and splits, and where `evaluate` can find them again."""
+    """The data and splits of a run, with where the data lies and how it was read."""
 
     source: str | None
     dataset: Dataset
     splits: Splits
+    reading: ReadOptions
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -38,7 +39,7 @@ class Inputs:
         return self.dataset.category_ids_for(self.splits.test)
 
     def identity(self) -> dict[str, Any]:
-        """What must stay the same for a run to resume. The data may move."""
+        """Returns the classes and splits, which must stay the same for a run to resume."""
         return {
             "classes": self.classes,
             "train": describe_split(self.splits.train_name, self.splits.train),
@@ -46,30 +47,25 @@ class Inputs:
         }
 
 
-def with_repeats_of(run: str | os.PathLike[str] | None, config: Config) -> Config:
-    """A run that counted repeated objects goes on counting them, without being told again."""
-    if run and read_record(run).get("reading", {}).get("repeats") == "keep":
-        reading = dataclasses.replace(config.reading, repeats="keep")
-        return dataclasses.replace(config, reading=reading)
-    return config
-
-
 def read_inputs(
     config: Config, data: Source | None, run: str | os.PathLike[str] | None = None
 ) -> Inputs:
     """Opens `data`, or else the config's own, and refuses what cannot be trained on.
 
-    A `run` that is to go on keeps its data and splits, unless others are asked for.
+    A `run` that is resumed or forked keeps its data and its splits, unless others are asked for.
     """
     record = read_record(run) if run else {}
+    # Without these two options the data would read differently, and no message would ask for them.
+    stored = ReadOptions(**record.get("reading", {}))
+    kept = ReadOptions(repeats=stored.repeats, rotation=stored.rotation)
+    config = dataclasses.replace(config, reading=config.reading.over(kept))
     source, dataset = open_data(
         config, record.get("source") if data is config.data is None else data
     )
     asked = {"train_split": config.train_split, "test_split": config.test_split}
-    if run and asked.items() <= record.get("config", {}).items():
-        digests = (read_trained_on(run) or TrainedOn()).digests
-        if splits := find_splits(dataset, record["data"], digests):
-            return Inputs(source, dataset, splits)
+    same_splits = asked.items() <= record.get("config", {}).items()
+    if run and same_splits and (splits := find_splits(run, dataset)):
+        return Inputs(source, dataset, splits, config.reading)
     return choose_inputs(config, source, dataset)
 
 
@@ -78,8 +74,8 @@ def report_unused(config: Config, inputs: Inputs) -> list[str]:
 
     A run that is resumed or forked keeps its splits, even if the data has grown since it began.
     """
-    used = {example.name for example in (*inputs.splits.train, *inputs.splits.test)}
-    if len(used) == len(inputs.dataset.examples):
+    members = [*inputs.splits.train, *inputs.splits.test]
+    if len(members) == len(inputs.dataset.examples):
         return []
     try:
         today = choose_splits(inputs.dataset, config.train_split, config.test_split)
@@ -88,7 +84,8 @@ def report_unused(config: Config, inputs: Inputs) -> list[str]:
     in_no_split = [problem for problem in today.problems if problem.file == "."]
     require_usable(dataclasses.replace(inputs.dataset, problems=in_no_split))
     scored = today.test if today.test_name == inputs.splits.test_name else ()
-    unused = [example.name for example in (*today.train, *scored) if example.name not in used]
+    used = set(map(stem_and_digest, members))
+    unused = [e.name for e in (*today.train, *scored) if stem_and_digest(e) not in used]
     if unused:
         log.warning(
             "The run keeps the images that it began with, so it leaves %s unused: %s. A new run,"
@@ -100,7 +97,7 @@ def report_unused(config: Config, inputs: Inputs) -> list[str]:
 
 
 def open_data(config: Config, data: Source | None) -> tuple[str | None, Dataset]:
-    """Where the data lies, if it is not in memory, and the data."""
+    """Returns the data's location, or None if it is in memory, and the checked data set."""
     if data is None:
         data = config.data() if callable(config.data) else config.data
     if data is None:
@@ -113,10 +110,10 @@ def open_data(config: Config, data: Source | None) -> tuple[str | None, Dataset]
 
 
 def choose_inputs(config: Config, source: str | None, dataset: Dataset) -> Inputs:
-    """The config's splits of the data."""
+    """Returns the inputs with the splits that the config names, or else the default ones."""
     splits = choose_splits(dataset, config.train_split, config.test_split)
     require_usable(dataclasses.replace(dataset, problems=splits.problems))
-    return Inputs(source, dataset, splits)
+    return Inputs(source, dataset, splits, config.reading)
 
 
 def _source(data: Source) -> str | None:

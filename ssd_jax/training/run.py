@@ -23,9 +23,10 @@ from ssd_jax.models import Network
 from ssd_jax.runs.claim import claim
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import SCORES, read_blueprint, read_record, write_json
+from ssd_jax.runs.trained_on import write_members
 from ssd_jax.training.config import Config
 from ssd_jax.training.feed import make_batches
-from ssd_jax.training.inputs import Inputs, Source, read_inputs, report_unused, with_repeats_of
+from ssd_jax.training.inputs import Inputs, Source, read_inputs, report_unused
 from ssd_jax.training.loop import Compiled, Diverged, Interrupted, compile_step, run_steps
 from ssd_jax.training.pace import measure_length
 from ssd_jax.training.plan import Choice, Plan, plan
@@ -123,12 +124,12 @@ def train(
     keep_scratch_memory()
     run, origin = run_folder(workdir), Origin.of(init, fork, step)
     earlier = run if has_begun(run) else fork
-    config = with_repeats_of(earlier, config)
     inputs = read_inputs(config, data, earlier)
     with contextlib.ExitStack() as stack:
         confirm_claim = on_first_host(lambda: stack.enter_context(claim(run)))
         config, origin, planned = identify(run, config, inputs, origin)
         planned, trainer = _prepare(run, config, planned, inputs, origin, began)
+        on_first_host(lambda: write_members(run, inputs.splits))
         config, first, last = planned.config, int(trainer.state.step), read_record(run)["steps"]
         unused = report_unused(config, inputs) if earlier else []
         introduce(inputs, trainer.review.train_step, planned)

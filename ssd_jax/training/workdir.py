@@ -112,7 +112,7 @@ def changeable(config: Config, inputs: Inputs) -> Record:
     """Returns the entries of a record that may change on resuming, such as the data's place."""
     return {
         "source": inputs.source,
-        "reading": config.reading,
+        "reading": inputs.reading,
         "operation": {name: getattr(config, name) for name in OPERATION},
         "callbacks": [name_of(callback) for callback in config.callbacks],
     }

@@ -103,6 +103,24 @@ def test_a_run_keeps_splits_that_would_no_longer_be_chosen(original, tmp_path, m
     assert names(train(CONFIG, data, workdir=tmp_path / "fork", fork=run, step=2).held_out) == own
 
 
+def test_a_run_resumes_and_forks_on_its_own_images_after_its_folder_has_grown(tmp_path, caplog):
+    data, run = tmp_path / "data", tmp_path / "run"
+    for number in range(10):
+        voc(data, f"im{number}")
+    whole = train(CONFIG, data, workdir=run)
+    shutil.rmtree(run / "checkpoints/4")
+    for folder, name in (data, "added1"), (data, "added2"), (data / "later", "im3"):
+        voc(folder, name)
+    resumed = train(CONFIG, data, workdir=run)
+    forked = train(CONFIG, data, workdir=tmp_path / "fork", fork=run, step=2)
+    for again in resumed, forked:
+        jax.tree.map(np.testing.assert_array_equal, again.detector.weights, whole.detector.weights)
+        assert names(again.held_out) == names(whole.held_out) == scored(run)
+        assert sorted(again.unused) == ["added1", "added2", "later/im3"]
+    assert "leaves 3 labelled images unused" in caplog.text
+    assert "im3" not in (run / "run.json").read_text()
+
+
 def test_a_run_that_counted_repeats_resumes_and_is_scored_with_them(tmp_path):
     data, run = tmp_path / "data", tmp_path / "run"
     for number in range(10):

@@ -109,9 +109,8 @@ def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
         yield _join(len(examples), itertools.chain(copies, near, *shots))
         yield _join(len(examples), itertools.chain(copies, runs))  # one camera, several videos
         yield _join(len(examples), itertools.chain(copies, *shots))
-        yield _join(
-            len(examples), itertools.chain(copies, *(_cut_last_fifth(r, examples) for r in runs))
-        )
+        parts = (_cut_last_fifth(run, examples) for run in runs)
+        yield _join(len(examples), itertools.chain(copies, *parts))
     twins = defaultdict(list)
     for index, example in enumerate(examples):
         twins[example.digest or example.name, example.thumbnail].append(index)

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -140,6 +141,11 @@ def fingerprint(examples: Sequence[Example]) -> str:
         for column in (e.boxes, e.labels, e.difficult, e.crowd):
             digest.update(np.asarray(column, "<f8").tobytes())
     return digest.hexdigest()
+
+
+def describe_split(name: str, examples: Sequence[Example]) -> dict[str, Any]:
+    """Returns what `run.json` stores about a split: its name, its size and its fingerprint."""
+    return {"split": name, "images": len(examples), "fingerprint": fingerprint(examples)}
 
 
 def _has_objects(examples: Sequence[Example]) -> bool:

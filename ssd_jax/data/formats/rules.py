@@ -1,7 +1,6 @@
 """The rules that turn any format's records into examples that are safe to train on."""
 
 import base64
-import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -35,9 +34,9 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
     problems = list(reading.problems)
     classes, labels = settle_classes(reading, options, problems)
     facts = _scan(reading.records, images, scan)
-    unrotated = labelled_unrotated(facts)
+    stated = {record for record, seen in facts.items() if states_stored_size(record, seen)}
+    unrotated = stated if options.rotation == "stated" else labelled_unrotated(facts)
     owners: dict[Path, ImageRecord] = {}
-    as_stated: dict[str, Example] = {}
     examples: dict[ImageRecord, Example] = {}
     for record in reading.records:
         seen = facts.get(record)
@@ -46,10 +45,6 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
             try:
                 stored = bool(record.unrotated) or record in unrotated
                 examples[record] = _example(record, seen, stored, labels, options, problems)
-                if seen and not record.unrotated and stored != states_stored_size(record, seen):
-                    with contextlib.suppress(FileError):
-                        other = _example(record, seen, not stored, labels, options, [])
-                        as_stated[other.name] = other
                 continue
             except FileError as error:
                 fault = Problem(record.file, str(error), fatal=True)
@@ -57,9 +52,10 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
             Problem(fault.file, f"left out: {fault.message}") if options.skip_broken else fault
         )
     problems += _fractions_for_pixels(examples) or layout_problems(reading, examples, options)
-    if as_stated:
+    inferred = unrotated ^ stated
+    if names := [e.name for r, e in examples.items() if r in inferred and not r.unrotated]:
         message = "judged EXIF rotation by the boxes, the tool or the other images for "
-        problems.append(Problem(".", message + some(list(as_stated))))
+        problems.append(Problem(".", message + some(names)))
     splits = {
         name: [examples[record] for record in dict.fromkeys(members) if record in examples]
         for name, members in reading.splits.items()
@@ -73,7 +69,6 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
             split: {classes[labels[name] - 1]: id_ for name, id_ in ids.items() if name in labels}
             for split, ids in reading.category_ids.items()
         },
-        as_stated=as_stated,
     )
 
 
