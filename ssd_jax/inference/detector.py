@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from PIL import Image
 
+from ssd_jax.core import structs
 from ssd_jax.core.checks import check_fraction
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Detections
@@ -24,11 +25,11 @@ from ssd_jax.devices import Devices, compiler_options, fast_dtype
 from ssd_jax.inference.camera import Camera
 from ssd_jax.inference.frames import Frame
 from ssd_jax.inference.overlaps import same_object
-from ssd_jax.inference.pictures import AnyImage, Batching, Picture, is_array, is_huge, prepare
+from ssd_jax.inference.pictures import AnyImage, Batching, PreparedImage, is_array, is_huge, prepare
 from ssd_jax.inference.prediction import Prediction
 from ssd_jax.inference.programs import Program, cached_in, program_file
 from ssd_jax.inference.sources import OnError, expand, require_one_image
-from ssd_jax.inference.tiles import Found, resized
+from ssd_jax.inference.tiles import resized
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
 from ssd_jax.models.preprocess import Scale
@@ -161,7 +162,7 @@ class Detector:
         batch_size = batching.batch_size()
         keep = batch_size <= 2  # larger batches of full-size frames would take gigabytes
 
-        def load(image: AnyImage) -> Picture | None:
+        def load(image: AnyImage) -> PreparedImage | None:
             try:
                 return prepare(image, self.blueprint, bgr=bgr, keep=keep)
             except UserError as error:
@@ -175,11 +176,11 @@ class Detector:
         errors: list[UserError] = []
         for alone, group in itertools.groupby(_until_error(images, errors), one_by_one):
             read = map if alone else functools.partial(prefetch, ahead=2 * batch_size + 2)
-            pictures = _until_error(filter(None, read(load, group)), errors)
-            for picture, found in (batching.one_by_one if alone else batching.ahead)(pictures):
-                prediction = self._prediction(picture, found, bgr)
-                yield picture.image, prediction.filter(threshold=threshold)
-                del picture  # frees its memory before the next image is read
+            inputs = _until_error(filter(None, read(load, group)), errors)
+            for prepared, found in (batching.one_by_one if alone else batching.ahead)(inputs):
+                prediction = self._prediction(prepared, found, bgr)
+                yield prepared.image, prediction.filter(threshold=threshold)
+                del prepared  # frees its memory before the next image is read
             if errors:
                 break
         if errors:
@@ -193,19 +194,21 @@ class Detector:
         placed = jax.device_put(inputs, self._devices.sharded)
         return self._programs[size](self._on_devices(), placed)
 
-    def _prediction(self, picture: Picture, found: Found, bgr: bool) -> Prediction:
+    def _prediction(
+        self, prepared: PreparedImage, found: structs.Prediction, bgr: bool
+    ) -> Prediction:
         """Returns an image's detections with its size and source, and logs any warning on scale."""
-        image, layout = picture.image, picture.layout
-        if picture.note and layout.is_whole not in self._noted:
+        image, layout = prepared.image, prepared.layout
+        if prepared.note and layout.is_whole not in self._noted:
             self._noted.add(layout.is_whole)
-            log.warning("%s This is said only once.", picture.note)
+            log.warning("%s This is said only once.", prepared.note)
         in_memory = is_array(image) or isinstance(image, Image.Image)  # a stream must free these
         origin: dict[str, Any] = {"source": None if in_memory else image}
         if isinstance(image, Frame):
             origin = {"source": image.path or image.name, "frame": image.number, "time": image.time}
         origin |= {"tones": self.blueprint.preprocess.tones, "bgr": bgr}
         same = same_object(self.blueprint.detection)
-        return Prediction(*found, self.classes, layout.picture, **origin, same_object=same)
+        return Prediction(**vars(found), size=layout.image_size, **origin, same_object=same)
 
     def _on_devices(self) -> Weights:
         """Returns the weights, copied to every device.

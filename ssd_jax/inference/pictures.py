@@ -17,12 +17,12 @@ from PIL import Image
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
-from ssd_jax.core.structs import Detections
+from ssd_jax.core.structs import Detections, Prediction
 from ssd_jax.data import Example, Tones, load_pixels, printable, read_image
 from ssd_jax.data.images import stated_pixels
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.inference.frames import Frame
-from ssd_jax.inference.tiles import Found, Layout, lay_out
+from ssd_jax.inference.tiles import Layout, lay_out
 from ssd_jax.models import Blueprint
 
 AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image | Example | Frame
@@ -30,11 +30,11 @@ AnyImage = str | os.PathLike[str] | np.ndarray | Image.Image | Example | Frame
 MOST_READ_AHEAD = 25_000_000  # pixels of an image; larger ones are read one at a time
 PIXELS_PER_DEVICE = 32 * 300 * 300  # a batch that keeps an accelerator busy
 
-Detected = Iterator[tuple["Picture", Found]]
+Detected = Iterator[tuple["PreparedImage", Prediction]]
 T = TypeVar("T")
 
 
-class Picture(NamedTuple):
+class PreparedImage(NamedTuple):
     """An image as the caller gave it, with the network's inputs for it."""
 
     image: Any
@@ -43,7 +43,7 @@ class Picture(NamedTuple):
     note: str  # a warning if its scale was guessed, and otherwise empty
 
 
-def prepare(image: AnyImage, blueprint: Blueprint, *, bgr: bool, keep: bool) -> Picture:
+def prepare(image: AnyImage, blueprint: Blueprint, *, bgr: bool, keep: bool) -> PreparedImage:
     """Reads an image, and returns it with its layout and the network's inputs.
 
     An image that is one input is resized here. Tiles are cut as they are needed. With `keep`, a
@@ -53,14 +53,14 @@ def prepare(image: AnyImage, blueprint: Blueprint, *, bgr: bool, keep: bool) -> 
     if isinstance(image, Frame) and image.size and image.resized and preprocess.antialias:
         layout, note = _lay_out(image, image.size, blueprint)
         if layout.is_whole:
-            return Picture(image, layout, [image.resized(layout.size)], note)
+            return PreparedImage(image, layout, [image.resized(layout.size)], note)
     read = copy.copy(image) if isinstance(image, Frame) and not keep else image
     pixels = pixels_of(read, preprocess.tones, bgr=bgr)
     layout, note = _lay_out(image, pixels.shape[:2], blueprint)
     cut = functools.partial(layout.cut, pixels, antialias=preprocess.antialias)
     tiles = layout.tiles
     inputs = [cut(tiles[0])] if len(tiles) == 1 else prefetch(cut, tiles, ahead=2)
-    return Picture(image, layout, inputs, note)
+    return PreparedImage(image, layout, inputs, note)
 
 
 def pixels_of(image: AnyImage, tones: Tones | None, *, bgr: bool = False) -> np.ndarray:
@@ -125,40 +125,40 @@ class Batching:
         each = 1 if jax.default_backend() == "cpu" else PIXELS_PER_DEVICE // pixels
         return self.devices * min(max(each, 1), 32)
 
-    def one_by_one(self, pictures: Iterator[Picture]) -> Detected:
+    def one_by_one(self, images: Iterator[PreparedImage]) -> Detected:
         """Yields each image with its detections, and only then takes the next image."""
         start = functools.partial(self._start, few=True)
-        return itertools.chain.from_iterable(map(start, _in_batches(pictures, 1)))
+        return itertools.chain.from_iterable(map(start, _in_batches(images, 1)))
 
-    def ahead(self, pictures: Iterator[Picture]) -> Detected:
+    def ahead(self, images: Iterator[PreparedImage]) -> Detected:
         """Yields each image with its detections, while the devices work on the next batch."""
         started: Detected = iter(())
-        for number, batch in enumerate(_in_batches(pictures, self.batch_size())):
+        for number, batch in enumerate(_in_batches(images, self.batch_size())):
             # For an image or two, a full batch is not worth compiling.
             following = self._start(batch, few=number == 0 and len(batch) <= self.devices)
             yield from started
             started = following
         yield from started
 
-    def _start(self, pictures: list[Picture], few: bool) -> Detected:
+    def _start(self, images: list[PreparedImage], few: bool) -> Detected:
         """Starts the devices on some images, and returns an iterator over their results.
 
         Inputs of one size share batches, whichever images they come from. With `few`, a batch has
         only one input for each device.
         """
         inputs = collections.defaultdict(list)
-        for picture in pictures:
-            inputs[picture.layout.size].append(picture.inputs)
+        for prepared in images:
+            inputs[prepared.layout.size].append(prepared.inputs)
         results = {
             size: self._run(itertools.chain(*own), self.devices if few else self.batch_size(size))
             for size, own in inputs.items()
         }
 
-        def found_in(layout: Layout) -> Found:
+        def found_in(layout: Layout) -> Prediction:
             own = itertools.islice(results[layout.size], len(layout.tiles))
             return layout.join(own, self.blueprint)
 
-        return ((picture, found_in(picture.layout)) for picture in pictures)
+        return ((prepared, found_in(prepared.layout)) for prepared in images)
 
     def _run(self, inputs: Iterator[np.ndarray], count: int) -> Iterator[Detections]:
         """Returns an iterator over each input's detections, computed in batches of `count`.

@@ -14,7 +14,7 @@ import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
-from ssd_jax.core.structs import Detections
+from ssd_jax.core.structs import Detections, Prediction
 from ssd_jax.inference.overlaps import area, duplicates, iou
 from ssd_jax.models import Blueprint, Preprocess
 from ssd_jax.models.preprocess import MULTIPLE, PictureSizes, resize
@@ -43,37 +43,29 @@ class Span(NamedTuple):
 Tile = tuple[Span, Span]  # its rows and its columns
 
 
-class Found(NamedTuple):
-    """Detections in the image's pixels."""
-
-    boxes: np.ndarray
-    labels: np.ndarray
-    scores: np.ndarray
-
-
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """How one image is cut into network inputs. An image that is seen whole is a single tile."""
 
-    picture: Size
+    image_size: Size
     size: Size  # of the network's input
     filled: Size  # the part of the input that a tile fills
     rows: Sequence[Span]
     columns: Sequence[Span]
 
     @classmethod
-    def covering(cls, picture: Size, zoom: np.ndarray, size: Size, overlap: Size) -> "Layout":
+    def covering(cls, image_size: Size, zoom: np.ndarray, size: Size, overlap: Size) -> "Layout":
         """Returns the fewest tiles that cover an image.
 
         Args:
-            picture: The image's (height, width).
+            image_size: The image's (height, width).
             zoom: The factors by which its height and width are resized.
             size: The size of a tile after resizing, which is the network's input.
             overlap: The least overlap of two neighbouring tiles, after resizing.
         """
-        rows, columns = map(_spans, picture, zoom.tolist(), size, overlap)
-        height, width = np.clip((zoom * picture).round(), 1, size).astype(int).tolist()
-        return cls(picture, size, (height, width), rows, columns)
+        rows, columns = map(_spans, image_size, zoom.tolist(), size, overlap)
+        height, width = np.clip((zoom * image_size).round(), 1, size).astype(int).tolist()
+        return cls(image_size, size, (height, width), rows, columns)
 
     @property
     def is_whole(self) -> bool:
@@ -98,12 +90,12 @@ class Layout:
         down, across = np.subtract(self.size, part.shape[:2])
         return np.pad(part, ((0, down), (0, across), (0, 0)), "wrap")
 
-    def join(self, detections: Iterable[Detections], blueprint: Blueprint) -> Found:
+    def join(self, detections: Iterable[Detections], blueprint: Blueprint) -> Prediction:
         """Returns the image's detections in pixels, best first, given those of each of `tiles`."""
         if self.is_whole:
             boxes, labels, scores, valid = map(np.asarray, next(iter(detections)))
-            boxes = blueprint.preprocess.invert(boxes[valid], self.picture)
-            return Found(boxes, labels[valid], scores[valid])
+            boxes = blueprint.preprocess.invert(boxes[valid], self.image_size)
+            return Prediction(boxes, labels[valid], scores[valid], blueprint.classes)
         tiles, settings = self.tiles, blueprint.detection
         placed = [self._place(each, tile) for each, tile in zip(detections, tiles, strict=True)]
         boxes, labels, scores = map(np.concatenate, zip(*placed, strict=True))
@@ -119,7 +111,7 @@ class Layout:
         order = order[np.argsort(-scores[order], kind="stable")]
         # Boxes that were clipped to a tile, or extended over a seam, may now overlap others.
         order = order[~duplicates(boxes[order], groups[order], settings.nms_threshold)]
-        return Found(boxes[order], labels[order], scores[order])
+        return Prediction(boxes[order], labels[order], scores[order], blueprint.classes)
 
     def _neighbours(self) -> Iterator[tuple[int, int]]:
         """Yields the indices in `tiles` of each two tiles that touch at a side or a corner."""
@@ -146,7 +138,7 @@ class Layout:
         return _clip(boxes[kept], corners), found.labels[kept], found.scores[kept]
 
 
-def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
+def lay_out(image_size: Size, blueprint: Blueprint) -> tuple[Layout, str]:
     """Returns the layout for an image of this (height, width), and a warning or an empty string.
 
     This is the only place that chooses the size of an input. The warning says that the scale was a
@@ -154,10 +146,10 @@ def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
     """
     preprocess = blueprint.preprocess
     scale, note = (
-        _guess(picture, preprocess) if preprocess.scale == "auto" else (preprocess.scale, "")
+        _guess(image_size, preprocess) if preprocess.scale == "auto" else (preprocess.scale, "")
     )
-    size = preprocess.input_for(picture)
-    zoom = whole = np.divide(size, picture)
+    size = preprocess.input_for(image_size)
+    zoom = whole = np.divide(size, image_size)
     if not isinstance(scale, str):
         zoom = scale * np.divide(preprocess.size, _sizes(preprocess).usual)
         if not (note or preprocess.pictures):
@@ -168,8 +160,8 @@ def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
             )
     fits = not preprocess.window or math.prod(size) <= MOST_AT_ONCE
     if fits and abs(zoom / whole - 1).max() <= 0.05:
-        return Layout.covering(picture, whole, size, overlap=(0, 0)), note
-    if (seen := math.prod(zoom * picture)) > MOST_IN_TILES or zoom.max() > 64:
+        return Layout.covering(image_size, whole, size, overlap=(0, 0)), note
+    if (seen := math.prod(zoom * image_size)) > MOST_IN_TILES or zoom.max() > 64:
         raise UserError(
             f"would be enlarged {zoom.max():.3g} times, to {seen:,.0f} pixels. The limits are 64"
             f" and {MOST_IN_TILES:,}: take a lower --scale."
@@ -177,11 +169,11 @@ def lay_out(picture: Size, blueprint: Blueprint) -> tuple[Layout, str]:
     if blueprint.priors.in_pixels:
         # No object is larger than what training saw at once, so each lies whole in some tile.
         overlap = (not preprocess.sees_scenes and preprocess.window) or preprocess.size
-        height, width = map(_tile_side, zoom * picture, overlap)
+        height, width = map(_tile_side, zoom * image_size, overlap)
     else:
         height, width = preprocess.size
         overlap = height // 2, width // 2
-    return Layout.covering(picture, zoom, (height, width), overlap), note
+    return Layout.covering(image_size, zoom, (height, width), overlap), note
 
 
 def resized(blueprint: Blueprint, size: Size) -> Blueprint:
@@ -197,17 +189,17 @@ def resized(blueprint: Blueprint, size: Size) -> Blueprint:
     )
 
 
-def _guess(picture: Size, preprocess: Preprocess) -> tuple[float | str, str]:
+def _guess(image_size: Size, preprocess: Preprocess) -> tuple[float | str, str]:
     """Returns the scale that "auto" stands for with this image, and a warning if it is unsure."""
-    sizes, pixels = _sizes(preprocess), math.prod(picture)
+    sizes, pixels = _sizes(preprocess), math.prod(image_size)
     # A run on small windows of images of one size knows its objects at only one size in pixels.
     fixed_scale = not preprocess.sees_scenes and sizes.most <= 2 * sizes.least
-    shares = np.divide(picture, sizes.usual)
-    is_panorama = shares.max() > PANORAMA * shares.min() and max(picture) > 2 * sizes.longest
+    shares = np.divide(image_size, sizes.usual)
+    is_panorama = shares.max() > PANORAMA * shares.min() and max(image_size) > 2 * sizes.longest
 
     usual = f"{sizes.usual[1]}×{sizes.usual[0]}"
     against = "the training images have about" if preprocess.pictures else "the network takes"
-    facts = f"has {picture[1]}×{picture[0]} pixels, and {against} {usual}."
+    facts = f"has {image_size[1]}×{image_size[0]} pixels, and {against} {usual}."
     if is_panorama or (fixed_scale and pixels > FAR_LARGER * sizes.most):
         scale = 1 if fixed_scale else float(f"{min(1 / shares.min(), 1):.2g}")
         return scale, (

@@ -57,9 +57,9 @@ def test_no_two_boxes_of_a_class_overlap_once_tiles_are_joined(rng, across_class
         valid = [most_overlap(boxes[: row + 1], labels[: row + 1]) <= 0.45 for row in range(12)]
         return ssd_jax.Detections(boxes=boxes, labels=labels, scores=scores, valid=np.array(valid))
 
-    boxes, labels, _ = layout.join([in_a_tile() for _ in layout.tiles], plan)
-    assert len(boxes) > 1
-    assert most_overlap(boxes, labels * (not across_classes)) <= 0.45 + 1e-6
+    found = layout.join([in_a_tile() for _ in layout.tiles], plan)
+    assert len(found.boxes) > 1
+    assert most_overlap(found.boxes, found.labels * (not across_classes)) <= 0.45 + 1e-6
 
 
 @pytest.mark.parametrize("box", [[100, 40, 350, 90], [120, 110, 340, 330]])
