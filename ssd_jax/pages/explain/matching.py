@@ -207,5 +207,5 @@ def _contested_prior(study: Study, index: int) -> dict[str, Any]:
     marks = [*map(study.mark, contenders), Mark(study.corners[prior], WHITE, "dashed")]
     title = f"Prior {prior:,} learns {'background' if winner is None else study.name(winner)}"
     note = "IoU " + ", ".join(f"{ious[i]:.2f} with {study.name(i)}" for i in contenders[:3])
-    panel = study.close_up(index, marks, title, note)
+    panel = study.close_up(index, marks, title, note, margin=0.12)._replace(veil=0.35)
     return {"prior": prior, "contenders": contenders, "winner": winner, "panel": panel}

@@ -129,7 +129,7 @@ def _prior_panel(study: Study, index: int) -> Panel:
     prior = study.followed[index]
     marks = [Mark(study.subject.boxes[index], GREEN), Mark(study.corners[prior], WHITE, "dashed")]
     note = f"IoU {study.prior_ious[index, prior]:.2f}"
-    return study.close_up(index, marks, f"Prior {prior:,}", note)
+    return study.close_up(index, marks, f"Prior {prior:,}", note, margin=0.25)
 
 
 def _prediction_panel(study: Study, index: int, prefix: str = "") -> Panel:

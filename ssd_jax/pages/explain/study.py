@@ -181,9 +181,11 @@ class Study:
             marks.append(Mark(np.hstack([centres - radius, centres + radius]), colour, "dots"))
         return marks
 
-    def close_up(self, index: int, marks: Sequence[Mark], title: str, note: str) -> Panel:
+    def close_up(
+        self, index: int, marks: Sequence[Mark], title: str, note: str, margin: float = 0.2
+    ) -> Panel:
         """Returns a panel around the marks, which is visible while the menu is at this object."""
-        window = window_around(np.vstack([mark.boxes for mark in marks]))
+        window = window_around(np.vstack([mark.boxes for mark in marks]), margin)
         return Panel(self.image, marks, title, [Note(note)], window, 0.4, at(object=index))
 
 
