@@ -78,7 +78,7 @@ def compare(options: Options, folder: Path) -> None:
     from benchmarks.speed.inputs import as_photo
     from ssd_jax import Prediction, UserError
     from ssd_jax.metrics import Scores, score
-    from ssd_jax.metrics.caps import most_objects
+    from ssd_jax.metrics.coco import most_objects
     from ssd_jax.models import DetectionSettings
     from ssd_jax.runs.record import read_record
     from ssd_jax.training import load_config

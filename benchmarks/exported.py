@@ -26,20 +26,20 @@ import ssd_jax
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data import Example, ReadOptions, open_dataset
 from ssd_jax.export import export
-from ssd_jax.export.form import Form
-from ssd_jax.export.inputs import read_pixels, splits_of
-from ssd_jax.export.scoring import predictions, score_predictions
-from ssd_jax.inference.scoring import predict_and_score
+from ssd_jax.export.files import ExportOptions
+from ssd_jax.export.scoring import predictions, splits_of
+from ssd_jax.inference.inputs import pixels_of
+from ssd_jax.inference.scoring import predict_and_score, score_predictions
 from ssd_jax.metrics import Scores
 from ssd_jax.models import Blueprint
 from ssd_jax.runs.record import read_record
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "opencv_inference.py"
 FORMS = {
-    "default": Form(),
-    "float16": Form(precision="float16"),
-    "int8": Form(precision="int8"),
-    "fixed": Form(fixed=True),
+    "default": ExportOptions(),
+    "float16": ExportOptions(precision="float16"),
+    "int8": ExportOptions(precision="int8"),
+    "fixed": ExportOptions(fixed=True),
 }
 Runtime = Literal["onnxruntime", "OpenVINO", "OpenCV"]
 
@@ -82,7 +82,7 @@ def in_opencv(
     run = Timed(functools.partial(detect, cv2.dnn.readNet(str(path)), settings))
 
     def find(example: Example) -> Prediction:
-        bgr = read_pixels(example, blueprint.preprocess)[..., ::-1]
+        bgr = pixels_of(example, blueprint.preprocess.tones)[..., ::-1]
         if interpolation is not None:
             bgr = cv2.resize(bgr, settings["image_size"][::-1], interpolation=interpolation)
         boxes, labels, scores = run(bgr)
@@ -112,7 +112,7 @@ def main(
     detector, record = ssd_jax.load(run, config, precision="float32"), read_record(run)
     dataset = open_dataset(record["source"], ReadOptions(**record["reading"]))
     splits, blueprint = splits_of(run, dataset), detector.blueprint
-    print(" | Form | Runtime | MB | VOC area AP | COCO AP | ms on one core |")
+    print(" | ExportOptions | Runtime | MB | VOC area AP | COCO AP | ms on one core |")
     show("the run", "JAX", predict_and_score(detector, splits.test, dataset.classes)[1])
     for name in forms:
         form, path = FORMS[name], out / f"{name}.onnx"

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import jax
 import tyro
 
-from ssd_jax.cli.loading import Loading
-from ssd_jax.cli.run_data import is_own_data, reading_for
+from ssd_jax.cli.loading import Loading, is_own_data, reading_for
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import (
@@ -26,7 +25,7 @@ from ssd_jax.data import (
 from ssd_jax.data.discovery.splits import HELD_OUT, split_to_score
 from ssd_jax.devices import Cluster
 from ssd_jax.metrics import Scores, pair_classes, read_detections, score
-from ssd_jax.metrics.caps import most_objects
+from ssd_jax.metrics.coco import most_objects
 from ssd_jax.pages.rendering import require_replaceable_page
 from ssd_jax.pages.report import Evaluation, write_report
 
@@ -86,8 +85,12 @@ class Evaluate(Loading):
     def _score_run(self, run: str) -> Evaluation:
         """Scores a run on the chosen split, by default without the images it was trained on."""
         # Flax and Orbax are slow to import, and result files need neither.
-        from ssd_jax.inference.held_out import held_out, recall
-        from ssd_jax.inference.scoring import open_on_all_hosts, predict_and_score
+        from ssd_jax.inference.scoring import (
+            find_trained_on,
+            held_out,
+            open_on_all_hosts,
+            predict_and_score,
+        )
         from ssd_jax.ports import fetched
         from ssd_jax.runs.record import read_record
         from ssd_jax.runs.trained_on import find_held_out
@@ -101,13 +104,13 @@ class Evaluate(Loading):
         require_usable(dataset)
         own = record["data"]["test"] if is_own_data(record, source) else None
         if own and self.split in (None, own["split"]):
-            trained_on = recall(run, dataset, own_split=True)
+            trained_on = find_trained_on(run, dataset, own_split=True)
             split, examples = own["split"], find_held_out(run, dataset)
         else:
             # In other data, or its own that has moved, a run is scored on the split of that name.
             scored = record["data"]["test"]["split"] if "data" in record else None
             split, examples = self._examples(dataset, [scored] if scored in HELD_OUT else [])
-            trained_on = recall(run, dataset)
+            trained_on = find_trained_on(run, dataset)
         _announce(split, examples)
         seen = 0
         if self.split is None:

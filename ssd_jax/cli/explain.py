@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import tyro
 
-from ssd_jax.cli.run_data import reading_for
+from ssd_jax.cli.loading import reading_for
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import ReadOptions

@@ -8,8 +8,7 @@ from typing import Annotated
 
 import tyro
 
-from ssd_jax.cli.loading import Loading
-from ssd_jax.cli.run_data import reading_for
+from ssd_jax.cli.loading import Loading, reading_for
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import (
@@ -20,10 +19,8 @@ from ssd_jax.data import (
     require_usable,
 )
 from ssd_jax.data.text import align
-from ssd_jax.export.files import ANY_STAMP, export, paths_for
-from ssd_jax.export.form import Form
-from ssd_jax.export.inputs import splits_of, spread
-from ssd_jax.export.scoring import score_file
+from ssd_jax.export.files import ANY_STAMP, ExportOptions, export, paths_for, spread
+from ssd_jax.export.scoring import score_file, splits_of
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
 from ssd_jax.metrics import Scores
@@ -41,7 +38,9 @@ class Export(Loading):
     """A run's folder, or a model file."""
     out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
     """The file to write. Its suffix, .safetensors, .onnx or .stablehlo, gives the format."""
-    form: tyro.conf.OmitArgPrefixes[Form] = dataclasses.field(default_factory=Form)
+    form: tyro.conf.OmitArgPrefixes[ExportOptions] = dataclasses.field(
+        default_factory=ExportOptions
+    )
     data: str | None = None
     """The labelled images to calibrate and score on. By default, the run's own folder of them."""
     scored: int = 200

@@ -1,9 +1,12 @@
-"""The command-line arguments that choose a run's checkpoint and its detection settings."""
+"""What the commands that open a run share: their arguments, and how they read the run's data."""
 
 import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import ssd_jax
+from ssd_jax.data import ReadOptions
 
 if TYPE_CHECKING:
     from ssd_jax.inference.detector import Detector, Precision
@@ -52,3 +55,20 @@ class Loading:
         return ssd_jax.load(
             run, self.config, step=self.step, precision=precision, scale=self.scale, **changes
         )
+
+
+def is_own_data(record: Mapping[str, Any], source: str) -> bool:
+    """Returns whether the run of this record was trained on `source`."""
+    return record.get("source") in (source, str(Path(source).resolve()))
+
+
+def reading_for(record: Mapping[str, Any], source: str, given: ReadOptions) -> ReadOptions:
+    """Returns the options for reading `source`: the given ones, over the run's if it is its data.
+
+    >>> record = {"source": "/pets", "reading": {"class_case": "merge"}}
+    >>> reading_for(record, "/pets", ReadOptions(skip_broken=True))
+    ReadOptions(format='auto', class_case='merge', ..., skip_broken=True)
+    >>> reading_for(record, "/other", ReadOptions()).class_case
+    'refuse'
+    """
+    return given.over(ReadOptions(**record["reading"])) if is_own_data(record, source) else given

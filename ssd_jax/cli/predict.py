@@ -16,8 +16,7 @@ from typing import Annotated, Any, Literal
 import tyro
 from tqdm import tqdm
 
-from ssd_jax.cli.loading import Loading
-from ssd_jax.cli.run_data import reading_for
+from ssd_jax.cli.loading import Loading, reading_for
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example, ReadOptions, open_dataset, printable, require_usable

@@ -9,7 +9,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal, TypeVar, get_args
 
 import jax
 
@@ -17,11 +17,10 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import make_priors
 from ssd_jax.drafts import draft_for, find_signature, require_replaceable
 from ssd_jax.export import check, safetensors
-from ssd_jax.export.form import Form
-from ssd_jax.export.inputs import spread
 from ssd_jax.inference.detector import AnyImage, Detector, weights_digest
-from ssd_jax.inference.pictures import full_batches, pixels_of
+from ssd_jax.inference.inputs import full_batches, pixels_of
 from ssd_jax.inference.overlaps import same_object
+from ssd_jax.inference.tiles import resized
 from ssd_jax.models import Blueprint
 from ssd_jax.models.network import Weights
 from ssd_jax.runs.folders import run_folder
@@ -30,8 +29,13 @@ from ssd_jax.runs.parts import describe
 
 log = logging.getLogger(__name__)
 
+Precision = Literal["float32", "float16", "int8"]
+MAX_BATCH, MAX_ASPECT = 256, 32
+
 
 _BESIDE_RAW, _BESIDE_FIXED = ".priors.json", ".settings.json"
+
+Item = TypeVar("Item")
 
 CALIBRATION_IMAGES = 64
 _REFUSAL = (
@@ -40,6 +44,57 @@ _REFUSAL = (
 )
 _STAMP_PREFIX = "ssd-jax export "
 ANY_STAMP = _STAMP_PREFIX + "[0-9a-f]{16}"  # a regular expression
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportOptions:
+    """The inputs, outputs and precision of an exported model."""
+
+    fixed: bool = False
+    """Write ONNX without resizing and suppression, for OpenCV and compilers of fixed sizes."""
+    raw: bool = False
+    """Write the network alone, without decoding, and its priors in a JSON file."""
+    batch: int | None = None
+    """Write ONNX that takes this many images at once."""
+    picture: tuple[int, int] | None = None
+    """The width and height of the images that the model will get, if not the usual shape."""
+    precision: Precision = "float32"
+    """float16 halves the file. int8 is for ONNX, and is calibrated on training images."""
+
+    @property
+    def is_partial(self) -> bool:
+        """Returns whether the file leaves resizing and suppression to the program that runs it."""
+        return self.fixed or self.raw
+
+    def shaped(self, blueprint: Blueprint) -> Blueprint:
+        """Returns the blueprint with the one input size that the exported model has."""
+        if not self.picture:
+            return blueprint
+        return resized(blueprint, blueprint.preprocess.input_for(self.picture[::-1]))
+
+    def require_fits(self, suffix: str) -> None:
+        """Refuses options that are invalid, or that a file with this suffix does not support."""
+        if self.precision not in get_args(Precision):
+            raise UserError(f"precision is float32, float16 or int8, not {self.precision!r}.")
+        if self.batch is not None and not 1 <= self.batch <= MAX_BATCH:
+            raise UserError(f"--batch is from 1 to {MAX_BATCH}, not {self.batch}.")
+        if self.picture and not 0 < max(self.picture) <= MAX_ASPECT * min(self.picture):
+            raise UserError(
+                f"--picture is a width and a height, at most {MAX_ASPECT} times each other."
+            )
+        if self.fixed and self.raw:
+            raise UserError("Give either --fixed, which decodes the boxes, or --raw.")
+        formats = {
+            "--fixed": (self.fixed, [".onnx"]),
+            "--raw": (self.raw, [".onnx", ".stablehlo"]),
+            "--picture": (self.picture, [".onnx", ".stablehlo"]),
+            "--batch": (self.batch, [".onnx"]),
+            "--precision=float16": (self.precision == "float16", [".onnx", ".safetensors"]),
+            "--precision=int8": (self.precision == "int8", [".onnx"]),
+        }
+        for flag, (given, suffixes) in formats.items():
+            if given and suffix not in suffixes:
+                raise UserError(f"{flag} is for {' and '.join(suffixes)}, not for {suffix}.")
 
 
 def export(
@@ -59,12 +114,12 @@ def export(
         run: Where the detector came from. A model file then keeps how it was trained.
         calibration: For int8, images like those that the model will see.
         overwrite: Replace a file that is no earlier export of these weights and this `run`.
-        **form: `fixed`, `raw`, `batch`, `picture` and `precision`, which `Form` describes.
+        **form: `fixed`, `raw`, `batch`, `picture` and `precision`, which `ExportOptions` describes.
 
     Returns:
         The files written, the model first.
     """
-    out, chosen = Path(out).expanduser(), Form(**form)
+    out, chosen = Path(out).expanduser(), ExportOptions(**form)
     stamp = stamp_of(detector.weights, run)
     paths = paths_for(out, chosen, stamp, overwrite)
     if chosen.precision == "int8" and not len(calibration):
@@ -91,7 +146,7 @@ def export(
     return paths
 
 
-def paths_for(out: Path, form: Form, stamp: str, overwrite: bool) -> list[Path]:
+def paths_for(out: Path, form: ExportOptions, stamp: str, overwrite: bool) -> list[Path]:
     """Returns the files that an export would write, or refuses it before any work is done."""
     format_of(out)
     form.require_fits(out.suffix.lower())
@@ -133,7 +188,7 @@ def _stale_settings_files(out: Path, written: Sequence[Path]) -> list[Path]:
     ]
 
 
-def _settings_file(blueprint: Blueprint, form: Form, stamp: str) -> bytes:
+def _settings_file(blueprint: Blueprint, form: ExportOptions, stamp: str) -> bytes:
     """Returns the JSON that a program needs to resize and suppress for a `fixed` or `raw` model."""
     settings = dataclasses.asdict(blueprint.detection)
     del settings["fixed_caps"], settings["one_class_each"]
@@ -157,7 +212,7 @@ def _settings_file(blueprint: Blueprint, form: Form, stamp: str) -> bytes:
 
 
 def checked_model(
-    backend: ModuleType, detector: Detector, form: Form, calibration: Sequence[AnyImage]
+    backend: ModuleType, detector: Detector, form: ExportOptions, calibration: Sequence[AnyImage]
 ) -> Any:
     """Converts a detector stage by stage, checks each stage against JAX, and returns the model.
 
@@ -192,6 +247,16 @@ def checked_model(
     model = backend.join(resize, network, detection, blueprint)
     check.whole(runnable(model, takes_image=True), run_resize, runnable(network), blueprint)
     return model
+
+
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """Returns at most `most` items, evenly spaced over the sequence.
+
+    >>> spread(range(10), 4), spread("ab", 4)
+    ([0, 2, 5, 7], ['a', 'b'])
+    """
+    count = min(len(items), most)
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 def stamp_of(weights: Weights, run: Run | None) -> str:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.held_out import recall
 from ssd_jax.inference.loading import read_weights
+from ssd_jax.inference.scoring import find_trained_on
 from ssd_jax.runs import model_files
 from ssd_jax.runs.comparison import read_scores
 from ssd_jax.runs.model_files import Run
@@ -27,7 +27,7 @@ def content(detector: Detector, run: Run | None, stamp: str, *, half: bool) -> b
     if run:
         record |= _history(read_record(run))
         with contextlib.suppress(UserError):  # the file then refuses to be scored, as its run does
-            trained_on = recall(run)
+            trained_on = find_trained_on(run)
         if (scores := read_scores(run)) and not half and _is_as_trained(detector, run):
             record["scores"] = scores
     record = without_paths(json.loads(json.dumps(record)))[0]

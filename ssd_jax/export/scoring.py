@@ -1,4 +1,4 @@
-"""Measures the AP of an exported file by running that file."""
+"""Measures the AP of an exported file, by running that file on the run's held-out images."""
 
 import dataclasses
 import functools
@@ -10,22 +10,39 @@ import numpy as np
 from tqdm import tqdm
 
 from ssd_jax.core.structs import Prediction
-from ssd_jax.data import Example
+from ssd_jax.data import Dataset, Example, Splits, choose_splits
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.export import safetensors
 from ssd_jax.export.check import Outputs, Runner, by_image
-from ssd_jax.export.files import format_of
-from ssd_jax.export.form import Form
+from ssd_jax.export.files import ExportOptions, format_of
 from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.pictures import full_batches, pixels_of
-from ssd_jax.inference.scoring import predict_and_score, score_predictions
+from ssd_jax.inference.inputs import full_batches, pixels_of
+from ssd_jax.inference.scoring import (
+    find_trained_on,
+    held_out,
+    predict_and_score,
+    score_predictions,
+)
 from ssd_jax.metrics import Scores
 from ssd_jax.models import Blueprint
-from ssd_jax.runs.model_files import read_weights
+from ssd_jax.runs.model_files import Run, read_weights
+from ssd_jax.runs.trained_on import find_splits
+
+
+def splits_of(run: Run, dataset: Dataset) -> Splits:
+    """Returns the run's own splits, or else the data's, with no training image in `test`."""
+    own = find_splits(run, dataset)
+    splits = own or choose_splits(dataset)
+    unseen = held_out(splits.test, find_trained_on(run, dataset, own_split=bool(own)))
+    return dataclasses.replace(splits, test=unseen)
 
 
 def score_file(
-    path: Path, form: Form, detector: Detector, examples: Sequence[Example], classes: Sequence[str]
+    path: Path,
+    form: ExportOptions,
+    detector: Detector,
+    examples: Sequence[Example],
+    classes: Sequence[str],
 ) -> Scores:
     """Returns the scores of a file that was exported from `detector`."""
     if (reader := format_of(path)) is safetensors:
@@ -39,7 +56,12 @@ def score_file(
 
 
 def predictions(
-    run: Runner, form: Form, blueprint: Blueprint, examples: Sequence[Example], *, resized: bool
+    run: Runner,
+    form: ExportOptions,
+    blueprint: Blueprint,
+    examples: Sequence[Example],
+    *,
+    resized: bool,
 ) -> Iterator[Prediction]:
     """Yields an exported model's detections for each example.
 
@@ -74,7 +96,9 @@ def predictions(
         yield Prediction(boxes, labels, scores, blueprint.classes)
 
 
-def _input(example: Example, form: Form, blueprint: Blueprint, resized: bool) -> np.ndarray:
+def _input(
+    example: Example, form: ExportOptions, blueprint: Blueprint, resized: bool
+) -> np.ndarray:
     """Returns an example's image in the type and the layout that the exported model takes."""
     pixels = pixels_of(example, blueprint.preprocess.tones)
     if resized:
@@ -86,7 +110,9 @@ def _input(example: Example, form: Form, blueprint: Blueprint, resized: bool) ->
     return pixels.round().astype(np.uint8)
 
 
-def _detections(outputs: dict[str, jax.Array], form: Form, blueprint: Blueprint) -> Outputs:
+def _detections(
+    outputs: dict[str, jax.Array], form: ExportOptions, blueprint: Blueprint
+) -> Outputs:
     """Returns the detections for the outputs of a `fixed` or `raw` model."""
     if form.fixed:  # which has decoded them already
         blueprint = dataclasses.replace(blueprint, decoder=lambda o, _: (o["boxes"], o["scores"]))

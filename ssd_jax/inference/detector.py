@@ -24,8 +24,8 @@ from ssd_jax.data.prefetch import prefetch
 from ssd_jax.devices import Devices, compiler_options, fast_dtype
 from ssd_jax.inference.camera import Camera
 from ssd_jax.inference.frames import Frame
+from ssd_jax.inference.inputs import AnyImage, Batching, PreparedImage, is_array, is_huge, prepare
 from ssd_jax.inference.overlaps import same_object
-from ssd_jax.inference.pictures import AnyImage, Batching, PreparedImage, is_array, is_huge, prepare
 from ssd_jax.inference.prediction import Prediction
 from ssd_jax.inference.programs import Program, cached_in, program_file
 from ssd_jax.inference.sources import OnError, expand, require_one_image

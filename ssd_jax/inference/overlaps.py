@@ -31,10 +31,11 @@ def same_object(settings: DetectionSettings) -> float | None:
     return settings.nms_threshold if settings.one_class_each is True else None
 
 
-def rivals(boxes: np.ndarray, labels: np.ndarray, threshold: float) -> np.ndarray:
+def cross_class_pairs(boxes: np.ndarray, labels: np.ndarray, threshold: float) -> np.ndarray:
     """Returns the sorted `[k, 2]` pairs of rows of different classes with IoU above `threshold`.
 
-    >>> rivals(np.array([[5, 0, 9, 4], [0, 0, 4, 4], [5, 0, 9, 5]]), np.array([1, 2, 2]), 0.5)
+    >>> boxes = np.array([[5, 0, 9, 4], [0, 0, 4, 4], [5, 0, 9, 5]])
+    >>> cross_class_pairs(boxes, np.array([1, 2, 2]), 0.5)
     array([[0, 2]])
     """
     if len(set(labels.tolist())) < 2:
@@ -47,7 +48,7 @@ def hidden_by_other_classes(found: Prediction, threshold: float) -> np.ndarray:
     """Marks the detections that a kept, higher-scoring detection of another class overlaps."""
     order = np.argsort(-found.scores, kind="stable")
     return _suppressed(
-        order[rivals(found.boxes[order], found.labels[order], threshold)], len(order)
+        order[cross_class_pairs(found.boxes[order], found.labels[order], threshold)], len(order)
     )
 
 

@@ -14,8 +14,8 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
 from ssd_jax.data import Tones, printable
 from ssd_jax.drawing.boxes import draw_prediction
+from ssd_jax.inference.inputs import AnyImage, pixels_of
 from ssd_jax.inference.overlaps import hidden_by_other_classes
-from ssd_jax.inference.pictures import AnyImage, pixels_of
 from ssd_jax.models.preprocess import resize
 
 if TYPE_CHECKING:

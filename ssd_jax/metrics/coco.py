@@ -12,7 +12,9 @@ from ssd_jax.data.example import Example
 
 log = logging.getLogger(__name__)
 
+
 SIZES = ("small", "medium", "large")
+COCO_MAX_DETECTIONS = 100
 
 
 class _Boxes(NamedTuple):
@@ -104,3 +106,14 @@ def _evaluate(
     names += [f"ar_{key}" for key in (*caps, *SIZES)]
     figures = zip(names, evaluator.stats, strict=True)
     return {name: float(figure) if figure >= 0 else None for name, figure in figures}
+
+
+def most_objects(examples: Sequence[Example]) -> int:
+    """Returns the number of objects in the most crowded image."""
+    return max((len(example.labels) for example in examples), default=0)
+
+
+def coco_cap(examples: Sequence[Example]) -> int:
+    """Returns how many detections COCO AP must count for a perfect detector to score 1."""
+    most = most_objects(examples)
+    return COCO_MAX_DETECTIONS if most <= COCO_MAX_DETECTIONS else 2 * most

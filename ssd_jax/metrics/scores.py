@@ -13,8 +13,7 @@ from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
 from ssd_jax.data.text import align, count
 from ssd_jax.metrics.bootstrap import Interval, interval, mean_over_classes, resampled_aps
-from ssd_jax.metrics.caps import COCO_MAX_DETECTIONS, coco_cap
-from ssd_jax.metrics.coco import SIZES, coco_figures
+from ssd_jax.metrics.coco import COCO_MAX_DETECTIONS, SIZES, coco_cap, coco_figures
 from ssd_jax.metrics.mistakes import Mistakes, find_mistakes
 from ssd_jax.metrics.pairing import pair_classes, paired_rows
 from ssd_jax.metrics.suspects import Suspect, find_suspects

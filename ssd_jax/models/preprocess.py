@@ -62,7 +62,7 @@ class Preprocess:
     tones: tuple[float, float] | None = None
     window: Size | None = None  # the part of an input that training sees, if not all of it
     pictures: PictureSizes | None = None  # None where they are unknown, as for an imported run
-    scale: Scale = "auto"  # see inference/scale.py
+    scale: Scale = "auto"  # see inference/tiles.py
     stretched_steps: int = 0  # an image within this many shapes of `size` is stretched to it
 
     def __post_init__(self) -> None:

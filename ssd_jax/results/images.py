@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from ssd_jax.data.discovery.outputs import DRAWN_SIGNATURE
 from ssd_jax.drawing.boxes import draw_prediction
 from ssd_jax.inference.frames import import_av
 from ssd_jax.inference.sources import is_video
 from ssd_jax.metrics.result_writers import folder_names
-from ssd_jax.results.jpeg import save_signed
 from ssd_jax.results.output import ImageResult, Output
 
 if TYPE_CHECKING:
     from av import VideoFrame
+
+LONGEST_SIDE = 65_500  # that libjpeg writes
 
 
 _TICKS = 16  # in a frame's usual time, for the phones and cameras whose rate varies
@@ -25,6 +27,12 @@ _LONGEST_VIDEO_SIDE = 16_384  # that x264 takes
 _BT601 = 6  # FFmpeg's number for the matrix that it converts with. Unless told, players guess.
 # A slower preset halves the file, but takes its time from the network.
 _OPTIONS = {"preset": "ultrafast", "crf": "23"}
+
+
+def save_signed(image: Image.Image, path: Path) -> None:
+    """Writes a JPEG with a comment that marks it as ours, so that it is never read as data."""
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    image.save(path, quality=92, comment=DRAWN_SIGNATURE)
 
 
 class DrawnImages(Output):

@@ -18,7 +18,7 @@ from ssd_jax.data.discovery.outputs import drawn_by_us
 from ssd_jax.data.discovery.receipts import LABELS, read_receipts
 from ssd_jax.data.text import printable
 from ssd_jax.inference.frames import Frame
-from ssd_jax.results.jpeg import LONGEST_SIDE
+from ssd_jax.results.images import LONGEST_SIDE
 from ssd_jax.results.output import ImageResult, Output
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")  # XML cannot hold these

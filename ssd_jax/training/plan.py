@@ -14,8 +14,8 @@ import numpy as np
 from ssd_jax.data import Splits, choose_tones
 from ssd_jax.data.prefetch import usable_cores
 from ssd_jax.devices import fast_dtype, from_every_host
-from ssd_jax.inference.overlaps import rivals
-from ssd_jax.metrics.caps import most_objects
+from ssd_jax.inference.overlaps import cross_class_pairs
+from ssd_jax.metrics.coco import most_objects
 from ssd_jax.models.blueprint import USUAL_CAPS
 from ssd_jax.runs.record import Record
 from ssd_jax.training.config import Config
@@ -202,7 +202,7 @@ class _Planner(NamedTuple):
         counts, overlapping = np.zeros((2, len(self.classes) + 1))
         for example in self.splits.train:
             boxes, labels = example.trained_objects()
-            rows = np.unique(rivals(boxes, labels, config.detection.nms_threshold))
+            rows = np.unique(cross_class_pairs(boxes, labels, config.detection.nms_threshold))
             np.add.at(counts, labels, 1)
             np.add.at(overlapping, labels[rows], 1)
         shares = overlapping / counts.clip(1)

@@ -16,8 +16,7 @@ from ssd_jax.data.batches import Batches
 from ssd_jax.data.discovery.splits import has_spare_test
 from ssd_jax.devices import Devices, keep_scratch_memory, on_first_host
 from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.held_out import held_out, recall
-from ssd_jax.inference.scoring import predict_and_score
+from ssd_jax.inference.scoring import find_trained_on, held_out, predict_and_score
 from ssd_jax.metrics import Scores
 from ssd_jax.models import Network
 from ssd_jax.runs.claim import claim
@@ -134,7 +133,7 @@ def train(
         unused = report_unused(config, inputs) if earlier else []
         introduce(inputs, trainer.review.train_step, planned)
 
-        test = held_out(inputs.splits.test, recall(run, inputs.dataset, own_split=True))
+        test = held_out(inputs.splits.test, find_trained_on(run, inputs.dataset, own_split=True))
         writer = Writer(run, first, config.keep_checkpoints, confirm_claim)
         stack.callback(writer.close)
         end_run = functools.partial(update_record, run)

@@ -7,7 +7,7 @@ from etils import epath
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.parts import name_of
 from ssd_jax.devices import from_every_host, on_first_host
-from ssd_jax.inference.held_out import recall
+from ssd_jax.inference.scoring import find_trained_on
 from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.checkpoints import Checkpoint
 from ssd_jax.runs.differences import differences
@@ -92,7 +92,7 @@ def store_new_run(
         **origin._asdict(),
         **changeable(planned.config, inputs),
     }
-    inherited = recall(origin.parent, inputs.dataset) if origin.parent else TrainedOn()
+    inherited = find_trained_on(origin.parent, inputs.dataset) if origin.parent else TrainedOn()
 
     def write() -> None:
         write_trained_on(run, inherited.plus(inputs.splits.train))

@@ -17,7 +17,7 @@ from ssd_jax.core.structs import Prediction
 from ssd_jax.data import ReadOptions, choose_splits, fingerprint, open_dataset
 from ssd_jax.data.report import make_report
 from ssd_jax.metrics import CocoWriter, VocWriter
-from ssd_jax.results.jpeg import save_signed
+from ssd_jax.results.images import save_signed
 from tests.data.exports import (
     BOX,
     DOG,

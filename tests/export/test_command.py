@@ -20,7 +20,7 @@ from ssd_jax.cli.main import main
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data import load_pixels, open_dataset
 from ssd_jax.export import export
-from ssd_jax.export.form import Form
+from ssd_jax.export.files import ExportOptions
 from ssd_jax.metrics import score
 from ssd_jax.training import load_config
 from tests import tiny
@@ -99,7 +99,7 @@ def test_stablehlo_takes_any_size_on_any_platform(run, model, tmp_path):
 
 
 def test_raw_is_the_network_alone_and_the_file_beside_it_decodes_it(run, model, tmp_path):
-    Export(run, tmp_path / "raw.onnx", Form(raw=True)).run()
+    Export(run, tmp_path / "raw.onnx", ExportOptions(raw=True)).run()
     operators = {node.op_type for node in onnx.load(tmp_path / "raw.onnx").graph.node}
     assert not operators & {"Resize", "NonMaxSuppression", "TopK", "Shape"}
     facts = json.loads((tmp_path / "raw.priors.json").read_text())
@@ -126,10 +126,10 @@ def test_a_run_with_scores_of_its_own_needs_its_config(tmp_path):
 def test_int8_is_calibrated_on_the_runs_data_and_scored_as_written(tiny_run, tmp_path, capsys):
     out = tmp_path / "model.onnx"
     with pytest.raises(ssd_jax.UserError, match=r"calibrated.*--data=DIR"):
-        Export(str(tiny_run), out, Form(precision="int8")).run()
+        Export(str(tiny_run), out, ExportOptions(precision="int8")).run()
     dataset = open_dataset(tiny.get_config().data())
     with mock.patch("ssd_jax.cli.export.open_dataset", return_value=dataset):
-        Export(str(tiny_run), out, Form(precision="int8"), data="shapes").run()
+        Export(str(tiny_run), out, ExportOptions(precision="int8"), data="shapes").run()
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(out).graph.node}
     session, test = onnxruntime.InferenceSession(out), dataset.splits["test"]
     rows = (session.run(None, {"image": load_pixels(example)}) for example in test)

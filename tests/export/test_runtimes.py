@@ -18,7 +18,7 @@ import ssd_jax
 from ssd_jax import models
 from ssd_jax.data.formats.arrays import from_arrays
 from ssd_jax.export import export
-from ssd_jax.export.form import Form
+from ssd_jax.export.files import ExportOptions
 from ssd_jax.export.scoring import score_file
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.tiles import resized
@@ -138,7 +138,7 @@ def test_a_file_for_upright_pictures_gives_the_runs_detections_on_those(model, t
     expected = windowed(upright, threshold=0)
     assert_same(*in_onnxruntime(path, upright), expected)
     data = from_arrays([(upright, expected.boxes, expected.names)], classes=CLASSES)
-    form = Form(picture=(128, 384))
+    form = ExportOptions(picture=(128, 384))
     assert score_file(path, form, windowed, data.examples, data.classes).map_area > 0.99
 
 
@@ -177,5 +177,9 @@ def test_each_form_scores_full_marks_on_the_runs_own_detections(default, fixed, 
     truth = [model(picture, threshold=0) for picture in pictures]
     rows = [(p, found.boxes, found.names) for p, found in zip(pictures, truth, strict=True)]
     data = from_arrays(rows, classes=CLASSES)
-    for path, form in {default: Form(), fixed: Form(fixed=True), batched: Form(batch=2)}.items():
+    for path, form in {
+        default: ExportOptions(),
+        fixed: ExportOptions(fixed=True),
+        batched: ExportOptions(batch=2),
+    }.items():
         assert score_file(path, form, model, data.examples, data.classes).map_area > 0.99

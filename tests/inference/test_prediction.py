@@ -9,7 +9,7 @@ from PIL import Image
 import ssd_jax
 from ssd_jax import UserError
 from ssd_jax.drawing.boxes import draw_prediction
-from ssd_jax.inference.overlaps import rivals
+from ssd_jax.inference.overlaps import cross_class_pairs
 from tests.inference.finder import BLUE, RED, Finder, scene
 from tests.strategies import rngs
 
@@ -100,4 +100,4 @@ def test_rivals_are_those_that_a_comparison_of_all_pairs_finds(rng):
         rng.integers(1, 3, 600),
     )
     meet = (np.asarray(ssd_jax.iou(boxes, boxes)) > 0.5) & (labels[:, None] != labels)
-    np.testing.assert_array_equal(rivals(boxes, labels, 0.5), np.argwhere(np.triu(meet)))
+    np.testing.assert_array_equal(cross_class_pairs(boxes, labels, 0.5), np.argwhere(np.triu(meet)))

@@ -18,7 +18,7 @@ from PIL import Image
 from ssd_jax import UserError
 from ssd_jax.inference import Camera, Frame
 from ssd_jax.inference.camera import newest
-from ssd_jax.inference.pictures import Batching
+from ssd_jax.inference.inputs import Batching
 from ssd_jax.inference.sources import find_sources, read_frames
 from tests.inference.finder import BLUE, RED, Finder, assert_same_boxes, scene
 from tests.inference.videos import greys, write_bt2020_video, write_video
@@ -239,7 +239,7 @@ def test_a_generator_is_not_read_ahead():
 
 
 def test_huge_pictures_are_read_one_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr("ssd_jax.inference.pictures.MOST_READ_AHEAD", 1000)
+    monkeypatch.setattr("ssd_jax.inference.inputs.MOST_READ_AHEAD", 1000)
     Image.fromarray(PICTURE).save(tmp_path / "a.tif")
     reads = []
     frames = [Frame(lambda: reads.append(1) or PICTURE, "a", tmp_path / "a.tif") for _ in range(3)]

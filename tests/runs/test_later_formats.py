@@ -15,8 +15,8 @@ import pytest
 
 import ssd_jax
 from ssd_jax.data import from_arrays, open_dataset
-from ssd_jax.inference.held_out import recall
 from ssd_jax.inference.loading import read_weights
+from ssd_jax.inference.scoring import find_trained_on
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.runs.record import read_blueprint
 from ssd_jax.runs.trained_on import read_trained_on
@@ -72,5 +72,5 @@ def test_a_model_file_of_version_1_is_its_run_and_says_that_it_has_no_sketches(c
     np.testing.assert_equal(read_weights(file), dict(read_weights(run)))
     assert read_blueprint(file).normalization == read_blueprint(run).normalization
     assert ssd_jax.load(file).classes == ("a", "b")
-    assert recall(file).unseen(open_dataset(data()).examples) == []
+    assert find_trained_on(file).unseen(open_dataset(data()).examples) == []
     assert "has no sketches" in caplog.text

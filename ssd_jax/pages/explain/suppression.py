@@ -9,7 +9,7 @@ from ssd_jax.core.structs import Prediction
 from ssd_jax.data.text import count
 from ssd_jax.drawing.boxes import class_colour
 from ssd_jax.inference import Detector
-from ssd_jax.inference.pictures import prepare
+from ssd_jax.inference.inputs import prepare
 from ssd_jax.inference.tiles import Layout, resized
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.pages.explain.study import FEW, Chapter, Study, slider_over
