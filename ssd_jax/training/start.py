@@ -82,7 +82,7 @@ def first_start(config: Config, inputs: Inputs, origin: Origin) -> Start:
     if origin.fork:
         return _from_checkpoint(config, blueprint, inputs, **origin.fork)
     if origin.init:
-        return _from_run(config, blueprint, origin.init)
+        return from_run(config, blueprint, origin.init)
     return from_backbone(config, blueprint)
 
 
@@ -113,7 +113,7 @@ def with_model_of(config: Config, blueprint: Blueprint) -> Config:
     return with_settings(config, model | inputs | {"weights": None})
 
 
-def _from_run(config: Config, blueprint: Blueprint, run: str) -> Start:
+def from_run(config: Config, blueprint: Blueprint, run: str) -> Start:
     """Returns the detector with another run's weights. Classes of the same name keep their own."""
     old, classes = open_detector(run, config), blueprint.classes
     blueprint = dataclasses.replace(blueprint, normalization=old.blueprint.normalization)

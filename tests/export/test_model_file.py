@@ -23,7 +23,7 @@ from ssd_jax.runs.comparison import compare
 from ssd_jax.runs.record import read_record, write_record
 from ssd_jax.runs.trained_on import read_trained_on
 from ssd_jax.training import train
-from ssd_jax.training.start import _from_run
+from ssd_jax.training.start import from_run
 from tests import tiny
 from tests.data.offline import tfds_home  # noqa: F401
 from tests.export.detectors import noise
@@ -109,7 +109,7 @@ def hub(file, tmp_path, monkeypatch, tfds_home):  # noqa: F811
 def test_training_starts_from_it_on_the_hub(tiny_run, hub, tmp_path):
     train(tiny.get_config(), workdir=tmp_path / "run", init="hf:me/cells")
     weights = (
-        _from_run(tiny.get_config(), ssd_jax.load(tiny_run).blueprint, run).checkpoint.weights
+        from_run(tiny.get_config(), ssd_jax.load(tiny_run).blueprint, run).checkpoint.weights
         for run in ("hf:me/cells", tiny_run)
     )
     jax.tree.map(np.testing.assert_array_equal, *weights)

@@ -89,7 +89,8 @@ def test_classes_with_gaps_are_scored_by_name(imported):
 
 def test_training_from_it_keeps_the_heads_of_shared_classes(imported):
     config = with_model_of(Config(), read_blueprint(imported[0]))
-    weights = from_run(config, ("unicorn", "stop sign"), imported[0]).weights
+    blueprint = config.blueprint(("unicorn", "stop sign"))
+    weights = from_run(config, blueprint, imported[0]).checkpoint.weights
     stored = amdegroot(90)["conf.0.bias"].reshape(4, 91)
     biases = weights["class_heads.0.conv.bias"].reshape(4, 3)
     np.testing.assert_array_equal(biases[:, [0, 2]], stored[:, [0, 13]])
