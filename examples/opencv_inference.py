@@ -56,14 +56,13 @@ def detect(
             voters = rivals[iou(boxes[best], boxes[rivals]) > limits[1]]
             if len(voters):
                 found[row] = np.average(boxes[voters], axis=0, weights=scores[voters] ** 4)
-    found, groups, distinct = found.clip(0, 1), groups[kept], np.ones(len(kept), bool)
-    for _ in range(3):  # voting and clipping may have moved a box onto a better one that stays
-        staying = distinct.copy()
-        for row, box in enumerate(found):
-            same = (iou(box, found[:row]) > limits[1]) & (groups[:row] == groups[row])
-            distinct[row] = not (same & staying[:row]).any()
-    found, kept = found[distinct], kept[distinct]
-    return found * (bgr.shape[1::-1] * 2), classes[kept] + 1, scores[kept]
+        corners = found.clip(0, 1)  # voting has moved some boxes onto better ones
+        rectangles = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+        rows = np.array(
+            cv2.dnn.NMSBoxesBatched(rectangles, scores[kept], groups[kept], *limits), int
+        )
+        found, kept = found[rows], kept[rows]
+    return found.clip(0, 1) * (bgr.shape[1::-1] * 2), classes[kept] + 1, scores[kept]
 
 
 def shown(

@@ -1,6 +1,5 @@
 """Turns the network's outputs into detections: scores, decoding and non-maximum suppression."""
 
-import functools
 from collections.abc import Callable
 
 import chex
@@ -15,7 +14,6 @@ from ssd_jax.core.structs import Detections
 from ssd_jax.core.voting import voted_box
 
 _ROWS_AT_ONCE = 256  # so that memory does not grow with the square of the number of detections
-DUPLICATE_PASSES = 3  # must be odd: an even number may leave a pair that overlaps
 
 
 def softmax_scores(logits: jax.Array) -> jax.Array:
@@ -130,13 +128,13 @@ def detect(
         across_classes: Whether a box also suppresses those of other classes.
         clip_first: Whether boxes are also clipped before suppression, as in torchvision.
         vote: Whether each kept box is replaced by the `voted_box` of the boxes that it suppresses.
+            The moved boxes are then suppressed again.
         scores: The function that turns logits into `[P, C]` scores.
         variances: As in `decode`.
         max_log_scale: As in `decode`.
 
     Returns:
         `boxes` `[max_detections, 4]`, `labels`, `scores` and `valid`, best first. Padding is zero.
-        No two boxes of one class have an IoU above `nms_threshold`.
 
     >>> priors = jnp.array([[0.5, 0.5, 0.5, 0.5], [0.51, 0.5, 0.5, 0.5]])
     >>> found = detect(jnp.zeros((2, 4)), jnp.array([[0.0, -9, 4], [0.0, -9, 3]]), priors)
@@ -196,35 +194,19 @@ def keep_best(
 
     kept = grouped_boxes[group, index]
     if vote:
-        kept = jax.lax.map(refined, (kept, group), batch_size=_ROWS_AT_ONCE)
-    kept = kept.clip(0, 1)
-    valid &= ~_duplicates(kept, group, nms_threshold)
-    found = Detections(
-        boxes=jnp.where(valid[:, None], kept, 0),
+        kept = jax.lax.map(refined, (kept, group), batch_size=_ROWS_AT_ONCE).clip(0, 1)
+        # Voting has moved some boxes onto better ones, so they are suppressed once more.
+        in_group = valid & (group == jnp.arange(len(best))[:, None])
+        _, rows, valid = _suppress(
+            jnp.broadcast_to(kept, (len(best), *kept.shape)),
+            jnp.where(in_group, best[group, index], -jnp.inf),
+            nms_threshold,
+            max_detections,
+        )
+        kept, group, index = kept[rows], group[rows], index[rows]
+    return Detections(
+        boxes=jnp.where(valid[:, None], kept.clip(0, 1), 0),
         labels=jnp.where(valid, 1 + group + index // per_class, 0),
         scores=jnp.where(valid, best[group, index], 0),
         valid=valid,
     )
-    valid_first = jnp.argsort(~valid, stable=True)
-    return Detections(*(column[valid_first] for column in found))
-
-
-def _duplicates(boxes: jax.Array, groups: jax.Array, threshold: float) -> jax.Array:
-    """Marks each of `[n, 4]` boxes, sorted best first, that overlaps a better box of its group.
-
-    Voting and clipping move boxes after suppression, so some of them overlap again. Each of a fixed
-    number of passes tests all boxes at once against those that the pass before left unmarked. That
-    marks all that `nms` would drop, and more only in a chain of five or more overlapping boxes.
-    """
-    ranks = jnp.arange(len(boxes))
-
-    def is_duplicate(marked: jax.Array, row: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
-        box, group, rank = row
-        overlaps = iou(box[None], boxes)[0] > threshold
-        return (overlaps & (groups == group) & (ranks < rank) & ~marked).any()
-
-    def one_pass(_: int, marked: jax.Array) -> jax.Array:
-        mark = functools.partial(is_duplicate, marked)
-        return jax.lax.map(mark, (boxes, groups, ranks), batch_size=_ROWS_AT_ONCE)
-
-    return jax.lax.fori_loop(0, DUPLICATE_PASSES, one_pass, jnp.zeros(len(boxes), bool))

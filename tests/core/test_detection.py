@@ -63,18 +63,12 @@ def test_detect_equals_a_loop_over_classes(across_classes, vote, rng):
     if across_classes:
         groups = [[one for group in groups for one in group]]
     kept = [plain_vote(one, group) if vote else one for group in groups for one in plain_nms(group)]
-    kept = [(s, label, box.clip(0, 1)) for s, label, box in sorted(kept, key=lambda one: -one[0])]
-    expected = kept = kept[:18]
-    for _ in range(3):
-        expected = [
-            (score, label, box)
-            for score, label, box in kept
-            if all(
-                plain_iou(box, b) <= 0.45
-                for s, c, b in expected
-                if s > score and (across_classes or c == label)
-            )
-        ]
+    ranked = sorted(kept, key=lambda one: -one[0])[:18]
+    expected = [(score, label, box.clip(0, 1)) for score, label, box in ranked]
+    if vote:  # the moved boxes are suppressed again
+        by_group = [[one for one in expected if across_classes or one[1] == c] for c in (1, 2, 3)]
+        again = (one for group in by_group[: len(groups)] for one in plain_nms(group))
+        expected = sorted(again, key=lambda one: -one[0])
     caps = {"max_per_class": 20, "max_detections": 18}
     found = jit_detect(offsets, logits, priors, **caps, across_classes=across_classes, vote=vote)
     assert found.labels[found.valid].tolist() == [label for _, label, _ in expected]
@@ -83,12 +77,11 @@ def test_detect_equals_a_loop_over_classes(across_classes, vote, rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("vote", [False, True])
 @given(rngs)
-def test_no_two_boxes_of_a_class_overlap_after_voting_and_clipping(vote, rng):
+def test_no_two_boxes_of_a_class_overlap_after_voting_and_clipping(rng):
     priors = to_centers(random_boxes(rng, 300, 0.2, 0.7))
     offsets, logits = rng.normal(size=(2, 300, 4)).astype(np.float32) * [[[2]], [[0.5]]]
-    found = jax.device_get(jit_detect(offsets, logits, priors, max_detections=260, vote=vote))
+    found = jax.device_get(jit_detect(offsets, logits, priors, max_detections=260, vote=True))
     count = found.valid.sum()
     assert count > 20 and not any(column[count:].any() for column in found)
     assert (np.diff(found.scores) <= 0).all()
@@ -109,7 +102,9 @@ def test_a_box_that_voting_moves_onto_a_better_one_is_dropped():
 def test_a_box_that_is_dropped_after_clipping_drops_nothing():
     # Only the middle box overlaps the others, and only once its part below the image is gone.
     boxes = jnp.array([[0, 0.8, 0.3, 1], [0.1, 0.8, 0.4, 2], [0.2, 0.8, 0.5, 1]])
-    found = jit_detect(jnp.zeros((3, 4)), jnp.array([[0, 3.0], [0, 2], [0, 1]]), to_centers(boxes))
+    inputs = jnp.zeros((3, 4)), jnp.array([[0, 3.0], [0, 2], [0, 1]]), to_centers(boxes)
+    assert jit_detect(*inputs).valid.sum() == 3  # the paper clips after suppression
+    found = jit_detect(*inputs, vote=True)
     np.testing.assert_allclose(found.boxes[found.valid], boxes[::2], atol=1e-6)
 
 

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 from onnx import ModelProto, TensorProto
 
-from ssd_jax.core.detection import DUPLICATE_PASSES
 from ssd_jax.core.voting import LEAST_WEIGHT, SHARPNESS
 from ssd_jax.export.onnx.graphs import chain, convert, parse
 from ssd_jax.models import Blueprint
@@ -37,9 +36,9 @@ def detection(blueprint: Blueprint, batch: int | None = None) -> ModelProto:
 def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
     """Returns the graph that does the work of `ssd_jax.detect` on decoded boxes and scores.
 
-    It takes each class's best candidates, suppresses within each group, ranks the survivors, votes
-    and clips, and then drops the boxes that have come to overlap. A group is one class of one image
-    or, with `across_classes`, one image.
+    It takes each class's best candidates, suppresses within each group and ranks the survivors.
+    With voting, it moves them and does that again. A group is one class of one image or, with
+    `across_classes`, one image.
     """
     settings, images, classes = blueprint.detection, batch or 1, len(blueprint.classes)
     priors = blueprint.output_shapes["logits"][0]
@@ -47,6 +46,7 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
     each = classes * per_class
     most = min(settings.max_detections, each)
     group = each if settings.across_classes else per_class  # candidates in each group
+    last = "second" if settings.vote else "first"
     rows = f"{batch}, {most}" if batch else "count"
 
     def starts(stride: int) -> str:
@@ -61,13 +61,13 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
          float[1] overlap = {{{settings.nms_threshold:.9e}}},
          float[1] least_score = {{{settings.score_threshold:.9e}}},
          int64[{images}, 1, 1] first_priors = {{{starts(priors)}}},
-         int64[{images}, 1] first_places = {{{starts(each)}}},
+         int64[{images}, 1] image_places = {{{starts(each)}}},
          int64[3] box_groups = {{-1, {group}, 4}}, int64[3] score_groups = {{-1, 1, {group}}},
          int64[3] strides = {{{group}, 0, 1}}, int64[2] by_image = {{{images}, {each}}},
          int64[1] flat = {{{images * each}}}, int64[2] box_rows = {{-1, 4}},
          {"" if batch else "int64[1] zero = {0},"}
-         int64[{images}, 1] first_rows = {{{starts(most)}}}, int64[1] all_rows = {{-1}},
-         int64[1] group_size = {{{group}}}, int64[1] two = {{2}}, int64[2] last_axes = {{2, 3}},
+         {f"int64[1] group_size = {{{group}}}," if settings.vote else ""}
+         {"int64[1] two = {2}," if batch or settings.vote else ""}
          int64[1] one = {{1}}, float low = {{0}}, float high = {{1}}>
         {{
             by_class = Transpose<perm = [0, 2, 1]>(all_scores)
@@ -75,37 +75,17 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
             candidate_priors = Add(own_priors, first_priors)
             prior_boxes = Reshape(all_boxes, box_rows)
             candidate_boxes = Gather(prior_boxes, candidate_priors)
-
-            grouped_boxes = Reshape(candidate_boxes, box_groups)
-            grouped_scores = Reshape(candidate_scores, score_groups)
-            kept = NonMaxSuppression(grouped_boxes, grouped_scores, most, overlap, least_score)
-            kept_steps = Mul(kept, strides)
-            kept_places = ReduceSum<keepdims = 0>(kept_steps, one)
-            flat_scores = Reshape(candidate_scores, flat)
-            kept_scores = Gather(flat_scores, kept_places)
+            first_boxes = Reshape(candidate_boxes, box_rows)
+            first_scores = Reshape(candidate_scores, flat)
             nothing = ConstantOfShape<value = float[1] {{0}}>(flat)
-            flat_survivors = ScatterElements(nothing, kept_places, kept_scores)
-            survivors = Reshape(flat_survivors, by_image)
+            {_one_round("first")}
+            {_VOTING + _one_round("second") if settings.vote else ""}
 
-            ranked_scores, own_places = TopK(survivors, most)
-            class_indices = Div(own_places, per_class)
-            ranked_labels = Add(class_indices, one)
-            places = Add(own_places, first_places)
-            groups = Div(places, group_size)
-            flat_boxes = Reshape(candidate_boxes, box_rows)
-            kept_boxes = Gather(flat_boxes, places)
-            {_VOTING if settings.vote else ""}
-            fractions = Clip({"voted_boxes" if settings.vote else "kept_boxes"}, low, high)
-            ranked_boxes = Mul(fractions, size)
-            {_duplicates(most)}
-
-            distinct_scores = Where(duplicates, low, ranked_scores)
-            best_scores, own_rows = TopK(distinct_scores, most)
-            rows = Add(own_rows, first_rows)
-            flat_labels = Reshape(ranked_labels, all_rows)
-            best_labels = Gather(flat_labels, rows)
-            flat_ranked_boxes = Reshape(ranked_boxes, box_rows)
-            best_boxes = Gather(flat_ranked_boxes, rows)
+            best_scores = Identity({last}_best_scores)
+            class_indices = Div({last}_own_places, per_class)
+            best_labels = Add(class_indices, one)
+            fractions = Clip({last}_best_boxes, low, high)
+            best_boxes = Mul(fractions, size)
             valid = Greater(best_scores, low)
             ones = Cast<to = {TensorProto.INT64}>(valid)
             counts = ReduceSum<keepdims = 0>(ones, one)
@@ -114,81 +94,57 @@ def _suppression(blueprint: Blueprint, batch: int | None) -> ModelProto:
     """)
 
 
-def _overlapping(result: str, first: str, second: str) -> str:
-    """Returns nodes that tell whether the IoU of two boxes exceeds `overlap`.
+def _one_round(name: str) -> str:
+    """Returns nodes that suppress among `NAME_boxes` and `NAME_scores`, and rank the survivors.
 
-    The boxes are `[images, n, 1, 4]` and `[images, 1 or n, m, 4]`, and `result` is
-    `[images, n, m, 1]`.
+    Those inputs have a row for each candidate of each image. A candidate's row is its place.
     """
-
-    def area(name: str) -> str:
-        return f"""
-            {name}_spans = Sub({name}_high, {name}_low)
-            {name}_sides = Relu({name}_spans)
-            {name}_widths, {name}_heights = Split<axis = 3, num_outputs = 2>({name}_sides)
-            {name}_areas = Mul({name}_widths, {name}_heights)
-        """
-
-    shared = f"{result}_shared"
     return f"""
-        {first}_low, {first}_high = Split<axis = 3, num_outputs = 2>({first})
-        {second}_low, {second}_high = Split<axis = 3, num_outputs = 2>({second})
-        {shared}_low = Max({first}_low, {second}_low)
-        {shared}_high = Min({first}_high, {second}_high)
-        {"".join(map(area, (first, second, shared)))}
-        {result}_sums = Add({first}_areas, {second}_areas)
-        {result}_unions = Sub({result}_sums, {shared}_areas)
-        {result}_limits = Mul({result}_unions, overlap)
-        {result} = Greater({shared}_areas, {result}_limits)
+        {name}_grouped_boxes = Reshape({name}_boxes, box_groups)
+        {name}_grouped_scores = Reshape({name}_scores, score_groups)
+        {name}_kept = NonMaxSuppression(
+            {name}_grouped_boxes, {name}_grouped_scores, most, overlap, least_score)
+        {name}_kept_steps = Mul({name}_kept, strides)
+        {name}_kept_places = ReduceSum<keepdims = 0>({name}_kept_steps, one)
+        {name}_kept_scores = Gather({name}_scores, {name}_kept_places)
+        {name}_flat_survivors = ScatterElements(nothing, {name}_kept_places, {name}_kept_scores)
+        {name}_survivors = Reshape({name}_flat_survivors, by_image)
+        {name}_best_scores, {name}_own_places = TopK({name}_survivors, most)
+        {name}_best_places = Add({name}_own_places, image_places)
+        {name}_best_boxes = Gather({name}_boxes, {name}_best_places)
     """
 
 
-def _duplicates(most: int) -> str:
-    """Returns nodes that mark each final box that overlaps a better box of its group."""
-    ranks = ", ".join(map(str, range(most)))
-    later_passes = "".join(
-        f"""
-        unmarked_{n} = Less(counts_{n}, high)
-        unmarked_rows_{n} = Unsqueeze(unmarked_{n}, outer_axes)
-        defeats_{n} = Where(unmarked_rows_{n}, defeats, low)
-        counts_{n + 1} = ReduceSum<keepdims = 0>(defeats_{n}, last_axes)
-        """
-        for n in range(1, DUPLICATE_PASSES)
-    )
+def _areas(name: str) -> str:
+    """Returns nodes for the areas of boxes whose corners are `NAME_low` and `NAME_high`."""
     return f"""
-        own_ranks = Constant<value = float[1, {most}, 1, 1] {{{ranks}}}>()
-        other_ranks = Transpose<perm = [0, 2, 1, 3]>(own_ranks)
-        better = Less(other_ranks, own_ranks)
-        group_numbers = Cast<to = {TensorProto.FLOAT}>(groups)
-        own_groups = Unsqueeze(group_numbers, last_axes)
-        other_groups = Transpose<perm = [0, 2, 1, 3]>(own_groups)
-        group_steps = Sub(own_groups, other_groups)
-        group_distances = Abs(group_steps)
-        same_group = Less(group_distances, high)
-
-        final_boxes = Unsqueeze(fractions, two)
-        other_boxes = Unsqueeze(fractions, one)
-        {_overlapping("together", "final_boxes", "other_boxes")}
-        competing = And(better, same_group)
-        beaten = And(together, competing)
-        defeats = Cast<to = {TensorProto.FLOAT}>(beaten)
-        counts_1 = ReduceSum<keepdims = 0>(defeats, last_axes)
-        outer_axes = Constant<value = int64[2] {{1, 3}}>()
-        {later_passes}
-        duplicates = Greater(counts_{DUPLICATE_PASSES}, low)
+        {name}_spans = Sub({name}_high, {name}_low)
+        {name}_sides = Relu({name}_spans)
+        {name}_widths, {name}_heights = Split<axis = 3, num_outputs = 2>({name}_sides)
+        {name}_areas = Mul({name}_widths, {name}_heights)
     """
 
 
 # Box voting, as `voted_box` does it, for all kept boxes. Its arrays are
-# `[images, kept, candidates in the group, ...]`.
+# `[images, kept, candidates in the group, ...]`. The moved boxes go back to their places.
 _VOTING = f"""
     sharpness = Constant<value = float {{{SHARPNESS}}}>()
     least_weight = Constant<value = float {{{LEAST_WEIGHT}}}>()
-    voters = Gather(grouped_boxes, groups)
-    score_columns = Transpose<perm = [0, 2, 1]>(grouped_scores)
+    groups = Div(first_best_places, group_size)
+    voters = Gather(first_grouped_boxes, groups)
+    score_columns = Transpose<perm = [0, 2, 1]>(first_grouped_scores)
     voter_scores = Gather(score_columns, groups)
-    own_boxes = Unsqueeze(kept_boxes, two)
-    {_overlapping("near", "own_boxes", "voters")}
+    own_boxes = Unsqueeze(first_best_boxes, two)
+
+    own_low, own_high = Split<axis = 3, num_outputs = 2>(own_boxes)
+    voter_low, voter_high = Split<axis = 3, num_outputs = 2>(voters)
+    shared_low = Max(own_low, voter_low)
+    shared_high = Min(own_high, voter_high)
+    {"".join(map(_areas, ("own", "voter", "shared")))}
+    both_areas = Add(own_areas, voter_areas)
+    unions = Sub(both_areas, shared_areas)
+    least_shared = Mul(unions, overlap)
+    near = Greater(shared_areas, least_shared)
     counted = Greater(voter_scores, least_score)
     votes = And(near, counted)
 
@@ -201,7 +157,12 @@ _VOTING = f"""
     weight = ReduceSum<keepdims = 0>(weights, two)
     divisor = Max(weight, least_weight)
     shift = Div(pull, divisor)
-    voted_boxes = Add(kept_boxes, shift)
+    voted_boxes = Add(first_best_boxes, shift)
+
+    clipped_boxes = Clip(voted_boxes, low, high)
+    moved_places = Unsqueeze(first_best_places, two)
+    second_boxes = ScatterND(first_boxes, moved_places, clipped_boxes)
+    second_scores = ScatterND(nothing, moved_places, first_best_scores)
 """
 _PADDED = """
     valid_boxes = Unsqueeze(valid, two)
