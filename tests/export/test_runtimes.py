@@ -32,7 +32,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/opencv_inference.py"
 # Each is marked as supported in onnx-tensorrt's docs/operators.md for TensorRT 10.0.
 TENSORRT = """Abs Add And Cast Clip Concat Constant ConstantOfShape Conv Div Erf Exp Expand Flatten
 Floor Gather Greater Identity Less MatMul Max Min Mul NonMaxSuppression Pad Pow Range ReduceMean
-ReduceSum Relu Reshape ScatterElements Shape Sigmoid Slice Split Sqrt Squeeze Sub TopK
+ReduceSum Relu Reshape ScatterElements ScatterND Shape Sigmoid Slice Split Sqrt Squeeze Sub TopK
 Transpose Unsqueeze Where"""
 # Shrinking without antialiasing changes noise most. By a power of two, few pixels round otherwise.
 PICTURE = noise(128, 384)
