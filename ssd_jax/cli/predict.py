@@ -46,7 +46,7 @@ class Predict(Loading):
     folder: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
     """A run's folder, or a model file."""
     sources: Annotated[tyro.conf.Positional[list[str]], tyro.conf.arg(metavar="SOURCE ...")]
-    """DrawnImages, videos and folders to search for them, or one camera's number or address."""
+    """Images, videos and folders to search for them, or one camera's number or address."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
     """The folder to write to. By default a new one: predictions, predictions-2 and so on."""
     format: Words = dataclasses.field(default_factory=list)
@@ -132,7 +132,7 @@ def _detect(
 ) -> Iterator[ImageResult]:
     """Yields each frame's result, and shows the progress."""
     if selection.camera:
-        log.info("_Recording %s. End with Ctrl-C.", printable(selection.camera.name))
+        log.info("Recording %s. End with Ctrl-C.", printable(selection.camera.name))
     total = None if selection.videos else len(selection.sources)
     with tqdm(desc="Detecting", total=total, unit="image" if total else "frame") as progress:
         for frame, found in detector.stream(frames, threshold, on_error=selection.skip):

@@ -5,10 +5,10 @@ import contextlib
 import functools
 import hashlib
 import io
+import itertools
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
@@ -20,7 +20,7 @@ from tqdm import tqdm
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Example, ImageSource, Tones
-from ssd_jax.data.prefetch import usable_cores
+from ssd_jax.data.prefetch import prefetch, usable_cores
 from ssd_jax.data.text import printable
 from ssd_jax.data.thumbnails import LEAST_DECODED, make_thumbnail
 from ssd_jax.data.tones import apply_tones, own_tones
@@ -155,19 +155,12 @@ def scan_images(sources: Sequence[ImageSource]) -> list[ImageFacts]:
 
     A damaged image gets an `error`. Running out of memory is no fault of the image, so it raises.
     """
-    facts: list[ImageFacts] = []
-    progress = tqdm(total=len(sources), desc="Checking images", unit="image", delay=1, disable=None)
-    with progress, ThreadPoolExecutor(min(usable_cores(), 16)) as pool:
-        for start in range(0, len(sources), 256):  # in rounds, so that Ctrl-C is answered soon
-            some = sources[start : start + 256]
-            try:
-                found = list(pool.map(_inspect_or_none, some))
-            except RuntimeError:  # there is too little memory even to start a thread
-                found = [None] * len(some)
-            # What failed is tried again alone, since other threads may have held the memory.
-            facts += [seen or _inspect_alone(each) for each, seen in zip(some, found, strict=True)]
-            progress.update(len(facts) - start)
-    return facts
+    decoded = prefetch(_inspect_or_none, sources, ahead=256, threads=min(usable_cores(), 16))
+    found: list[ImageFacts | None] = []
+    with contextlib.suppress(RuntimeError):  # there is too little memory even to start a thread
+        found += tqdm(decoded, "Checking images", len(sources), unit="image", delay=1, disable=None)
+    # What failed is tried again alone, since other threads may have held the memory.
+    return [seen or _inspect_alone(each) for each, seen in itertools.zip_longest(sources, found)]
 
 
 def _inspect_or_none(source: ImageSource) -> ImageFacts | None:

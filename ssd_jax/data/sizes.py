@@ -1,4 +1,4 @@
-"""The ground truth of a data set as one table, and which of its objects a model's priors reach."""
+"""Measures ground truth on the host: its table, areas and IoUs, and which objects priors reach."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -47,6 +47,24 @@ def grouped(keys: np.ndarray) -> dict[int, np.ndarray]:
     order = np.argsort(keys, kind="stable")
     distinct, starts = np.unique(keys[order], return_index=True)
     return dict(zip(distinct.tolist(), np.split(order, starts)[1:], strict=True))
+
+
+def area(boxes: np.ndarray) -> np.ndarray:
+    """Returns the areas of boxes that are given as `[..., 4]` corners."""
+    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(axis=-1)
+
+
+def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Returns the `[n, m]` IoUs of two sets of corners, in any unit.
+
+    `ssd_jax.iou` would compile anew for each number of boxes.
+    """
+    width, height = (
+        np.minimum(a[:, None, axis + 2], b[:, axis + 2]) - np.maximum(a[:, None, axis], b[:, axis])
+        for axis in (0, 1)
+    )
+    shared = width.clip(0) * height.clip(0)
+    return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-12)
 
 
 def reach(objects: Labelled, inputs: np.ndarray, priors: PriorSpec) -> tuple[np.ndarray, str]:

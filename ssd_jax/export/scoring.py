@@ -13,7 +13,7 @@ from ssd_jax.core.structs import Prediction
 from ssd_jax.data import Dataset, Example, Splits, choose_splits
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.export import safetensors
-from ssd_jax.export.check import Outputs, Runner, by_image
+from ssd_jax.export.check import Outputs, by_image
 from ssd_jax.export.files import ExportOptions, format_of
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.inputs import full_batches, pixels_of
@@ -45,35 +45,23 @@ def score_file(
     classes: Sequence[str],
 ) -> Scores:
     """Returns the scores of a file that was exported from `detector`."""
-    if (reader := format_of(path)) is safetensors:
+    if format_of(path) is safetensors:
         return predict_and_score(detector.with_weights(read_weights(path)), examples, classes)[1]
-    # A batch needs images of one size, and XLA would compile StableHLO anew for each size.
-    any_size = path.suffix.lower() == ".onnx" and not (form.batch or form.is_partial)
-    run = reader.load(path.read_bytes())
     blueprint = form.shaped(detector.blueprint)
-    found = predictions(run, form, blueprint, examples, resized=not any_size)
-    return score_predictions(list(found), blueprint, examples, classes)
+    found = list(_predictions(path, form, blueprint, examples))
+    return score_predictions(found, blueprint, examples, classes)
 
 
-def predictions(
-    run: Runner,
-    form: ExportOptions,
-    blueprint: Blueprint,
-    examples: Sequence[Example],
-    *,
-    resized: bool,
+def _predictions(
+    path: Path, form: ExportOptions, blueprint: Blueprint, examples: Sequence[Example]
 ) -> Iterator[Prediction]:
-    """Yields an exported model's detections for each example.
+    """Yields the detections of an ONNX or StableHLO file for each example.
 
-    Where the file leaves out resizing, decoding or suppression, the detector's own is used.
-
-    Args:
-        run: The loaded file.
-        form: The options that it was exported with.
-        blueprint: The blueprint of its detector.
-        examples: The images to detect in.
-        resized: Whether to resize the images to the network's input before the file gets them.
+    Where the file leaves out resizing, decoding or suppression, the blueprint's own is used.
     """
+    run = format_of(path).load(path.read_bytes())
+    # A batch needs images of one size, and XLA would compile StableHLO anew for each size.
+    resized = path.suffix.lower() != ".onnx" or bool(form.batch) or form.is_partial
     load = functools.partial(_input, form=form, blueprint=blueprint, resized=resized)
     inputs = prefetch(load, examples, ahead=4)
     if form.batch or form.is_partial:
@@ -91,7 +79,7 @@ def predictions(
         )
         if resized and not form.is_partial:  # the boxes are in the resized image's pixels
             boxes = boxes / (blueprint.preprocess.size[::-1] * 2)
-        if resized or form.is_partial:
+        if resized:
             boxes = blueprint.preprocess.invert(boxes, (example.height, example.width))
         yield Prediction(boxes, labels, scores, blueprint.classes)
 

@@ -1,26 +1,12 @@
-"""IoU and suppression in NumPy, since `ssd_jax.iou` would compile anew for each number of boxes."""
+"""Suppression in NumPy, since JAX would compile it anew for each number of boxes."""
 
 import numpy as np
 
 from ssd_jax.core.structs import Prediction
+from ssd_jax.data.sizes import iou
 from ssd_jax.models import DetectionSettings
 
 _ROWS = 256  # boxes that are compared with their neighbours at a time
-
-
-def area(boxes: np.ndarray) -> np.ndarray:
-    """Returns the areas of boxes that are given as `[..., 4]` corners."""
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(axis=-1)
-
-
-def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Returns the `[n, m]` IoUs of two sets of corners, in any unit."""
-    width, height = (
-        np.minimum(a[:, None, axis + 2], b[:, axis + 2]) - np.maximum(a[:, None, axis], b[:, axis])
-        for axis in (0, 1)
-    )
-    shared = width.clip(0) * height.clip(0)
-    return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-12)
 
 
 def same_object(settings: DetectionSettings) -> float | None:

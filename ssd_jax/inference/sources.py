@@ -26,29 +26,20 @@ _TEXT_SUFFIXES = frozenset(
 )
 
 
-def find_sources(
-    given: Iterable[str | os.PathLike[str] | Camera],
-) -> tuple[list[FileOrCamera], list[Path]]:
-    """Returns the files and cameras to read, and the files of unknown kinds in the folders.
+def find_sources(given: str | Path) -> tuple[Sequence[FileOrCamera], list[Path]]:
+    """Returns the camera, the file or a folder's files to read, and its files of unknown kinds.
 
-    Folders are searched, and each source is listed once. Text such as "0" may name a camera.
+    Text such as "0" may name a camera.
     """
-    found: list[FileOrCamera] = []
-    unknown: list[Path] = []
-    for source in given:
-        if camera := as_camera(source):
-            found.append(camera)
-        elif (path := Path(source)).is_dir():  # type: ignore[arg-type]
-            for file in walk(path):
-                if file.suffix.lower() in IMAGE_SUFFIXES or is_video(file):
-                    found.append(file)
-                elif file.suffix.lower() not in _TEXT_SUFFIXES:
-                    unknown.append(file)
-        elif path.exists():
-            found.append(path)
-        else:
-            raise UserError(printable(f"There is no picture, video or folder {path}."))
-    return list(dict.fromkeys(found)), list(dict.fromkeys(unknown))
+    if camera := as_camera(given):
+        return [camera], []
+    if not (path := Path(given)).exists():
+        raise UserError(printable(f"There is no picture, video or folder {path}."))
+    if not path.is_dir():
+        return [path], []
+    files, readable = list(walk(path)), IMAGE_SUFFIXES | VIDEO_SUFFIXES
+    unknown = [file for file in files if file.suffix.lower() not in readable | _TEXT_SUFFIXES]
+    return [file for file in files if file.suffix.lower() in readable], unknown
 
 
 def note_on_unknown(files: Sequence[Path]) -> str:
@@ -89,7 +80,7 @@ def expand(
             elif not isinstance(source, str | os.PathLike):
                 yield source
             elif (path := Path(source)).is_dir():
-                found, unknown = find_sources([path])
+                found, unknown = find_sources(path)
                 if unknown:
                     log.warning("%s", note_on_unknown(unknown))
                 yield from expand(found, tones=tones, on_error=on_error)

@@ -15,7 +15,8 @@ import numpy as np
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
 from ssd_jax.core.structs import Detections, Prediction
-from ssd_jax.inference.overlaps import area, duplicates, iou
+from ssd_jax.data.sizes import area, iou
+from ssd_jax.inference.overlaps import duplicates
 from ssd_jax.models import Blueprint, Preprocess
 from ssd_jax.models.preprocess import MULTIPLE, PictureSizes, resize
 from ssd_jax.models.ssd import fit_priors

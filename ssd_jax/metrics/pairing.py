@@ -46,19 +46,15 @@ def paired_rows(found: Prediction, classes: Sequence[str]) -> np.ndarray:
     """Returns the rows of a prediction that `pair_classes` keeps, in its order."""
     names = set(classes)
     known = np.array([False, *(name in names for name in found.classes)])
-    return _best_first(found, known[np.asarray(found.labels, int)])
-
-
-def _best_first(found: Prediction, kept: np.ndarray) -> np.ndarray:
     order = np.argsort(-np.asarray(found.scores, float), kind="stable")
-    return order[kept[order]]
+    return order[known[np.asarray(found.labels, int)[order]]]
 
 
 def _relabel(found: Prediction, new_labels: np.ndarray, classes: tuple[str, ...]) -> Prediction:
     labels = new_labels[np.asarray(found.labels, int)]
     scores = np.asarray(found.scores, float)
     boxes = np.asarray(found.boxes, float).reshape(-1, 4)
-    kept = _best_first(found, labels != BACKGROUND)
+    kept = paired_rows(found, classes)
     return Prediction(boxes[kept], labels[kept], scores[kept], classes)
 
 

@@ -11,8 +11,13 @@ from concurrent.futures import Executor, Future
 from pathlib import Path
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.data.discovery.outputs import DEVKIT_RESULTS, RESULTS_INDEX, drawn_by_us
-from ssd_jax.data.discovery.receipts import Receipt, read_receipts
+from ssd_jax.data.discovery.outputs import (
+    DEVKIT_RESULTS,
+    RESULTS_INDEX,
+    Receipt,
+    drawn_by_us,
+    read_receipts,
+)
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.text import count, printable
 from ssd_jax.metrics.result_writers import RESULTS

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tempfile
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -14,8 +13,7 @@ from PIL import ExifTags, Image
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, walk
-from ssd_jax.data.discovery.outputs import drawn_by_us
-from ssd_jax.data.discovery.receipts import LABELS, read_receipts
+from ssd_jax.data.discovery.outputs import LABELS, drawn_by_us, read_receipts
 from ssd_jax.data.text import printable
 from ssd_jax.inference.frames import Frame
 from ssd_jax.results.images import LONGEST_SIDE
@@ -139,50 +137,36 @@ class VocLabels(Labels):
 class CocoLabels(Labels):
     """Writes `images/` and `annotations/instances_default.json`, as CVAT names them.
 
-    Annotations wait in a temporary file until the list of images ends. They carry no score, since
-    other programs would then take them for a detector's results.
+    Annotations are written as they come, and the far shorter list of images at the end. They carry
+    no score, since other programs would then take them for a detector's results.
     """
 
     def begin(self) -> None:
         super().begin()
         self._file = self.open("annotations/instances_default.json")
-        self._annotations = self.resources.enter_context(
-            tempfile.TemporaryFile("w+", dir=Path(self._file.name).parent)  # noqa: SIM115
-        )
-        self._images = self._objects = 0
-        self._file.write('{"info": {}, "licenses": [], "images": [')
+        self._images: list[dict[str, object]] = []
+        self._objects = 0
+        self._file.write('{"info": {}, "licenses": [], "annotations": [')
 
     def add(self, result: ImageResult, prepared: LabelledImage) -> None:
-        self._images += 1
-        image = {
-            "file_name": prepared.file_name,
-            "width": prepared.width,
-            "height": prepared.height,
-        }
-        self._file.write(_entry(self._images, image))
+        image = {"id": len(self._images) + 1, "file_name": prepared.file_name}
+        self._images.append(image | {"width": prepared.width, "height": prepared.height})
         for index, (left, top, right, bottom) in prepared.objects:
             self._objects += 1
             width, height = round(right - left, 2), round(bottom - top, 2)
             annotation = {
-                "image_id": self._images,
+                "id": self._objects,
+                "image_id": image["id"],
                 "category_id": index + 1,
                 "bbox": [left, top, width, height],
                 "area": round(width * height, 4),
                 "segmentation": [],
                 "iscrowd": 0,
             }
-            self._annotations.write(_entry(self._objects, annotation))
+            self._file.write(("\n" if self._objects == 1 else ",\n") + json.dumps(annotation))
 
     def finish(self) -> None:
-        self._file.write('\n], "categories": [')
-        for number, name in enumerate(self.classes, 1):
-            self._file.write(_entry(number, {"name": name, "supercategory": ""}))
-        self._file.write('\n], "annotations": [')
-        self._annotations.seek(0)
-        shutil.copyfileobj(self._annotations, self._file)
-        self._file.write("\n]}\n")
-
-
-def _entry(number: int, fields: dict[str, object]) -> str:
-    """Returns the next line of a JSON list whose ids count from 1."""
-    return ("\n" if number == 1 else ",\n") + json.dumps({"id": number, **fields})
+        numbered = enumerate(self.classes, 1)
+        categories = [{"id": id_, "name": name, "supercategory": ""} for id_, name in numbered]
+        self._file.write(f'\n],\n"images": {json.dumps(self._images)},\n')
+        self._file.write(f'"categories": {json.dumps(categories)}}}\n')

@@ -1,6 +1,6 @@
 """The VOC devkit's and COCO's result files, which `evaluate` and other tools compute AP from."""
 
-from ssd_jax.data.discovery.receipts import read_receipts
+from ssd_jax.data.discovery.outputs import read_receipts
 from ssd_jax.metrics import CocoWriter, ResultWriter, VocWriter
 from ssd_jax.results.output import ImageResult, Output
 
@@ -10,12 +10,10 @@ class _ResultFiles(Output):
 
     for_scoring = True
 
-    def writer(self) -> ResultWriter:
-        raise NotImplementedError
-
-    def begin(self) -> None:
-        self._writer = self.writer()
-        self._writer.begin({name: self.place(name) for name in self._writer.file_names})
+    def begin_with(self, writer: ResultWriter) -> None:
+        """Makes the writer start its files among the results."""
+        self._writer = writer
+        writer.begin({name: self.place(name) for name in writer.file_names})
 
     def finish(self) -> None:
         self._writer.finish()
@@ -26,11 +24,11 @@ class VocResults(_ResultFiles):
 
     kind = "voc"
 
-    def writer(self) -> ResultWriter:
+    def begin(self) -> None:
         writer = VocWriter(self.job.out, self.job.chosen)
         earlier = read_receipts(self.job.out).get(self.kind)
         writer.refuse_other_classes(leaving=earlier.files if earlier else ())
-        return writer
+        self.begin_with(writer)
 
     def add(self, result: ImageResult, prepared: None) -> None:
         self._writer.add(result.name, result.prediction)
@@ -41,8 +39,8 @@ class CocoResults(_ResultFiles):
 
     kind = "coco"
 
-    def writer(self) -> ResultWriter:
-        return CocoWriter(self.job.out, self.job.classes, self.job.category_ids)
+    def begin(self) -> None:
+        self.begin_with(CocoWriter(self.job.out, self.job.classes, self.job.category_ids))
 
     def add(self, result: ImageResult, prepared: None) -> None:
         path = result.frame.path

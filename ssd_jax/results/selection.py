@@ -46,7 +46,7 @@ class Selection:
 
     def _search(self, word: str, out: Path) -> list[Path | Camera]:
         """Returns the sources that one argument names, without earlier results in a folder."""
-        found, left = find_sources([word])
+        found, left = find_sources(word)
         self._left += left
         if (folder := Path(word)).is_dir():
             files = [path for path in found if isinstance(path, Path)]

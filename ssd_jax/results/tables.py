@@ -4,7 +4,6 @@ import csv
 import json
 import re
 from collections.abc import Sequence
-from typing import ClassVar
 
 from ssd_jax.results.output import ImageResult, Output
 
@@ -29,60 +28,50 @@ def as_text(name: str) -> str:
 class Table(Output):
     """A CSV file in which every row begins with an image's file name and frame number."""
 
-    file_name: ClassVar[str]
-
-    def columns(self) -> Sequence[str]:
-        """Returns the headers of the columns after `image` and `frame`."""
-        raise NotImplementedError
-
-    def rows(self, result: ImageResult) -> Sequence[Sequence[object]]:
-        """Returns the values of those columns, in a row or more for one result."""
-        raise NotImplementedError
-
-    def begin(self) -> None:
+    def begin_table(self, file_name: str, columns: Sequence[str]) -> None:
+        """Opens the file, and writes a header with these columns after `image` and `frame`."""
         names = "".join([*self.job.chosen, *(names.label for names in self.job.names.values())])
         # Excel reads UTF-8 only after a byte-order mark, and other programs may split at ; or tab.
-        file = self.open(self.file_name, "utf-8" if names.isascii() else "utf-8-sig")
+        file = self.open(file_name, "utf-8" if names.isascii() else "utf-8-sig")
         self._writer = csv.writer(
             file,
             quoting=csv.QUOTE_ALL if re.search("[;\t\r]", names) else csv.QUOTE_MINIMAL,
             lineterminator="\n",
         )
-        self._writer.writerow(["image", "frame", *self.columns()])
+        self._writer.writerow(["image", "frame", *columns])
 
-    def add(self, result: ImageResult, prepared: None) -> None:
-        start = as_text(result.names.label), result.frame.number
-        self._writer.writerows([*start, *row] for row in self.rows(result))
+    def add_row(self, result: ImageResult, values: Sequence[object]) -> None:
+        """Writes a row with these values after the result's image and frame."""
+        self._writer.writerow([as_text(result.names.label), result.frame.number, *values])
 
 
 class Csv(Table):
     """Writes `detections.csv`, with a row for each detection."""
 
-    kind, file_name = "csv", "detections.csv"
+    kind = "csv"
 
-    def columns(self) -> list[str]:
-        return ["class", "score", "xmin", "ymin", "xmax", "ymax"]
+    def begin(self) -> None:
+        self.begin_table("detections.csv", ["class", "score", "xmin", "ymin", "xmax", "ymax"])
 
-    def rows(self, result: ImageResult) -> list[list[str]]:
+    def add(self, result: ImageResult, prepared: None) -> None:
         found = result.prediction
-        return [
-            [as_text(name), f"{score:.4f}", *(f"{value:z.2f}" for value in box)]
-            for name, score, box in zip(found.names, found.scores, found.boxes, strict=True)
-        ]
+        for name, score, box in zip(found.names, found.scores, found.boxes, strict=True):
+            self.add_row(result, [as_text(name), f"{score:.4f}", *(f"{x:z.2f}" for x in box)])
 
 
 class Counts(Table):
     """Writes `counts.csv`, with a row for each image and a column for each class."""
 
-    kind, file_name = "counts", "counts.csv"
+    kind = "counts"
 
-    def columns(self) -> list[str]:
+    def begin(self) -> None:
         taken = {name: f"{name} (class)" for name in ("image", "frame")}
-        return [taken.get(name) or as_text(name) for name in self.job.chosen]
+        columns = [taken.get(name) or as_text(name) for name in self.job.chosen]
+        self.begin_table("counts.csv", columns)
 
-    def rows(self, result: ImageResult) -> list[list[int]]:
+    def add(self, result: ImageResult, prepared: None) -> None:
         counts = result.prediction.counts()
-        return [[counts[name] for name in self.job.chosen]]
+        self.add_row(result, [counts[name] for name in self.job.chosen])
 
 
 class Json(Output):

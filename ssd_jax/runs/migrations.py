@@ -32,7 +32,6 @@ _NEW_IN_2 = {
 }
 _NEW_IN_3: dict[str, Any] = {
     "minutes": None,
-    "grow": [],
     "mosaic": {"share": 0.0, "until": 0.8, "zoom": 1.0, "stretch": 1.0},
 }
 
@@ -115,7 +114,7 @@ def from_format_4(old: dict[str, Any]) -> dict[str, Any]:
     if "settings" not in record:  # an imported run
         return record
     config, choices = record.pop("settings"), record.pop("plan")
-    del config["grow"]
+    config.pop("grow", None)
     if choices.get("steps", {}).get("reason") == _BEGAN_IN_1:  # it may have been resumed since
         record["reading"]["rotation"] = "stated"
     record |= {"config": config, "reasons": {}}

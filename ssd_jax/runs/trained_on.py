@@ -17,7 +17,7 @@ from etils import epath
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Dataset, Example, Splits, select_split
 from ssd_jax.data.discovery.copies import find_copies, sketch_of
-from ssd_jax.data.discovery.neighbours import Picture
+from ssd_jax.data.discovery.neighbours import Signature
 from ssd_jax.data.discovery.splits import FIFTH, HELD_OUT, describe_split
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.migrations import infer_members
@@ -39,11 +39,11 @@ class TrainedOn(NamedTuple):
     """
 
     digests: frozenset[str] = frozenset()
-    pictures: Sequence[Picture] = ()
+    pictures: Sequence[Signature] = ()
 
     def plus(self, examples: Sequence[Example]) -> "TrainedOn":
         """Returns these images together with those of the examples."""
-        distinct = {_identity(p): p for p in (*self.pictures, *map(Picture.of, examples))}
+        distinct = {_identity(p): p for p in (*self.pictures, *map(Signature.of, examples))}
         digests = self.digests | {example.digest for example in examples}
         return TrainedOn(digests, list(distinct.values()))
 
@@ -54,12 +54,12 @@ class TrainedOn(NamedTuple):
         """
         known = set(map(_identity, self.pictures))
         likely = (example for example in at_hand if example.digest in self.digests)
-        return self.plus([e for e in likely if _identity(Picture.of(e)) in known])
+        return self.plus([e for e in likely if _identity(Signature.of(e)) in known])
 
     def unseen(self, examples: Sequence[Example]) -> list[Example]:
         """Returns the examples that are neither among these images nor copies of them."""
         bare = self.digests - {picture.digest for picture in self.pictures}
-        pictures = [Picture.of(example) for example in examples]
+        pictures = [Signature.of(example) for example in examples]
         copies = find_copies(pictures, [p for p in self.pictures if not p.is_sketch])
         if sketches := [p for p in self.pictures if p.is_sketch]:
             copies |= find_copies([*map(sketch_of, pictures)], sketches)
@@ -73,12 +73,12 @@ class TrainedOn(NamedTuple):
         ]
 
 
-def _from_sketch(sketch: Sketch) -> Picture:
+def _from_sketch(sketch: Sketch) -> Signature:
     boxes = np.frombuffer(sketch.boxes, "<u2").reshape(-1, 4) / _BOX_UNITS
-    return Picture(sketch.name, sketch.digest, sketch.pixels, sketch.size, boxes)
+    return Signature(sketch.name, sketch.digest, sketch.pixels, sketch.size, boxes)
 
 
-def _identity(picture: Picture) -> tuple[str, str, bytes]:
+def _identity(picture: Signature) -> tuple[str, str, bytes]:
     """Returns a key that is the same for an image's signature and for its sketch."""
     return sketch_of(picture)[:3]
 
@@ -105,7 +105,7 @@ def read_trained_on(run: str | os.PathLike[str]) -> TrainedOn | None:
         known, rows = msgspec.msgpack.decode(content, type=tuple[frozenset[str], list[_Row]])
     except msgspec.DecodeError as error:
         raise UserError(f"{sketches} is damaged, so delete it: {error}") from None
-    return TrainedOn(known, [Picture(*row[:4], np.reshape(row[4], (-1, 4))) for row in rows])
+    return TrainedOn(known, [Signature(*row[:4], np.reshape(row[4], (-1, 4))) for row in rows])
 
 
 def write_members(run: epath.Path, splits: Splits) -> None:

@@ -51,7 +51,7 @@ def levels(frames):
 def test_every_frame_comes_with_its_number_and_time(name, codec, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_video(name, greys(12), rate=25, codec=codec)
-    frames = list(read_frames(find_sources([name])[0]))
+    frames = list(read_frames(find_sources(name)[0]))
     assert levels(frames) == [frame.number for frame in frames] == list(range(12))
     np.testing.assert_allclose([frame.time for frame in frames], np.arange(12) / 25, atol=1e-3)
     assert {(frame.name, frame.rate) for frame in frames} == {(name, 25)}
@@ -282,7 +282,7 @@ def camera(tmp_path, monkeypatch):
 
 
 def test_a_camera_gives_each_result_before_its_next_frame_and_is_closed_afterwards(camera):
-    results = Finder().stream(find_sources(["2"])[0])
+    results = Finder().stream(find_sources("2")[0])
     for number, name in enumerate(["red", "blue", "red"]):
         camera.shutter.release()
         frame, found = next(results)
@@ -342,7 +342,7 @@ def test_a_cameras_password_stays_out_of_its_error(rest, monkeypatch):
 
     monkeypatch.setattr(av, "open", refuse)
     with pytest.raises(UserError) as error:
-        next(read_frames(find_sources([f"rtsp://{rest}"])[0]))
+        next(read_frames(find_sources(f"rtsp://{rest}")[0]))
     assert str(error.value) == "rtsp://door.invalid cannot be read as video: Connection refused"
 
 
@@ -373,6 +373,6 @@ def test_an_rtsp_camera_is_asked_for_tcp_before_udp():
 def test_a_folder_with_a_number_for_its_name_is_no_camera(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "0").mkdir()
-    assert find_sources(["0"])[0] == []
+    assert find_sources("0")[0] == []
     with pytest.raises(UserError, match="no picture, video or folder 20240101"):
-        find_sources(["20240101"])
+        find_sources("20240101")

@@ -14,11 +14,12 @@ import numpy as np
 from ssd_jax.data import thumbnails
 from ssd_jax.data.discovery.neighbours import (
     Gallery,
-    Picture,
+    Signature,
     candidates,
     slopes,
     squared_distances,
 )
+from ssd_jax.data.sizes import area, iou
 
 MAX_VERSIONS = 10  # if more images share a source name, such as "image_jpg", they are unrelated
 
@@ -38,7 +39,7 @@ class _Nominee(NamedTuple):
     def is_turned(self) -> bool:
         return self.own_turn != self.known_turn
 
-    def matches(self, picture: Picture, known: Sequence[Picture]) -> bool:
+    def matches(self, picture: Signature, known: Sequence[Signature]) -> bool:
         """Returns whether `picture` is a copy of this known image, once both are turned."""
         other = known[self.known].turned(self.known_turn)
         return same_picture(picture.turned(self.own_turn), other, turned=self.is_turned)
@@ -53,7 +54,7 @@ def source_name(name: str) -> str | None:
     return match[1] if match else None
 
 
-def sketch_of(picture: Picture) -> Picture:
+def sketch_of(picture: Signature) -> Signature:
     """Returns what a run stores of an image: a sketch for its thumbnail, and its name hashed."""
     if picture.is_sketch:
         return picture
@@ -63,7 +64,7 @@ def sketch_of(picture: Picture) -> Picture:
     return picture._replace(name=name, thumbnail=sketch)
 
 
-def find_copies(pictures: Sequence[Picture], known: Sequence[Picture]) -> dict[int, Picture]:
+def find_copies(pictures: Sequence[Signature], known: Sequence[Signature]) -> dict[int, Signature]:
     """Returns, by index into `pictures`, the known image that each is a copy of, if any."""
     # A digest alone may miss the low bits of a 16-bit image.
     exact = {(p.digest, p.thumbnail): p for p in known if p.digest}
@@ -85,7 +86,7 @@ def find_copies(pictures: Sequence[Picture], known: Sequence[Picture]) -> dict[i
     return copies
 
 
-def turned_pairs(pictures: Sequence[Picture]) -> list[tuple[int, int]]:
+def turned_pairs(pictures: Sequence[Signature]) -> list[tuple[int, int]]:
     """Returns pairs of indices that connect each image with its flipped and turned copies."""
     return [
         (index, each.known)
@@ -96,7 +97,7 @@ def turned_pairs(pictures: Sequence[Picture]) -> list[tuple[int, int]]:
 
 
 def _nominate(
-    pictures: Sequence[Picture], known: Sequence[Picture], *, only_earlier: bool = False
+    pictures: Sequence[Signature], known: Sequence[Signature], *, only_earlier: bool = False
 ) -> dict[int, list[_Nominee]]:
     """Returns, by index into `pictures`, the known images that each may be a copy of.
 
@@ -136,7 +137,7 @@ def _nominate(
 
 
 def _steepest_turns(
-    pictures: Sequence[Picture], margin: float | None
+    pictures: Sequence[Signature], margin: float | None
 ) -> tuple[Gallery, np.ndarray, np.ndarray]:
     """Returns a gallery of the decoded images, each in the turn that has the highest `slopes`.
 
@@ -154,7 +155,7 @@ def _steepest_turns(
     return Gallery([pictures[index].turned(turn) for index, turn in turned]), owners, turns
 
 
-def same_picture(first: Picture, second: Picture, *, turned: bool = False) -> bool:
+def same_picture(first: Signature, second: Signature, *, turned: bool = False) -> bool:
     """Returns whether two images differ nowhere by more than compressing and resizing explain.
 
     `turned` says that one of them had to be flipped or turned to lie like the other.
@@ -169,29 +170,18 @@ def same_picture(first: Picture, second: Picture, *, turned: bool = False) -> bo
     # from. Two frames of one camera have one size, and lie the same way.
     if gap > tolerance * (2.5 if turned or first.size != second.size else 1):
         return False
-    lone = np.concatenate([_unmatched(first, second), _unmatched(second, first)])
+    matched = iou(first.boxes, second.boxes) >= 0.5
+    lone = np.concatenate([first.boxes[~matched.any(axis=1)], second.boxes[~matched.any(axis=0)]])
     if not len(lone):
         return True
     # Either it was labelled twice, or an object has moved that the thumbnail hardly shows.
-    smallest = float(_areas(lone).min()) * thumbnails.SIDE**2
+    smallest = float(area(lone).min()) * thumbnails.SIDE**2
     if first.is_sketch:
         return bool(gap <= 2) and smallest > 8
     return bool(gap <= tolerance) and smallest > 1
 
 
-def _unmatched(picture: Picture, other: Picture) -> np.ndarray:
-    """Returns the boxes of `picture` that no box of `other` overlaps at an IoU of 0.5 or more."""
-    own, theirs = picture.boxes[:, None], other.boxes
-    sides = np.minimum(own[..., 2:], theirs[:, 2:]) - np.maximum(own[..., :2], theirs[:, :2])
-    shared = sides.clip(0).prod(axis=-1)
-    return picture.boxes[~(3 * shared >= _areas(own) + _areas(theirs)).any(axis=1)]
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2:] - boxes[..., :2]).prod(axis=-1)
-
-
-def same_source(first: Picture, second: Picture) -> bool:
+def same_source(first: Signature, second: Signature) -> bool:
     """Returns whether some flip, rotation and crop aligns two images' pixels and their boxes.
 
     This recognizes Roboflow's augmented versions of one photograph.
@@ -221,7 +211,7 @@ def _unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.sqrt(np.einsum("ij,ij->i", rows, rows)).clip(1e-6)[:, None]
 
 
-def _local_contrast(picture: Picture) -> np.ndarray:
+def _local_contrast(picture: Signature) -> np.ndarray:
     """Returns a 32x32 map of an image's local contrast, which hardly depends on its exposure."""
     grey = thumbnails.greys(thumbnails.stack([picture.thumbnail])[0]).astype(np.float32)
     fine, coarse = (_blur(width) @ grey @ _blur(width).T for width in (1.0, 3.0))

@@ -50,14 +50,11 @@ def walk(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
         if entry.name.startswith(".") or entry.name in _JUNK_FOLDERS:
             continue
         path = folder / entry.name
-        if entry.is_symlink():
-            if path.is_dir():
-                yield from walk(path, (*_above, real))
-            elif path.is_file() or not path.exists():  # a dead link is reported when it is read
-                yield path
-        elif entry.is_dir():
+        target = path if entry.is_symlink() else entry  # an entry knows its kind without a stat
+        if target.is_dir():
             yield from walk(path, (*_above, real))
-        elif entry.is_file():  # reading a pipe or a device would hang
+        # A dead link is reported when it is read. Reading a pipe or a device would hang.
+        elif target.is_file() or not path.exists():
             yield path
 
 

@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, FileError, find_images
-from ssd_jax.data.options import setting
 
 SPLIT_WORDS = {
     "train": "train",
@@ -40,9 +39,8 @@ _KNOWN_SUFFIXES = IMAGE_SUFFIXES | {".json", ".txt", ".xml"}
 _FEW = 8  # up to this many files of one name are searched one by one, without a table
 
 Home = tuple[str, ...]  # a folder, as the names that lead to it from the root
-_Trait = tuple[
-    str | None, ...
-]  # a property of a file's path and its value, such as ("split", "val")
+# A property of a file's path and its value, such as ("split", "val").
+_Trait = tuple[str | None, ...]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -106,18 +104,6 @@ class Folder:
         images.sort(key=str)
         self.images = [path for path in images if not _is_mask(path)]
         self.image_index = Index(self, self.images)
-
-    def find_image(
-        self, name: str, *, near: Path, within: str | None = None, prefer: str | None = None
-    ) -> Path | None:
-        """Returns the image that `name` means, as `Index.find` does, or None if there is none.
-
-        If several fit equally, the error tells the user how to choose.
-        """
-        try:
-            return self.image_index.find(name, near=near, within=within, prefer=prefer)
-        except FileError as error:
-            raise FileError(f"{error}; choose with {setting('image_dir=FOLDER')}") from error
 
     def images_below(self, place: Path) -> list[Path]:
         """Returns the images in the folder `place` and below it."""

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from ssd_jax.data.discovery.copies import MAX_VERSIONS, source_name, turned_pairs
-from ssd_jax.data.discovery.neighbours import Gallery, Picture, candidates, squared_distances
+from ssd_jax.data.discovery.neighbours import Gallery, Signature, candidates, squared_distances
 from ssd_jax.data.example import Example
 from ssd_jax.data.sizes import grouped
 
@@ -86,7 +86,7 @@ def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
             versions[source].append(index)
     copies: list[Link] = [link for link in versions.values() if len(link) <= MAX_VERSIONS]
     if all(example.thumbnail for example in examples) and len(examples) > 2:
-        gallery = Gallery([Picture.of(example) for example in examples])
+        gallery = Gallery([Signature.of(example) for example in examples])
         copies += turned_pairs(gallery.pictures)
         usual, far = _distance_quantiles(gallery)
         near = _near_pairs(gallery, _NEAR * far)
@@ -123,7 +123,7 @@ def near_identical(scored: Sequence[Example], trained: Sequence[Example]) -> dic
     Each is mapped to that training image's name, and the closest pair comes first.
     """
     asked, known = (
-        Gallery([Picture.of(example) for example in side if example.thumbnail])
+        Gallery([Signature.of(example) for example in side if example.thumbnail])
         for side in (scored, trained)
     )
     if len(known.pictures) < 3:

@@ -13,7 +13,7 @@ from ssd_jax.data.example import Example
 _WINDOW = 128  # an image is compared with at least this many on either side, in each sort order
 
 
-class Picture(NamedTuple):
+class Signature(NamedTuple):
     """The signature of an image: all that is needed to recognize its copies."""
 
     name: str
@@ -23,7 +23,7 @@ class Picture(NamedTuple):
     boxes: np.ndarray  # [n, 4] corners in fractions of the image
 
     @classmethod
-    def of(cls, example: Example) -> "Picture":
+    def of(cls, example: Example) -> "Signature":
         """Returns the signature of an example's image."""
         height, width = int(example.height), int(example.width)
         boxes = example.boxes / (width, height, width, height)
@@ -33,7 +33,7 @@ class Picture(NamedTuple):
     def is_sketch(self) -> bool:
         return len(self.thumbnail) == thumbnails.SKETCH_BYTES
 
-    def turned(self, turn: int) -> "Picture":
+    def turned(self, turn: int) -> "Signature":
         """Returns this image with its boxes in one of the `thumbnails.TURNS`."""
         size, corners = self.size, self.boxes.reshape(-1, 2, 2).copy()
         if turn & 4:
@@ -42,14 +42,14 @@ class Picture(NamedTuple):
             if turn & (1 << axis):
                 corners[..., axis] = 1 - corners[:, ::-1, axis]
         thumbnail = thumbnails.turn_thumbnail(self.thumbnail, turn)
-        return Picture(self.name, self.digest, thumbnail, size, corners.reshape(-1, 4))
+        return Signature(self.name, self.digest, thumbnail, size, corners.reshape(-1, 4))
 
 
 @dataclasses.dataclass
 class Gallery:
     """The signatures of decoded images, with cached features for searching among them."""
 
-    pictures: Sequence[Picture]
+    pictures: Sequence[Signature]
 
     @functools.cached_property
     def colours(self) -> np.ndarray:
@@ -83,7 +83,7 @@ class Gallery:
         return [*(turn.astype(np.uint64) for turn in turns), self.mean_boxes.sum(axis=1)]
 
 
-def slopes(pictures: Sequence[Picture]) -> np.ndarray:
+def slopes(pictures: Sequence[Signature]) -> np.ndarray:
     """Returns `[n, TURNS]`: how much each turn of each image brightens down and to the right.
 
     The unit is grey levels. An image and its flipped or turned copy are steepest in the turns that

@@ -1,12 +1,16 @@
 """Recognizes the files that `predict` wrote, so that they are not read as data or as its input."""
 
+import contextlib
+import json
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Literal
 
-from ssd_jax.data.discovery.files import IMAGE_SUFFIXES
-from ssd_jax.data.discovery.receipts import LABELS, RECEIPTS, Receipt, read_receipts
+import msgspec
+
+from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, MAX_INDEX_BYTES, FileError, read_bytes
 from ssd_jax.data.text import printable
 
 log = logging.getLogger(__name__)
@@ -14,6 +18,39 @@ log = logging.getLogger(__name__)
 DRAWN_SIGNATURE = b"drawn by ssd-jax predict"  # a JPEG's comment
 RESULTS_INDEX = "detections_index.json"
 DEVKIT_RESULTS = "comp4_det_test_"  # how each file's name begins
+RECEIPTS = ".ssd-jax"  # the hidden folder that lists what was written, in a receipt for each format
+LABELS = "labels"  # the kind of receipt that all the formats of pre-labels share
+
+
+class Receipt(msgspec.Struct):
+    """What one `predict` command wrote. It holds hashes, so it gives away no path or password."""
+
+    command: str  # a hash of the detector and the options
+    files: dict[str, str]  # a hash of each file, by its name below the folder
+    sources: dict[str, int] = {}  # the number of images of each source, by its hash
+    version: Literal[1] = 1
+
+    def write(self, folder: Path, kind: str) -> None:
+        """Stores this as the folder's receipt for one kind of output."""
+        (folder / RECEIPTS).mkdir(exist_ok=True)
+        content = json.dumps(msgspec.structs.asdict(self), indent=0)
+        (folder / RECEIPTS / f"{kind}.json").write_text(content)
+
+
+def read_receipts(folder: Path) -> dict[str, Receipt]:
+    """Returns a folder's receipts by kind.
+
+    One that is damaged, or names a file outside the folder, is skipped. The files that it lists
+    then count as the user's own.
+    """
+    receipts = {}
+    for path in (folder / RECEIPTS).glob("*.json"):
+        with contextlib.suppress(FileError, RecursionError, ValueError):
+            # msgspec's own parser refuses the escapes of a file name that is not valid Unicode.
+            receipt = msgspec.convert(json.loads(read_bytes(path, MAX_INDEX_BYTES)), Receipt)
+            if not any(name.anchor or ".." in name.parts for name in map(PurePath, receipt.files)):
+                receipts[path.stem] = receipt
+    return receipts
 
 
 def drawn_by_us(path: Path) -> bool:

@@ -13,7 +13,7 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.copies import find_copies
 from ssd_jax.data.discovery.folder import split_named
 from ssd_jax.data.discovery.groups import choose_fifth, near_identical
-from ssd_jax.data.discovery.neighbours import Picture
+from ssd_jax.data.discovery.neighbours import Signature
 from ssd_jax.data.example import Dataset, Example, Problem
 from ssd_jax.data.text import count, printable, some
 
@@ -219,7 +219,7 @@ def _without(
         return list(pool)
     names = {example.name for example in held_out}
     others = [example for example in pool if example.name not in names]
-    copies = find_copies([*map(Picture.of, others)], [*map(Picture.of, held_out)])
+    copies = find_copies([*map(Signature.of, others)], [*map(Signature.of, held_out)])
     for index, twin in copies.items():
         example = others[index]
         file = example.image.name if isinstance(example.image, Path) else example.name

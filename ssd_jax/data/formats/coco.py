@@ -65,7 +65,9 @@ class _Outlines(msgspec.Struct):
     annotations: list[_Outline]
 
 
-class _Category(msgspec.Struct):
+class Category(msgspec.Struct):
+    """An entry of COCO's `categories`, which Label Studio also writes beside YOLO labels."""
+
     id: int
     name: str | int
     supercategory: str | int | None = None
@@ -73,7 +75,7 @@ class _Category(msgspec.Struct):
 
 class _Document(msgspec.Struct):
     images: list[_Image]
-    categories: list[_Category]
+    categories: list[Category]
     annotations: list[_Annotation] = []
     info: Any = None
 

@@ -90,15 +90,10 @@ def _read_file(path: Path, folder: Folder, problems: list[Problem]) -> ImageReco
         record.error = str(error)
         return record
     record.size = stated_side(document.image_height), stated_side(document.image_width)
-    find = functools.partial(folder.find_image, near=path, within=folder.split_of(path))
-    try:
-        # Its own name comes first, since renaming a pair of files leaves imagePath stale.
-        stated = document.image_path or path.stem
-        current = Path(stated.replace("\\", "/")).stem == path.stem
-        image = find(stated) if current else find(path.stem) or find(stated)
-        record.image, record.image_file = image, folder.show(image) if image else ""
-    except FileError as error:
-        record.image_error = str(error)
+    # Its own name comes first, since renaming a pair of files leaves imagePath stale.
+    stated = document.image_path or path.stem
+    current = Path(stated.replace("\\", "/")).stem == path.stem
+    layout.pair_with_image(record, path, folder, [stated] if current else [path.stem, stated])
     if record.image is None and len(document.image_data) > len("null"):
         record.image = functools.partial(_embedded_image, path)
     return record

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import urllib.parse
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import MAX_INDEX_BYTES, FileError, peek, read_lines
@@ -20,6 +20,7 @@ from ssd_jax.data.discovery.folder import (
 )
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats.records import ImageRecord, Reading
+from ssd_jax.data.options import setting
 from ssd_jax.data.text import count, some
 
 
@@ -212,22 +213,33 @@ def listed_record(file_name: str, path: Path, split: str | None, folder: Folder)
         file=f"{folder.show(path)} ({file_name})",
         image_error="no such image was found",
     )
-    try:
-        record.image = _find_image(file_name, path, split, folder)
-        record.image_file = folder.show(record.image) if record.image else ""
-    except FileError as error:
-        record.image_error = str(error)
+    _take_image(record, folder, _images_named(file_name, path, split, folder))
     return record
 
 
-def _find_image(file_name: str, path: Path, split: str | None, folder: Folder) -> Path | None:
-    """Returns the image that a COCO or CSV file names, or None. A stated suffix must match."""
+def _images_named(file_name: str, path: Path, split: str | None, folder: Folder) -> Iterator[Path]:
+    """Yields the images that a name in a COCO or CSV file may mean. A stated suffix must match."""
     for name in dict.fromkeys([file_name, urllib.parse.unquote(file_name)]):  # Label Studio quotes
         # The split only breaks ties: val.json may well name images that lie in train/.
-        image = folder.find_image(name, near=path, prefer=split)
+        image = folder.image_index.find(name, near=path, prefer=split)
         if image and fold(path_parts(name)[-1]) in (fold(image.name), fold(image.stem)):
-            return image
-    return None
+            yield image
+
+
+def pair_with_image(record: ImageRecord, path: Path, folder: Folder, names: Sequence[str]) -> None:
+    """Gives the record of the annotation file `path` the first of the named images that exists."""
+    split = folder.split_of(path)
+    images = (folder.image_index.find(name, near=path, within=split) for name in names)
+    _take_image(record, folder, images)
+
+
+def _take_image(record: ImageRecord, folder: Folder, search: Iterable[Path | None]) -> None:
+    """Gives a record the first image that a lazy search finds, or an error if several fit."""
+    try:
+        if image := next(filter(None, search), None):
+            record.image, record.image_file = image, folder.show(image)
+    except FileError as error:
+        record.image_error = f"{error}; choose with {setting('image_dir=FOLDER')}"
 
 
 def without_results(listings: Sequence[Listing], folder: Folder, reading: Reading) -> list[Listing]:

@@ -35,7 +35,7 @@ class ImageRecord:
     name: str = ""  # unique; the key if empty
     shares_image: bool = False  # whether another split may rightly annotate the same file
     error: str = ""  # why the annotation cannot be used
-    image_error: str = "has no image of the same name"  # what to say if `image` is None
+    image_error: str = ""  # why `image` is None, unless just for want of an image of its name
 
 
 @dataclasses.dataclass

@@ -20,6 +20,7 @@ MAX_OBJECTS = 2000  # in one image
 
 Scan = Callable[[Sequence[ImageSource]], Sequence[ImageFacts]]
 
+_NO_IMAGE = "has no image of the same name"
 _SLACK = 1.0  # pixels past the edge that rounding, or counting from 1, explains
 
 _SHOW_UPRIGHT = ("Label Studio",)  # tools that label images upright, whatever size they state
@@ -118,7 +119,7 @@ def _fault(
     if facts and facts.error:
         return Problem(record.image_file or record.file, facts.error, fatal=True)
     if not facts and (images or not _stated_size(record)):
-        return Problem(record.file, record.image_error, fatal=True)
+        return Problem(record.file, record.image_error or _NO_IMAGE, fatal=True)
     if record.image_file and not record.shares_image and isinstance(record.image, Path):
         owner = owners.setdefault(record.image, record)
         if owner is not record:
@@ -249,8 +250,7 @@ def labelled_unrotated(facts: Mapping[ImageRecord, ImageFacts]) -> set[ImageReco
             return sizes_tell and record.tool not in _SHOW_UPRIGHT
         if record.unrotated is False or record.tool in _SHOW_UPRIGHT:
             return False
-        stated = record.size and min(record.size) > 0
-        return False if stated and _changes_shape(seen) else fits[record]
+        return False if _stated_size(record) and _changes_shape(seen) else fits[record]
 
     verdicts = {record: told(record, seen) for record, seen in turned.items()}
     everywhere = Counter(verdicts.values())

@@ -48,7 +48,8 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     records = {}
     for path in paths:
         if _is_annotation(path, folder):
-            records[path] = _pair(path, folder)
+            records[path] = ImageRecord(folder.key(path), folder.show(path))
+            layout.pair_with_image(records[path], path, folder, [path.stem])
         else:
             reading.problems.append(Problem(folder.show(path), "ignored: not a VOC annotation"))
     reading.records = list(records.values())
@@ -69,18 +70,6 @@ def _is_annotation(path: Path, folder: Folder) -> bool:
     if placed and path.name != "annotations.xml":
         return True
     return re.search(r"<(\w+:)?annotation[\s>]", peek(path), re.IGNORECASE) is not None
-
-
-def _pair(path: Path, folder: Folder) -> ImageRecord:
-    """Returns a record, still without objects, for an XML file and the image of the same name."""
-    file = folder.show(path)
-    record = ImageRecord(key=folder.key(path), file=file)
-    try:
-        record.image = folder.find_image(path.stem, near=path, within=folder.split_of(path))
-        record.image_file = folder.show(record.image) if record.image else file
-    except FileError as error:
-        record.image_error = str(error)
-    return record
 
 
 def _fill(

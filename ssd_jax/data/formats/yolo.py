@@ -42,10 +42,13 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     orphans = []
     for path in _label_files(folder, problems):
         names.for_folder(path.parent)
-        if record := _pair(path, folder):
+        record = ImageRecord(folder.key(path), folder.show(path), fractions=True)
+        layout.pair_with_image(record, path, folder, [path.stem])
+        if record.image or record.image_error:
             labels[path] = record
             reading.records.append(record)
             if isinstance(record.image, Path):
+                record.key = folder.key(record.image)
                 by_image.setdefault(record.image, record)
         elif _ROW.match(peek(path, 256)):
             orphans.append(path)
@@ -84,19 +87,6 @@ def _label_files(folder: Folder, problems: list[Problem]) -> list[Path]:
     texts = [path for path in folder.with_suffix(".txt") if path not in others]
     labels = [path for path in texts if _is_label(path, folder)]
     return layout.drop_backups(folder, labels, "labels", problems)
-
-
-def _pair(path: Path, folder: Folder) -> ImageRecord | None:
-    """Returns a record, still without objects, for a label file, or None if it has no image."""
-    record = ImageRecord(folder.key(path), folder.show(path), fractions=True)
-    try:
-        image = folder.find_image(path.stem, near=path, within=folder.split_of(path))
-        if image is None:
-            return None
-        record.image, record.image_file, record.key = image, folder.show(image), folder.key(image)
-    except FileError as error:
-        record.image_error = str(error)
-    return record
 
 
 def _fill_all(

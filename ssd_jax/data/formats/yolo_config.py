@@ -15,6 +15,7 @@ from ssd_jax.data.discovery.files import MIB, FileError, peek, read_json, read_l
 from ssd_jax.data.discovery.folder import Folder, fold, path_parts, split_named
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats.classes import tidy
+from ssd_jax.data.formats.coco import Category
 from ssd_jax.data.text import printable
 
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -163,13 +164,8 @@ def locate(entry: str, declaration: Declaration, folder: Folder) -> Path | None:
     return None
 
 
-class _Category(msgspec.Struct):
-    id: int
-    name: str | int
-
-
 class _Notes(msgspec.Struct):
-    categories: list[_Category] = []
+    categories: list[Category] = []
 
 
 def name_list_files(folder: Folder) -> list[Path]:

@@ -10,7 +10,7 @@ import numpy as np
 from ssd_jax.data import Dataset, Example, Splits, Tones, select_split
 from ssd_jax.data.discovery.copies import find_copies
 from ssd_jax.data.discovery.groups import near_identical
-from ssd_jax.data.discovery.neighbours import Picture
+from ssd_jax.data.discovery.neighbours import Signature
 from ssd_jax.data.discovery.splits import REST
 from ssd_jax.data.report import Report
 from ssd_jax.data.sizes import grouped
@@ -161,9 +161,9 @@ def _left_out_copies(dataset: Dataset, splits: Splits) -> list[tuple[str, Exampl
     pool = select_split(dataset, splits.train_name.removeprefix(REST))
     dropped = [example for example in pool if example not in used]
     held_out = {*splits.test, *dataset.splits.get("test", ())} if dropped else ()
-    known = [Picture.of(example) for example in dataset.examples if example in held_out]
+    known = [Signature.of(example) for example in dataset.examples if example in held_out]
     dropped = [example for example in dropped if example not in held_out]
-    copies = find_copies([*map(Picture.of, dropped)], known)
+    copies = find_copies([*map(Signature.of, dropped)], known)
     return [(original.name, dropped[index]) for index, original in copies.items()]
 
 
