@@ -69,7 +69,7 @@ def test_sizes_are_judged_at_the_scale_that_training_would_choose(tmp_path, chec
     }
     assert report["plan"]["picture_size"]["value"] == [1280, 1280]
     assert (report["input_sides"], report["reached"]) == ({"ball": [16] * 3}, {"ball": 1})
-    assert f"picture_size=(1280, 1280): {choices['picture_size'].reason}" in check()[1]
+    assert f"picture_size=(1280, 1280): {choices['picture_size'][1]}" in check()[1]
 
 
 def test_a_picture_of_another_shape_is_judged_in_that_shape(tmp_path, check, specks):
