@@ -1,67 +1,66 @@
-"""A training loop of your own on the `shapes` pictures, with mAP from plain arrays.
+"""A training loop of your own, with a pretrained backbone and real data, on all devices.
 
-python examples/own_loop.py [STEPS]
+    python examples/own_loop.py --data=DIR [--steps=300]
+
+It has the parts of `classic`, so `ssd-jax train --config=classic` is its baseline. To try it on two
+devices without an accelerator, set JAX_NUM_CPU_DEVICES=2.
 """
 
-import sys
-from collections.abc import Sequence
-
 import jax
-import numpy as np
 import optax
-from flax import nnx
+import tyro
 
 import ssd_jax
-from ssd_jax import models
-from ssd_jax.data import Example, load_pixels, open_dataset
-from ssd_jax.metrics import Scorer
-from ssd_jax.training import load_config
-
-SHAPES = load_config("shapes")
-PRIORS = ssd_jax.make_priors(SHAPES.priors)
+from ssd_jax.data import choose_splits, load_pixels, open_dataset
+from ssd_jax.devices import Devices, compiler_options, keep_scratch_memory
+from ssd_jax.inference import Detector
+from ssd_jax.metrics import score
+from ssd_jax.training import load_config, pretrained_model, training_batches
 
 
-def as_arrays(examples: Sequence[Example]) -> tuple[np.ndarray, ssd_jax.Objects]:
-    resize = models.Preprocess(SHAPES.priors.image_size).apply
-    objects = [ssd_jax.pad_objects(*example.trained_objects(), size=4) for example in examples]
-    images = np.stack([resize(load_pixels(example)) for example in examples])
-    return images, jax.tree.map(lambda *rows: np.stack(rows), *objects)
+def main(data: str, steps: int = 300, config: str = "classic") -> None:
+    keep_scratch_memory()
+    recipe, dataset = load_config(config), open_dataset(data)
+    splits = choose_splits(dataset)
+    network, weights = pretrained_model(recipe, dataset.classes)
+    priors = ssd_jax.make_priors(network.blueprint.priors)
+    optimizer = recipe.optimizer(recipe.schedule(recipe.learning_rate, steps))
 
+    def trained(weights: dict) -> dict:
+        return {name: weights[name] for name in network.trainable}
 
-@nnx.jit
-def step(
-    model: models.SSD, optimizer: nnx.Optimizer, images: jax.Array, objects: ssd_jax.Objects
-) -> None:
-    def loss(model: models.SSD) -> jax.Array:
-        by_image = jax.vmap(ssd_jax.multibox_loss, (0, 0, 0, None))
-        return ssd_jax.mean_loss(by_image(*model(images), objects, PRIORS))
+    def step(
+        weights: dict, state: optax.OptState, images: jax.Array, objects: ssd_jax.Objects
+    ) -> tuple[dict, optax.OptState, jax.Array]:
+        def loss_of(parameters: dict) -> tuple[jax.Array, dict]:
+            key = jax.random.key(0)  # for dropout, which the shipped models lack
+            outputs, statistics = network.apply_training(weights | parameters, images, key)
+            by_image = jax.vmap(ssd_jax.multibox_loss, (0, 0, 0, None))
+            losses = by_image(outputs["offsets"], outputs["logits"], objects, priors)
+            return ssd_jax.mean_loss(losses), statistics
 
-    optimizer.update(model, nnx.grad(loss)(model))
+        (loss, statistics), gradients = jax.value_and_grad(loss_of, has_aux=True)(trained(weights))
+        updates, state = optimizer.update(gradients, state, trained(weights))
+        return weights | statistics | optax.apply_updates(trained(weights), updates), state, loss
 
-
-@nnx.jit
-def detect(model: models.SSD, images: jax.Array) -> ssd_jax.Detections:
-    return jax.vmap(ssd_jax.detect, (0, 0, None))(*model(images), PRIORS)
-
-
-def main(steps: int = 300) -> None:
-    data, rng = open_dataset("builtin:shapes", images=False), np.random.default_rng(0)
-    parts = {"backbone": SHAPES.backbone, "neck": SHAPES.neck}
-    model = models.SSD(len(data.classes), SHAPES.priors, **parts, rngs=nnx.Rngs(0))
-    optimizer = nnx.Optimizer(
-        model, optax.adam(optax.cosine_decay_schedule(4e-3, steps)), wrt=nnx.Param
+    # The batches come split over the devices, and each device gets all the weights.
+    weights, state = jax.device_put(
+        (weights, optimizer.init(trained(weights))), Devices().replicated
     )
-    train = as_arrays(data.splits["train"])
-    for rows in rng.integers(len(train[0]), size=(steps, 16)):
-        step(model, optimizer, *jax.tree.map(lambda array: array[rows], train))  # noqa: B023
+    jitted = jax.jit(step, donate_argnums=(0, 1), compiler_options=compiler_options())
+    for number, (images, objects) in enumerate(
+        training_batches(recipe, splits.train, range(steps))
+    ):
+        weights, state, loss = jitted(weights, state, images, objects)
+        if number % 50 == 0:
+            print(f"Step {number}: loss {loss:.3f}")
 
-    model.eval()
-    scorer, test = Scorer(data.classes), data.splits["test"]
-    for start in range(0, len(test), 20):
-        images, objects = as_arrays(test[start : start + 20])
-        scorer.add(detect(model, images), objects, sizes=(256, 256))
-    print(f"Area mAP on new pictures: {scorer.scores().map_area:.3f}")
+    detector = Detector(network.blueprint, jax.device_get(weights))
+    found = [detector(load_pixels(example), threshold=0) for example in splits.test]
+    print(
+        f"Area mAP on {splits.test_name}: {score(splits.test, dataset.classes, found).map_area:.3f}"
+    )
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    tyro.cli(main)

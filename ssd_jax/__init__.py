@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ssd_jax.core import *  # noqa: F403
     from ssd_jax.inference.detector import Detector, Precision
     from ssd_jax.models.preprocess import Scale
-    from ssd_jax.training import Config
+    from ssd_jax.training import Config, Result
 
 __version__ = "0.1.0"
 
@@ -20,7 +20,7 @@ def __getattr__(name: str) -> Any:
         core, augment = (importlib.import_module(f"ssd_jax.{part}") for part in ("core", "augment"))
         public = {name: getattr(core, name) for name in core.__all__}
         public["Augmentation"] = augment.Augmentation
-        globals().update(public, __all__=[*public, "load"])
+        globals().update(public, __all__=[*public, "load", "train"])
     if name not in globals():
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return globals()[name]
@@ -28,6 +28,24 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__getattr__("__all__"), "__version__"]
+
+
+def train(
+    data: Any,
+    config: "Config | str | os.PathLike[str]" = "finetune",
+    workdir: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> "Result":
+    """Trains a detector as the `train` command does, or resumes the same run, and scores it.
+
+    Args:
+        data: A folder of labelled images, `tfds:NAME`, or data that is already in Python.
+        config: A config, its file, or the name of a shipped one.
+        workdir: The run's folder. By default it is `runs/CONFIG-DATA-seedN`.
+        **settings: Any of the config's fields, such as `minutes=10` or `steps=300`, and `init`,
+            `fork` and `step`. A dotted name reaches into a part: `**{"augment.flip": False}`.
+    """
+    return importlib.import_module("ssd_jax.one_call").train(data, config, workdir, settings)
 
 
 def load(

@@ -40,9 +40,11 @@ def run_example(page, number):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("page", "name"), [("README.md", "wanted"), ("docs/api.md", "found")])
-def test_the_first_example_runs(page, name):
-    assert run_example(page, 0)[name].labels.any()
+@pytest.mark.parametrize(
+    ("page", "number", "name"), [("README.md", 1, "wanted"), ("docs/api.md", 0, "found")]
+)
+def test_the_example_of_the_method_runs(page, number, name):
+    assert run_example(page, number)[name].labels.any()
 
 
 @pytest.mark.slow

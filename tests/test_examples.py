@@ -2,9 +2,12 @@
 
 import dataclasses
 import functools
+import os
 import re
 import runpy
 import shutil
+import subprocess
+import sys
 import types
 from pathlib import Path
 
@@ -142,6 +145,8 @@ def test_the_callback_logs_its_figure_and_stops(tmp_path):
 
 
 @pytest.mark.usefixtures("optimized")
-def test_a_loop_of_ones_own_learns_and_gets_its_map(capsys):
-    runpy.run_path(str(EXAMPLES / "own_loop.py"))["main"](100)
-    assert float(capsys.readouterr().out.split()[-1]) > 0.2
+def test_a_loop_of_ones_own_learns_on_two_devices():
+    command = sys.executable, EXAMPLES / "own_loop.py", "--data=builtin:shapes", "--config=shapes"
+    variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
+    output = subprocess.check_output([*command, "--steps=100"], env=variables, text=True)
+    assert float(output.split()[-1]) > 0.5

@@ -38,7 +38,7 @@ from ssd_jax.training.loop import compile_step
 from ssd_jax.training.plan import without_data
 from ssd_jax.training.settings import with_settings
 from ssd_jax.training.state import to_checkpoint
-from ssd_jax.training.step import TrainStep
+from ssd_jax.training.step import TrainStep, augment_batch
 
 STEPS = 120_000  # more than any measurement takes
 LOADER_CALLS = BATCHES_AHEAD + 3  # more than the loader and the transfer together read ahead
@@ -78,7 +78,7 @@ def detection(case: Case) -> Measurement:
 def loading(case: Case) -> Measurement:
     train_step = make_train_step(case)
     batches = load_batches(case, train_step)
-    augment = compile_as_commands(functools.partial(augment_batch, train_step))
+    augment = compile_as_commands(functools.partial(augment_next, train_step))
     key = jax.random.key(0)
     program = Bound(augment, key, next(batches))
 
@@ -167,12 +167,12 @@ def detection_call(outputs: Outputs, spec: PriorSpec = ssd_jax.VOC300) -> Bound:
     return Bound(jax.jit(jax.vmap(detect)), *jax.device_put((outputs.offsets, outputs.logits)))
 
 
-def augment_batch(
+def augment_next(
     train_step: TrainStep, key: jax.Array, batch: Batch
 ) -> tuple[jax.Array, jax.Array, Objects]:
     """The next key, and the batch's augmented images and objects."""
     keys = jax.random.split(key, len(batch.images) + 1)
-    return keys[0], *train_step.augment(keys[1:], batch)
+    return keys[0], *augment_batch(train_step.config, keys[1:], batch)
 
 
 def make_config(case: Case) -> Config:

@@ -13,9 +13,8 @@ from typing import Annotated, Any, get_type_hints
 import docstring_parser
 import tyro
 
-from ssd_jax.core import PriorSpec, UserError
-from ssd_jax.training import Config
-from ssd_jax.training.settings import is_dataclass, settings_of, with_settings
+from ssd_jax.core import PriorSpec
+from ssd_jax.training.settings import is_dataclass, settings_of
 
 TYRO: dict[str, Any] = {
     "use_underscores": True,
@@ -27,7 +26,7 @@ def mirror(value: Any) -> Any:
     """Returns a dataclass instance with a field for each setting of `value` that can be typed."""
     fields, defaults = [], {}
     for name, setting in settings_of(value).items():
-        if name in ("data", "published") or isinstance(setting, PriorSpec):
+        if name in ("data", "published", "logger") or isinstance(setting, PriorSpec):
             continue
         if not _is_plain(setting):
             setting = mirror(setting)
@@ -55,19 +54,6 @@ def typed_names(arguments: Sequence[str]) -> list[str]:
     """Returns the settings that a command line names, even if it gives them their old values."""
     typed = (re.match(r"--config\.([^=]+)", argument) for argument in arguments)
     return [one[1].replace("-", "_") for one in typed if one]
-
-
-def override(config: Config, typed: dict[str, Any]) -> Config:
-    """Returns the config with the settings that the user typed, by their dotted names."""
-    lengths = [name for name in ("minutes", "steps", "epochs") if typed.get(name)]
-    if "minutes" in lengths and len(lengths) > 1:
-        raise UserError(f"Give the length either as --minutes or as --config.{lengths[1]}.")
-    if lengths:  # a typed length replaces one that the config gives in the other way
-        typed = {"steps" if "minutes" in lengths else "minutes": None} | typed
-    changed = with_settings(config, typed)
-    if changed.steps and typed.keys() & {"epochs", "min_steps"}:
-        raise UserError("epochs and min_steps apply only with --config.steps=None.")
-    return changed
 
 
 def _annotation(owner: Any, name: str, setting: Any) -> Any:

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 
 import tyro
 
-from ssd_jax.cli.overrides import TYRO, changes, mirror, override
+from ssd_jax.cli.overrides import TYRO, changes, mirror, typed_names
 from ssd_jax.cli.runtime import start_jax
-from ssd_jax.cli.train import run_name
 from ssd_jax.core.errors import UserError
+from ssd_jax.one_call import run_name
 from ssd_jax.runs.comparison import compare, table
 from ssd_jax.runs.record import is_run
 from ssd_jax.training import Config, load_config
+from ssd_jax.training.overrides import override
 from ssd_jax.training.sweep import sweep
 
 Repeated = tyro.conf.UseAppendAction[list[str]]
@@ -95,4 +96,4 @@ def _configure(config: Config, arguments: list[str]) -> Config:
     parsed = tyro.cli(
         holder, default=holder(settings), args=arguments, prog="ssd-jax sweep", **TYRO
     )
-    return override(config, changes(config, parsed.config))
+    return override(config, changes(config, parsed.config), typed_names(arguments))

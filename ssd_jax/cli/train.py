@@ -2,27 +2,24 @@
 
 import argparse
 import dataclasses
-import re
 import shlex
-from pathlib import Path
 from typing import Annotated, Any
 
 import jax
 import tyro
 from etils import epath
 
-from ssd_jax.cli.overrides import TYRO, changes, mirror, override, typed_names
+from ssd_jax.cli.overrides import TYRO, changes, mirror, typed_names
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
-from ssd_jax.data import load_pixels
 from ssd_jax.devices import Cluster
-from ssd_jax.drawing.boxes import contact_sheet, draw_prediction
+from ssd_jax.one_call import DETECTIONS, default_workdir, draw_detections
 from ssd_jax.ports import fetched
-from ssd_jax.runs import checkpoints
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import is_run, read_blueprint, read_record
 from ssd_jax.training import Config, Result, train
 from ssd_jax.training.config_files import config_or_stored
+from ssd_jax.training.overrides import override
 from ssd_jax.training.remedies import CannotGoOn, Remedy, with_added_images
 from ssd_jax.training.settings import MODEL, setting
 from ssd_jax.training.start import with_model_of
@@ -77,13 +74,17 @@ class Train(Process):
         default = cls(named.config, mirror(config))
         parsed = tyro.cli(cls, default=default, args=arguments, prog="ssd-jax train", **TYRO)
         minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
-        config = override(config, changes(config, parsed.settings) | minutes)
+        config = override(
+            config, changes(config, parsed.settings) | minutes, typed_names(arguments)
+        )
         if parent := parsed.init or parsed.fork:
             _require_model_of(fetched(parent), config, arguments)
         return dataclasses.replace(parsed, settings=config, typed=(*arguments, f"--config={name}"))
 
     def run(self) -> int:
-        workdir = self.workdir or self._default_workdir()
+        workdir = self.workdir or default_workdir(
+            self.file or "finetune", self.data, self.settings.seed, self.fork, self.step
+        )
         try:
             result = train(
                 self.settings,
@@ -102,9 +103,12 @@ class Train(Process):
                 raise
             advice = f"--config.accumulate={2 * self.settings.accumulate} needs about half as much"
             raise UserError(f"The device ran out of memory. {advice}.") from error
+        draw_detections(result)
         if jax.process_index() == 0:
             run = epath.Path(workdir).expanduser()
-            _print_result(result, run)
+            if result.scores:
+                print(f"AP on {result.split}, {len(result.held_out):,} images:\n")
+                print(f"{result.scores.table()}\n\nSome of its detections: {run / DETECTIONS}")
             self._print_next_steps(result, run)
             print(f"The model is in {run}")
         return 0
@@ -133,20 +137,6 @@ class Train(Process):
         changed = (f"--{name}={value}" for name, value in remedy.arguments.items())
         return shlex.join(["ssd-jax", "train", *kept, *changed])
 
-    def _default_workdir(self) -> str:
-        if self.fork:
-            step = self.step or max(checkpoints.saved_steps(self.fork), default=0)
-            return f"{self.fork.rstrip('/')}-from{step}"
-        return "runs/" + run_name(self.file or "finetune", self.data, self.settings.seed)
-
-
-def run_name(file: str, data: str | None, seed: int, *more: str) -> str:
-    """Returns a folder name for a run, such as finetune-pets-seed0."""
-    names = [Path(file).stem]
-    if data:
-        names.append(data if data.startswith("tfds:") else Path(data).resolve().name)
-    return re.sub(r"[^\w.-]+", "-", "-".join([*names, *more, f"seed{seed}"]))
-
 
 def _default_config(data: str | None, workdir: str | None, fork: str | None) -> str:
     # A command that failed before its first step is being corrected, so its settings are dropped.
@@ -171,20 +161,3 @@ def _require_model_of(run: str, config: Config, arguments: list[str]) -> None:
                     f"The model stays that of {run}, whose {name} is {kept}, so"
                     f" --config.{name} cannot apply."
                 )
-
-
-def _print_result(result: Result, run: epath.Path) -> None:
-    if result.scores:
-        preprocess = result.detector.blueprint.preprocess
-        size = max(preprocess.size[0], 400), max(preprocess.size[1], 400)
-        images = [
-            load_pixels(e, at_least=size, tones=preprocess.tones) for e in result.held_out[:6]
-        ]
-        detector = result.detector.with_scale("whole")  # they are decoded at less than their size
-        pictures = [draw_prediction(pixels, detector(pixels)) for pixels in images]
-        with (run / "detections.png").open("wb") as file:
-            contact_sheet(pictures).save(file, "PNG")
-        print(
-            f"AP on {result.split}, {len(result.held_out):,} images:\n\n{result.scores.table()}\n"
-        )
-        print(f"Some of its detections: {run / 'detections.png'}")

@@ -110,6 +110,10 @@ class Scores:
             "counts": self.mistakes.to_json(),
         }
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Shows the table in a notebook."""
+        printer.text(self.table())
+
     def table(self) -> str:
         """Returns a text table of each class's APs, COCO's figures by size, and the counts."""
         return "\n".join([*_class_table(self), *_coco_table(self), *_summary(self)])

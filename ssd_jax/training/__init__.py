@@ -1,5 +1,6 @@
 """Training: a config and data in, a run's folder out."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from ssd_jax.training.config import Config, Published
@@ -7,16 +8,17 @@ from ssd_jax.training.config_files import load_config
 from ssd_jax.training.settings import stored_config
 
 if TYPE_CHECKING:
-    from ssd_jax.training.loop import Interrupted
-    from ssd_jax.training.run import Result, train
+    from ssd_jax.training.own_loop import pretrained_model, training_batches  # noqa: F401
+    from ssd_jax.training.run import Interrupted, Result, train  # noqa: F401
 
-__all__ = ["Config", "Interrupted", "Published", "Result", "load_config", "stored_config", "train"]
+# The module of each name that is slow to import, and that `check` and the configs do not need.
+_LAZY = dict.fromkeys(["Interrupted", "Result", "train"], "run")
+_LAZY |= dict.fromkeys(["pretrained_model", "training_batches"], "own_loop")
+
+__all__ = ["Config", "Published", "load_config", "stored_config", *_LAZY]
 
 
 def __getattr__(name: str) -> Any:
-    """Imports the loop at its first use: that is slow, and `check` and configs do not need it."""
-    if name not in ("Interrupted", "Result", "train"):
+    if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from ssd_jax.training import run
-
-    return getattr(run, name)
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

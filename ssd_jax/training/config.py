@@ -131,6 +131,8 @@ class Config:
     """Steps between reports of held-out AP, which choose nothing."""
     log_every: int = 10
     """Steps between logged means."""
+    logger: Callable[[int, dict[str, float]], Any] | None = None
+    """Called on the first host with the step and the scalars, whenever some are logged."""
     callbacks: Sequence[Callable[..., Mapping[str, float] | None]] = ()
     """Called with each report of held-out AP, to log figures of their own or to end the run."""
 
@@ -172,7 +174,7 @@ class Config:
             raise ValueError("class_loss must be an ssd_jax.ClassLoss(loss, scores).")
         if not (isinstance(self.callbacks, Sequence) and all(map(callable, self.callbacks))):
             raise ValueError("callbacks must be a list of functions.")
-        for name in _PARTS:
+        for name in (*_PARTS, *["logger"] * (self.logger is not None)):
             if not callable(part := getattr(self, name)):
                 raise ValueError(
                     f"{name} must be a function or class, not a {type(part).__name__}."

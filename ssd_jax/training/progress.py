@@ -122,7 +122,8 @@ class Progress:
             )
 
     def _open_bar(self, step: int) -> tqdm:
-        interval = 0.2 if sys.stderr.isatty() else 30  # a log file needs few lines
+        is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+        interval = 0.2 if is_watched else 30  # a log file needs few lines
         return tqdm(
             total=self._steps,
             initial=step,

@@ -14,11 +14,11 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example
 from ssd_jax.data.batches import Batches
 from ssd_jax.data.discovery.splits import has_spare_test
+from ssd_jax.data.text import count, printable, some
 from ssd_jax.devices import Devices, keep_scratch_memory, on_first_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import find_trained_on, held_out, predict_and_score
 from ssd_jax.metrics import Scores
-from ssd_jax.models import Network
 from ssd_jax.runs.claim import claim
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import SCORES, read_blueprint, read_record, write_json
@@ -34,7 +34,7 @@ from ssd_jax.training.remedies import divergence
 from ssd_jax.training.review import HeldOutCurve, Review, fit_threshold
 from ssd_jax.training.start import Origin, RunPath, Start, first_start
 from ssd_jax.training.state import State, to_state
-from ssd_jax.training.step import TABLE_STEPS, TrainStep
+from ssd_jax.training.step import TABLE_STEPS, TrainStep, training_network
 from ssd_jax.training.workdir import (
     changeable,
     has_begun,
@@ -48,15 +48,26 @@ from ssd_jax.training.writer import Writer
 log = logging.getLogger(__name__)
 
 
-class Result(NamedTuple):
+@dataclasses.dataclass(frozen=True, repr=False)
+class Result:
     """A finished run."""
 
+    workdir: epath.Path
     detector: Detector
     split: str
     held_out: Sequence[Example]
     scores: Scores | None  # None if nothing was held out
     unused: Sequence[str] = ()  # the names of labelled images that were added after it began
     has_spare_test: bool = False  # whether `evaluate` can still score an untouched test split
+
+    def __repr__(self) -> str:
+        lines = [f"The run in {self.workdir}", f"Classes: {some(self.detector.classes)}"]
+        if self.scores and self.scores.map_area is not None:
+            lines.append(
+                f"On {self.split}, {count(len(self.held_out), 'image')}: area mAP"
+                f" {self.scores.map_area:.3f}, COCO AP {self.scores.coco_ap:.3f}"
+            )
+        return "\n".join(map(printable, lines))
 
 
 class _Trainer(NamedTuple):
@@ -70,12 +81,7 @@ class _Trainer(NamedTuple):
 
     @classmethod
     def build(cls, config: Config, start: Start, inputs: Inputs) -> "_Trainer":
-        network = Network(
-            start.blueprint.for_training(),
-            config.precision,
-            frozen_stages=config.frozen_stages,
-            frozen_batch_norm=config.frozen_batch_norm,
-        )
+        network = training_network(config, start.blueprint)
         train_step = TrainStep(config, network, config.steps, Devices())
         train_step.check(start.checkpoint.weights)
         state = to_state(start.checkpoint, train_step.init)
@@ -134,7 +140,7 @@ def train(
         introduce(inputs, trainer.review.train_step, planned)
 
         test = held_out(inputs.splits.test, find_trained_on(run, inputs.dataset, own_split=True))
-        writer = Writer(run, first, config.keep_checkpoints, confirm_claim)
+        writer = Writer(run, first, config.keep_checkpoints, confirm_claim, config.logger)
         stack.callback(writer.close)
         end_run = functools.partial(update_record, run)
         review = dataclasses.replace(trainer.review, held_out=test, write=writer.log, end=end_run)
@@ -169,8 +175,10 @@ def train(
         scores = predict_and_score(detector, test, inputs.classes)[1] if test else None
         if scores:
             on_first_host(lambda: write_json(run / SCORES, scores.to_json()))
+            means = scores.means._asdict().items()
+            writer.tell_logger(reached, {f"final_{n}": ap for n, ap in means if ap is not None})
     spare_test = bool(inputs.source) and has_spare_test(inputs.dataset, inputs.splits)
-    return Result(detector, inputs.splits.test_name, test, scores, unused, spare_test)
+    return Result(run, detector, inputs.splits.test_name, test, scores, unused, spare_test)
 
 
 def _prepare(

@@ -22,7 +22,7 @@ OPERATION = (
     "evaluate_every",
     "log_every",
 )
-_NOT_LEARNED = (*OPERATION, "data", "published", "reading", "callbacks")
+_NOT_LEARNED = (*OPERATION, "data", "published", "reading", "logger", "callbacks")
 # Trained weights work only with the values of these that they were trained with.
 MODEL = ("backbone", "neck", "head", "priors", "image_size", "antialias", "variances", "weights")
 

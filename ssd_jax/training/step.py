@@ -45,9 +45,7 @@ class TrainStep:
     rates: jax.Array | None = None  # a `rate_table` to read in place of the schedule
 
     def __call__(self, state: State, batch: Batch) -> tuple[State, dict[str, jax.Array]]:
-        key = jax.random.fold_in(jax.random.key(self.config.seed), state.step)
-        # An image's key follows its place in the global batch, whichever device it is on.
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(batch.real)))
+        keys = image_keys(self.config, state.step, batch)
         gradients, sums, weights = self._accumulate(state.weights, batch, keys)
 
         # Dividing only now makes the result the same for any number of devices and passes.
@@ -84,7 +82,7 @@ class TrainStep:
 
     def _differentiate(self, weights: Weights, batch: Batch, keys: jax.Array) -> Pass:
         """Returns the gradient of the summed loss, its sums, and the updated batch statistics."""
-        images, objects = self.augment(keys, batch)
+        images, objects = augment_batch(self.config, keys, batch)
         objective = functools.partial(image_sums, self.config, self.network.blueprint)
         model_key = jax.random.fold_in(keys[0], 2**31)  # a number that no image has
 
@@ -98,20 +96,6 @@ class TrainStep:
 
         gradients, (sums, statistics) = jax.grad(loss, has_aux=True)(self._trainable(weights))
         return gradients, sums, weights | statistics
-
-    def augment(self, keys: jax.Array, batch: Batch) -> tuple[jax.Array, Objects]:
-        """Returns the augmented images and objects. The mapped axis is named "batch"."""
-        augment, size = self.config.augment, self.network.blueprint.preprocess.size
-
-        def one(key: jax.Array, image: jax.Array, objects: Objects, extent: Any) -> Any:
-            result = call_part(augment, key, image, objects, size, extent=extent)
-            image, found = require_pair(augment, "(image, objects)", result)
-            require_shape(augment, "the image", image, (*size, 3))
-            if not isinstance(found, Objects):
-                raise UserError(f"{name_of(augment)} must return its objects as ssd_jax.Objects.")
-            return image, found
-
-        return jax.vmap(one, axis_name="batch")(keys, batch.images, batch.objects, batch.extents)
 
     def check(self, weights: Weights) -> None:
         """Tries the config's parts on shapes alone, so that none first fails after a long run."""
@@ -166,6 +150,37 @@ class TrainStep:
 
     def _trainable(self, weights: Weights) -> Weights:
         return {name: weights[name] for name in self.network.trainable}
+
+
+def training_network(config: Config, blueprint: Blueprint) -> Network:
+    """Returns the network as a complete config trains it: on windows, with its frozen layers."""
+    return Network(
+        blueprint.for_training(),
+        config.precision,
+        frozen_stages=config.frozen_stages,
+        frozen_batch_norm=config.frozen_batch_norm,
+    )
+
+
+def image_keys(config: Config, step: jax.Array, batch: Batch) -> jax.Array:
+    """Returns a key for each image, from its place in the global batch and not from its device."""
+    key = jax.random.fold_in(jax.random.key(config.seed), step)
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(batch.real)))
+
+
+def augment_batch(config: Config, keys: jax.Array, batch: Batch) -> tuple[jax.Array, Objects]:
+    """Returns the augmented images and objects. The mapped axis is named "batch"."""
+    augment, size = config.augment, config.size
+
+    def one(key: jax.Array, image: jax.Array, objects: Objects, extent: Any) -> Any:
+        result = call_part(augment, key, image, objects, size, extent=extent)
+        image, found = require_pair(augment, "(image, objects)", result)
+        require_shape(augment, "the image", image, (*size, 3))
+        if not isinstance(found, Objects):
+            raise UserError(f"{name_of(augment)} must return its objects as ssd_jax.Objects.")
+        return image, found
+
+    return jax.vmap(one, axis_name="batch")(keys, batch.images, batch.objects, batch.extents)
 
 
 def image_sums(

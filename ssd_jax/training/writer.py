@@ -1,7 +1,9 @@
 """All writing during a run, in one background thread on the first host."""
 
+import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,13 +16,21 @@ from ssd_jax.runs import checkpoints
 from ssd_jax.runs.journal import Journal
 from ssd_jax.training.state import State, to_checkpoint
 
+log = logging.getLogger(__name__)
+
 
 class Writer:
     """Training goes on while it writes. After a failure it writes no more, and sets `failure`."""
 
     def __init__(
-        self, run: epath.Path, step: int, kept: int, confirm_claim: Callable[[], None] | None
+        self,
+        run: epath.Path,
+        step: int,
+        kept: int,
+        confirm_claim: Callable[[], None] | None,
+        logger: Callable[[int, dict[str, float]], Any] | None = None,
     ) -> None:
+        self._logger, self._logger_failed = logger, False
         self.failure: Exception | None = None
         self._run, self._kept, self._confirm_claim = run, kept, confirm_claim
         on_first_host(lambda: confirm_claim and confirm_claim())
@@ -31,6 +41,17 @@ class Writer:
     def log(self, step: int, scalars: Mapping[str, float]) -> None:
         """Logs scalars for the state after `step` steps."""
         self._submit(lambda journal: journal.write(step, scalars))
+        self.tell_logger(step, scalars)
+
+    def tell_logger(self, step: int, scalars: Mapping[str, float]) -> None:
+        """Calls the user's logger, from this thread because MLflow's active run belongs to it."""
+        try:
+            if self._logger and self._journal:
+                self._logger(step, dict(scalars))
+        except Exception as error:  # a tracking server that is down must not cost the run
+            if not self._logger_failed:
+                log.warning("The logger failed at step %d, and training goes on: %r", step, error)
+            self._logger_failed = True
 
     def save(self, state: State, scored: Weights) -> None:
         """Starts a checkpoint. It first waits for the last one, so that copies cannot pile up."""

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ssd_jax import UserError
-from ssd_jax.cli.overrides import override
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.training import load_config, run, step, train
+from ssd_jax.training.overrides import override
 from ssd_jax.training.pace import ENDS, Pace, fit_length
 from tests import tiny
 

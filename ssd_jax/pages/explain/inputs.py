@@ -1,6 +1,7 @@
 """The chapters on what training shows the network: the window, and the augmented images."""
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -22,7 +23,7 @@ from ssd_jax.pages.figures import (
     class_legend,
 )
 from ssd_jax.training.feed import make_batches
-from ssd_jax.training.step import TrainStep
+from ssd_jax.training.step import augment_batch
 
 _BATCH_SIZE = 8
 
@@ -47,7 +48,7 @@ def augmentation(study: Study) -> Chapter:
     batches = make_batches(config, [study.example], study.detecting.preprocess)
     (batch,) = batches.load(range(1), range(_BATCH_SIZE))
     keys = jax.random.split(jax.random.key(0), _BATCH_SIZE)
-    augment = jax.jit(TrainStep(config, study.network, steps=1).augment)
+    augment = jax.jit(functools.partial(augment_batch, config))
     images, objects = jax.device_get(augment(keys, batch))
     panels = []
     for pixels, boxes, labels, valid in zip(images, *objects, strict=True):
