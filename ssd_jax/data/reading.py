@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +17,14 @@ from ssd_jax.data.discovery.outputs import without_outputs
 from ssd_jax.data.example import Dataset, Problem, Unread
 from ssd_jax.data.formats import coco, labelme, tables, voc, yolo, yolo_config
 from ssd_jax.data.formats.arrays import read_dataset
+from ssd_jax.data.formats.items import Items, read_items
 from ssd_jax.data.formats.records import Reading, drop_repeats
 from ssd_jax.data.formats.rules import Scan, apply_rules
 from ssd_jax.data.images import scan_images
 from ssd_jax.data.options import ReadOptions, setting
 from ssd_jax.data.text import count, printable
+
+Source = str | os.PathLike[str] | Dataset | Items | Mapping[str, Items]
 
 _READERS = {"voc": voc, "coco": coco, "yolo": yolo, "csv": tables, "labelme": labelme}
 # CSV and LabelMe files often lie beside a conversion of them, so the other formats come first.
@@ -41,7 +44,7 @@ _SAMPLE = 20  # how many files of each suffix in each folder are checked for a f
 
 
 def open_dataset(
-    source: str | Path | Dataset,
+    source: Source,
     options: ReadOptions = _DEFAULTS,
     *,
     images: bool = True,
@@ -52,7 +55,9 @@ def open_dataset(
 
     Args:
         source: A folder of VOC, COCO, YOLO, CSV or LabelMe annotations; one COCO JSON, YOLO YAML
-            or CSV file in such a folder; `tfds:NAME`; `builtin:shapes`; or a `Dataset`.
+            or CSV file in such a folder; `tfds:NAME`; `builtin:shapes`; a `Dataset`; a sequence of
+            labelled images, such as a Hugging Face data set or a Grain source; or a dictionary of
+            such sequences by split.
         options: The choices that the folder leaves open.
         images: Whether to decode every image. Otherwise an image is needed only where its
             annotation states no size.
@@ -80,10 +85,12 @@ def open_dataset(
     return dataclasses.replace(dataset, problems=[*dataset.problems, nothing])
 
 
-def _read(source: str | Path | Dataset, options: ReadOptions, images: bool) -> Reading:
+def _read(source: Source, options: ReadOptions, images: bool) -> Reading:
     """Returns the unchecked annotations of any source, from the reader of its format."""
     if isinstance(source, Dataset):
         return read_dataset(source)
+    if not isinstance(source, str | os.PathLike):
+        return read_items(source, options.box_layout)
     if str(source).startswith("tfds:"):
         from ssd_jax.data.formats.tfds import read_tfds
 

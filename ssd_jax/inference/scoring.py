@@ -21,6 +21,7 @@ from ssd_jax.data import (
     open_dataset,
     scan_images,
 )
+from ssd_jax.data.reading import Source
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.overlaps import hidden_by_other_classes, same_object
@@ -34,7 +35,7 @@ from ssd_jax.runs.trained_on import TrainedOn, find_splits, read_trained_on
 log = logging.getLogger(__name__)
 
 
-def open_on_all_hosts(source: str | Dataset, options: ReadOptions) -> Dataset:
+def open_on_all_hosts(source: Source, options: ReadOptions) -> Dataset:
     """Returns the data set as `open_dataset` does, but each host checks a share of the images."""
 
     def scan(images: Sequence[ImageSource]) -> list[ImageFacts]:

@@ -10,6 +10,7 @@ from typing import Any
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Dataset, ReadOptions, Splits, choose_splits, require_usable
 from ssd_jax.data.discovery.splits import describe_split
+from ssd_jax.data.reading import Source
 from ssd_jax.data.text import count, printable, some
 from ssd_jax.inference.scoring import open_on_all_hosts
 from ssd_jax.runs.record import read_record
@@ -17,8 +18,6 @@ from ssd_jax.runs.trained_on import find_splits, stem_and_digest
 from ssd_jax.training.config import Config
 
 log = logging.getLogger(__name__)
-
-Source = str | os.PathLike[str] | Dataset
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,9 +101,7 @@ def open_data(config: Config, data: Source | None) -> tuple[str | None, Dataset]
         data = config.data() if callable(config.data) else config.data
     if data is None:
         raise UserError("There is no data to train on. Give a folder with --data=DIR.")
-    dataset = open_on_all_hosts(
-        data if isinstance(data, Dataset) else os.fspath(data), config.reading
-    )
+    dataset = open_on_all_hosts(data, config.reading)
     require_usable(dataset)
     return _source(data), dataset
 
@@ -117,7 +114,7 @@ def choose_inputs(config: Config, source: str | None, dataset: Dataset) -> Input
 
 
 def _source(data: Source) -> str | None:
-    if isinstance(data, Dataset):
+    if not isinstance(data, str | os.PathLike):
         return None
     path = Path(data).expanduser()
     return str(path.resolve() if path.exists() else data)

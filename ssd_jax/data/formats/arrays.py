@@ -1,38 +1,38 @@
 """Reads data that is already in Python: a sequence of images and boxes, or a whole `Dataset`."""
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Dataset, Example
-from ssd_jax.data.formats.box_layouts import MEANINGS, better_layout, to_corners
+from ssd_jax.data.formats.box_layouts import better_layout
+from ssd_jax.data.formats.items import Items, read_items
 from ssd_jax.data.formats.records import ImageRecord, Reading
 from ssd_jax.data.formats.rules import apply_rules
-from ssd_jax.data.images import read_image, scan_images
+from ssd_jax.data.images import scan_images
 from ssd_jax.data.options import BoxLayout, ReadOptions
-
-Items = Sequence[tuple[Any, Any, Any]]
 
 
 def from_arrays(
     train: Items,
     *,
+    val: Items = (),
     test: Items = (),
     classes: Sequence[str] | Mapping[int, str] | None = None,
     box_layout: BoxLayout | None = None,
 ) -> Dataset:
     """Returns a data set made from sequences of `(image, boxes, labels)`.
 
-    An image is uint8 `[h, w, 3]`, a PIL image or a path. Boxes are `[n, 4]` pixel corners (xmin,
-    ymin, xmax, ymax). A label is a class name, or an integer that stands for `classes[label]`.
-    Without `test`, training holds out a fifth of the images as a validation split.
+    An image is uint8 `[h, w, 3]`, a PIL image, a path or a file's bytes. Boxes are `[n, 4]` pixel
+    corners (xmin, ymin, xmax, ymax). A label is a class name, or an integer that stands for
+    `classes[label]`. Without `val` or `test`, training holds out a fifth of the images.
 
     Boxes that seem to be in another layout are refused. `box_layout` says which they are in:
     "corners", "corner-size" (xmin, ymin, width, height) or "centre-size".
+
+    Items may also be dictionaries, such as the rows of a Hugging Face data set. Their boxes need a
+    `box_layout`, unless they fit their images in only one.
 
     A sequence needs only `len` and indexing. Its pixels are fetched when needed, from several
     threads, so an index must give the same item every time.
@@ -42,21 +42,9 @@ def from_arrays(
     >>> dataset.classes, dataset.examples[0].labels.tolist(), dataset.examples[0].width
     (('cat',), [1], 64)
     """
-    if box_layout and box_layout not in MEANINGS:
-        raise UserError(f"box_layout is one of {', '.join(MEANINGS)}, not {box_layout!r}.")
     names = classes if classes is None or isinstance(classes, Mapping) else dict(enumerate(classes))
-    splits = {
-        split: [
-            _read_item(items, index, f"{split}-{index:06}", names, box_layout or "corners")
-            for index in range(len(items))
-        ]
-        for split, items in {"train": train, "test": test}.items()
-    }
-    reading = Reading(
-        records=[*splits["train"], *splits["test"]],
-        splits=splits,
-        classes=None if names is None else list(names.values()),
-    )
+    splits = {"train": train, "val": val, "test": test}
+    reading = read_items(splits, box_layout, names, plain_tuples=True)
     dataset = apply_rules(reading, ReadOptions(class_case="keep"), images=False, scan=scan_images)
     if not box_layout:
         _require_corners(reading, dataset.examples)
@@ -83,50 +71,6 @@ def _require_corners(reading: Reading, examples: Iterable[Example]) -> None:
                 f'{finding}. To read them so, pass box_layout="{likely}" to from_arrays; if they '
                 'are right as they are, box_layout="corners".'
             )
-
-
-def _read_item(
-    items: Items, index: int, key: str, names: Mapping[int, str] | None, layout: BoxLayout
-) -> ImageRecord:
-    """Returns the record of one item. Its pixels are not kept, but fetched again when needed."""
-    item = items[index]
-    try:
-        image, boxes, labels = item
-        boxes = np.asarray(boxes, np.float64)
-        labels = [_class_name(label, names) for label in np.asarray(labels).tolist()]
-        if boxes.shape != (len(labels), 4) and (boxes.size or labels):
-            raise ValueError(
-                f"{len(labels)} labels need boxes [{len(labels)}, 4], not {list(boxes.shape)}"
-            )
-    except (TypeError, ValueError) as error:
-        raise UserError(f"Item {key} is not a valid (image, boxes, labels): {error}") from error
-    corners = np.stack(to_corners(layout, *boxes.reshape(-1, 4).T), axis=1)
-    record = ImageRecord(key, file=key, boxes=corners, names=labels)
-    if isinstance(image, str | Path):
-        record.image, record.file = Path(image), str(image)
-        return record
-    record.image = functools.partial(_fetch, items, index)
-    try:
-        deep = isinstance(image, np.ndarray) and image.dtype == np.uint16
-        height, width, _ = read_image(image, tones=(0, 65535) if deep else None).shape
-    except UserError as error:
-        raise UserError(f"Item {key}: {error}") from error
-    record.size = height, width
-    return record
-
-
-def _fetch(items: Items, index: int) -> np.ndarray:
-    return items[index][0]
-
-
-def _class_name(label: Any, names: Mapping[int, str] | None) -> str:
-    if isinstance(label, str) and (names is None or label in names.values()):
-        return label
-    if names is None:
-        raise ValueError(f"the label {label!r} needs a name; pass classes=")
-    if label not in names:
-        raise ValueError(f"the label {label!r} is not among the classes {dict(names)}")
-    return names[label]
 
 
 def read_dataset(dataset: Dataset) -> Reading:

@@ -1,12 +1,14 @@
 """The three ways to write a box as four numbers, and a check for boxes read in the wrong one."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Example, Problem
 from ssd_jax.data.formats.records import Box, ImageRecord, Reading
+from ssd_jax.data.images import ImageFacts
 from ssd_jax.data.options import BoxLayout, ReadOptions, setting
 
 MEANINGS: dict[BoxLayout, str] = {
@@ -31,6 +33,11 @@ def to_corners(layout: BoxLayout, x: float, y: float, u: float, v: float) -> Box
     if layout == "centre-size":
         return x - u / 2, y - v / 2, x + u / 2, y + v / 2
     return (x, y, u, v) if layout == "corners" else (x, y, x + u, y + v)
+
+
+def all_to_corners(layout: BoxLayout, boxes: Sequence[Box] | np.ndarray) -> np.ndarray:
+    """Returns the `[n, 4]` corners of boxes that are in this layout."""
+    return np.stack(to_corners(layout, *np.reshape(boxes, (-1, 4)).T), axis=1)
 
 
 def misfits(corners: np.ndarray, sizes: np.ndarray | float, slack: float = _SLACK) -> np.ndarray:
@@ -81,6 +88,41 @@ def _compare(
         f"{wrong.sum():,} of {len(wrong):,} boxes do not fit their image as {MEANINGS[layout]}, "
         f"but they fit as {MEANINGS[best]}"
     )
+
+
+def settle_layout(
+    records: Sequence[ImageRecord], facts: Mapping[ImageRecord, ImageFacts]
+) -> list[Problem]:
+    """Converts boxes of an unknown layout to corners, and returns a note that names the layout.
+
+    Raises an error unless the boxes fit their images in exactly one layout.
+    """
+    # A sideways image may have been labelled either way up, so its longer side bounds both axes.
+    sizes = {
+        record: (max(seen[:2]),) * 2 if seen.sideways else (seen.height, seen.width)
+        for record, seen in facts.items()
+        if not seen.error
+    }
+    sizes |= {record: record.size for record in records if record.size}
+    numbers = np.concatenate([np.empty((0, 4)), *(record.boxes for record in sizes)])
+    if numbers.max(initial=0) < 1.5:
+        return []  # there are no boxes, or they are fractions, which a later rule refuses
+    extents = np.repeat([size[::-1] for size in sizes.values()], [len(r.boxes) for r in sizes], 0)
+    wrong = {name: misfits(all_to_corners(name, numbers), extents).mean() for name in MEANINGS}
+    limit = max(_SUSPECT_SHARE, _BETTER * min(wrong.values()))
+    layout, *others = (name for name in MEANINGS if wrong[name] <= limit)
+    if others:
+        fits = (f'  "{name}", {MEANINGS[name]}: {1 - wrong[name]:.0%} fit\n' for name in MEANINGS)
+        raise UserError(
+            "The data does not state its box layout, and the images' sizes do not decide it:\n"
+            f"{''.join(fits)}State the right one, as in ssd_jax.train(data, "
+            f'**{{"reading.box_layout": "{layout}"}}), open_dataset(data, '
+            f'ReadOptions(box_layout="{layout}")) or from_arrays(items, box_layout="{layout}").'
+        )
+    for record in records:
+        # With `layout` set, `layout_problems` goes on to check each split by itself.
+        record.boxes, record.layout = all_to_corners(layout, record.boxes).tolist(), layout
+    return [Problem("boxes", f"read as {MEANINGS[layout]}, the only layout in which they fit")]
 
 
 def layout_problems(

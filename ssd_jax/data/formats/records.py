@@ -48,6 +48,7 @@ class Reading:
     problems: list[Problem] = dataclasses.field(default_factory=list)
     category_ids: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
     root: Path | None = None  # the folder, where the source is one
+    layout_unknown: bool = False  # whether the boxes are still four numbers of unknown meaning
     # Parses a record's size and objects. VOC defers this, since scoring may need only one split.
     fill: Callable[[ImageRecord], None] = lambda record: None
 

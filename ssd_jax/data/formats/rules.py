@@ -9,7 +9,7 @@ import numpy as np
 
 from ssd_jax.data.discovery.files import FileError
 from ssd_jax.data.example import Dataset, Example, ImageSource, Problem
-from ssd_jax.data.formats.box_layouts import layout_problems
+from ssd_jax.data.formats.box_layouts import layout_problems, settle_layout
 from ssd_jax.data.formats.classes import settle_classes
 from ssd_jax.data.formats.records import ImageRecord, Reading
 from ssd_jax.data.images import ImageFacts
@@ -35,6 +35,8 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
     problems = list(reading.problems)
     classes, labels = settle_classes(reading, options, problems)
     facts = _scan(reading.records, images, scan)
+    if reading.layout_unknown:
+        problems += settle_layout(reading.records, facts)
     stated = {record for record, seen in facts.items() if states_stored_size(record, seen)}
     unrotated = stated if options.rotation == "stated" else labelled_unrotated(facts)
     owners: dict[Path, ImageRecord] = {}
