@@ -1,10 +1,10 @@
 """Random changes of brightness, contrast, saturation and hue."""
 
-import chex
 import jax
 import jax.numpy as jnp
 
 from ssd_jax.core.boxes import widen
+from ssd_jax.core.checks import check_fraction, check_image
 
 
 def distort_colors(
@@ -37,7 +37,8 @@ def distort_colors(
     >>> distort_colors(jax.random.key(0), jnp.full((2, 2, 3), 128)).shape
     (2, 2, 3)
     """
-    chex.assert_shape(image, (None, None, 3))
+    check_image(image)
+    check_fraction("probability", probability)
     amounts, coins, order = jax.random.uniform(key, (3, 4))
     limits = jnp.array([brightness, contrast, saturation, hue])
     shift, gain, vividness, turn = jnp.where(coins < probability, (2 * amounts - 1) * limits, 0)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from ssd_jax.augment.color import distort_colors
 from ssd_jax.augment.windows import MIN_IOUS, crop_objects, resample, sample_crop, sample_zoom_out
-from ssd_jax.core.checks import check_objects, check_pixels
+from ssd_jax.core.checks import check_image, check_objects_of_one_image
 from ssd_jax.core.structs import Objects
 
 
@@ -63,13 +63,14 @@ class Augmentation:
         `image` is `[h, w, 3]` RGB from 0 to 255. If it is padded at the bottom and the right,
         `extent` is its (height, width) without that padding.
         """
-        check_pixels(image)
-        check_objects(objects)
+        check_image(image)
+        check_objects_of_one_image(objects)
         window_key, color_key = jax.random.split(key)
         objects = objects._replace(boxes=objects.boxes.clip(0, 1))
         window = self.window(window_key, objects)
         image, inside = resample(image, window, size, extent)
-        image = distort_colors(
+        # Under `jit` the values are not checked again, where a dark crop could pass for 0 to 1.
+        image = jax.jit(distort_colors)(
             color_key,
             image,
             brightness=self.brightness,

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 
 from ssd_jax.augment._tpu import interpolate_by_product
 from ssd_jax.core.boxes import iou, to_centers
+from ssd_jax.core.checks import check_fraction, check_objects_of_one_image, check_unbatched
+from ssd_jax.core.sharding import on_auto_axes
 from ssd_jax.core.structs import Objects
 
 WHOLE = (0.0, 0.0, 1.0, 1.0)
@@ -30,11 +32,13 @@ def sample_zoom_out(
     >>> bool((window[:2] <= 0).all() and (window[2:] >= 1).all())
     True
     """
+    check_fraction("probability", probability)
     draws = jax.random.uniform(key, (4,))
     margin = jnp.where(draws[0] < probability, draws[1] * (max_zoom - 1), 0)
     return jnp.concatenate([-draws[2:] * margin, 1 + (1 - draws[2:]) * margin])
 
 
+@on_auto_axes
 def sample_crop(
     key: jax.Array,
     objects: Objects,
@@ -62,7 +66,8 @@ def sample_crop(
     >>> sample_crop(jax.random.key(0), pad_objects([[0.2, 0.2, 0.6, 0.7]], [1], 4)).shape
     (4,)
     """
-    chex.assert_shape(objects.boxes, (len(objects.valid), 4))
+    check_objects_of_one_image(objects)
+    check_fraction("min_ious", min_ious)
     window_key, choice_key = jax.random.split(key)
     needed = jnp.array([*min_ious, 0.0])
     windows = _random_windows(window_key, len(needed) * trials, min_scale, max_aspect)
@@ -96,6 +101,7 @@ def crop_objects(objects: Objects, window: jax.Array) -> Objects:
     >>> seen.boxes[seen.valid].tolist()
     [[0.0, 0.0, 0.5, 1.0]]
     """
+    check_unbatched("objects' boxes", objects.boxes, 2)
     chex.assert_shape(objects.boxes, (len(objects.valid), 4))
     chex.assert_shape(window, (4,))
     corners = (objects.boxes.reshape(-1, 2, 2) - window[:2]) / (window[2:] - window[:2])
@@ -105,6 +111,7 @@ def crop_objects(objects: Objects, window: jax.Array) -> Objects:
     return Objects(boxes.clip(0, 1), objects.labels, objects.valid & inside)
 
 
+@on_auto_axes
 def resample(
     image: jax.Array, window: jax.Array, size: tuple[int, int], extent: jax.Array | None = None
 ) -> tuple[jax.Array, jax.Array]:
@@ -124,6 +131,7 @@ def resample(
     >>> pixels.ravel().tolist()
     [8.0, 6.0, 2.0, 0.0]
     """
+    check_unbatched("image", image, 3)
     chex.assert_rank(image, 3)
     chex.assert_shape(window, (4,))
     inside = []

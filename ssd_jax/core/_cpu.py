@@ -13,11 +13,23 @@ import jax.numpy as jnp
 
 from ssd_jax.core.boxes import iou
 from ssd_jax.core.selection import Best, first_max
+from ssd_jax.core.sharding import is_split, varying_like
 
 FEW_PRIORS = 1024  # a trained detector seldom has more priors that score above 0.01
 
 Result = TypeVar("Result")
 State = TypeVar("State")
+
+
+def by_platform(*arrays: Any, cpu: Callable[..., Result], default: Callable[..., Result]) -> Result:
+    """Calls `cpu` with the arrays on a CPU, and `default` on any other device.
+
+    If the compiler splits a batch among several CPU devices, they run `default` too. With a loop
+    that depends on the data, they would have to exchange their images.
+    """
+    if is_split(arrays):
+        return default(*arrays)
+    return jax.lax.platform_dependent(*arrays, cpu=cpu, default=default)
 
 
 def one_by_one_on_cpu(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -33,7 +45,7 @@ def one_by_one_on_cpu(function: Callable[..., Result]) -> Callable[..., Result]:
     @jax.custom_jvp  # `sequential_vmap` has no gradient
     def wrapped(*arrays: Any) -> Result:
         on_cpu = jax.custom_batching.sequential_vmap(function)
-        return jax.lax.platform_dependent(*arrays, cpu=on_cpu, default=function)
+        return by_platform(*arrays, cpu=on_cpu, default=function)
 
     wrapped.defjvp(functools.partial(jax.jvp, function))
     return wrapped
@@ -50,7 +62,7 @@ def sparse_candidates(scores: jax.Array, count: int) -> Best:
     The `[P, C]` scores are minus infinity below the score threshold, which nearly all are. If the
     others fit in the result, they are copied without sorting, so the order is not that of `top_k`.
     """
-    (size, classes), columns = scores.shape, jnp.arange(scores.shape[1])
+    size, classes = scores.shape
     live, few = scores.max(axis=1) > -jnp.inf, min(FEW_PRIORS, size)
     rows = jnp.nonzero(live, size=few)[0].astype(jnp.int32)
     found = (scores[rows] > -jnp.inf) & (jnp.arange(few)[:, None] < live.sum())
@@ -59,12 +71,13 @@ def sparse_candidates(scores: jax.Array, count: int) -> Best:
     def copy() -> jax.Array:
         slots = jnp.where(found, ranks - 1, count)
         empty = jnp.full((classes, count), size, jnp.int32)
-        return empty.at[columns, slots].set(rows[:, None], mode="drop")
+        return empty.at[jnp.arange(classes), slots].set(rows[:, None], mode="drop")
 
     fixed = jax.lax.stop_gradient(scores)
     fits = (live.sum() <= few) & (ranks[-1].max() <= count)
     places = jax.lax.cond(fits, copy, lambda: jax.lax.top_k(fixed.T, count)[1])
-    return scores.at[places, columns[:, None]].get(mode="fill", fill_value=-jnp.inf), places % size
+    best = scores.at[places, jnp.arange(classes)[:, None]].get(mode="fill", fill_value=-jnp.inf)
+    return best, places % size
 
 
 def stop_early_on_cpu(
@@ -75,9 +88,10 @@ def stop_early_on_cpu(
     The later turns must change nothing. An accelerator runs them all, because the host would have
     to wait for it at every turn to learn when to stop.
     """
-    return jax.lax.platform_dependent(
-        cpu=lambda: jax.lax.fori_loop(0, needed, turn, start),
-        default=lambda: jax.lax.fori_loop(0, turns, turn, start),
+    return by_platform(
+        needed,
+        cpu=lambda needed: jax.lax.fori_loop(0, needed, turn, start),
+        default=lambda _: jax.lax.fori_loop(0, turns, turn, start),
     )
 
 
@@ -116,6 +130,7 @@ def visit_objects(boxes: jax.Array, valid: jax.Array, corners: jax.Array) -> tup
     dtype = jnp.result_type(boxes, corners)
     by_prior = jnp.full(count, -1, dtype), jnp.zeros(count, jnp.int32)
     nothing = jnp.zeros(len(boxes), dtype), jnp.full(len(boxes), count, jnp.int32)
+    by_prior, nothing = varying_like((by_prior, nothing), boxes, valid, corners)
     by_prior, wishes = jax.lax.fori_loop(0, valid.sum(), visit, (by_prior, nothing))
     _, own = jax.lax.while_loop(lambda state: state[0][0].max() > 0, serve_best, (wishes, nothing))
     return by_prior, own

@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from ssd_jax.core.checks import check_corners
+from ssd_jax.core.sharding import with_mesh
+
 VARIANCES = (0.1, 0.2)
 MAX_LOG_SCALE = math.log(1e6)
 
@@ -44,6 +47,7 @@ def to_centers(boxes: ArrayLike) -> jax.Array:
     return jnp.concatenate([(low + high) / 2, high - low], axis=-1)
 
 
+@with_mesh
 def iou(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """Returns the intersection over union (IoU) of every pair of boxes in corner form.
 
@@ -59,6 +63,8 @@ def iou(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """
     a, b = widen(a), widen(b)
     chex.assert_shape([a, b], (None, 4))
+    check_corners(a)
+    check_corners(b)
     return _iou_and_union(a.T[:, :, None], b.T[:, None, :])[0]
 
 
@@ -86,6 +92,7 @@ def _iou_and_union(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     return intersection / jnp.where(union > 0, union, 1), union
 
 
+@with_mesh
 def encode(
     boxes: ArrayLike, priors: ArrayLike, *, variances: tuple[float, float] = VARIANCES
 ) -> jax.Array:
@@ -112,6 +119,7 @@ def encode(
     return jnp.concatenate([shift / variances[0], log_scale / variances[1]], axis=-1)
 
 
+@with_mesh
 def decode(
     offsets: ArrayLike,
     priors: ArrayLike,

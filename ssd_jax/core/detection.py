@@ -6,10 +6,18 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from ssd_jax.core._cpu import one_by_one_on_cpu, sparse_candidates
+from ssd_jax.core._cpu import by_platform, one_by_one_on_cpu, sparse_candidates
 from ssd_jax.core.boxes import MAX_LOG_SCALE, VARIANCES, decode, iou, widen
-from ssd_jax.core.checks import check_fraction, check_priors
-from ssd_jax.core.selection import Best, first_max
+from ssd_jax.core.checks import (
+    check_corners,
+    check_fraction,
+    check_logits,
+    check_outputs,
+    check_unbatched,
+)
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.selection import Best, first_max, top_k
+from ssd_jax.core.sharding import on_auto_axes, varying_like, with_mesh
 from ssd_jax.core.structs import Detections
 from ssd_jax.core.voting import voted_box
 
@@ -22,7 +30,7 @@ def softmax_scores(logits: jax.Array) -> jax.Array:
     >>> softmax_scores(jnp.zeros((1, 4))).tolist()
     [[0.25, 0.25, 0.25]]
     """
-    chex.assert_rank(logits, 2)
+    check_logits(logits)
     return jax.nn.softmax(widen(logits))[:, 1:]
 
 
@@ -39,11 +47,12 @@ def sigmoid_scores(logits: jax.Array) -> jax.Array:
 
 def log_odds(logits: jax.Array) -> jax.Array:
     """Returns each class's logit minus the background's, as `[P, C]`."""
-    chex.assert_rank(logits, 2)
+    check_logits(logits)
     logits = widen(logits)
     return logits[:, 1:] - logits[:, :1]
 
 
+@on_auto_axes
 def nms(
     boxes: jax.Array, scores: jax.Array, threshold: float = 0.45, max_out: int = 200
 ) -> tuple[jax.Array, jax.Array]:
@@ -65,8 +74,10 @@ def nms(
     >>> indices[valid].tolist()
     [0, 2]
     """
+    check_unbatched("boxes", boxes, 2)
     chex.assert_rank(scores, 1)
     chex.assert_shape(boxes, (len(scores), 4))
+    check_corners(boxes)
     check_fraction("The IoU threshold", threshold)
     if len(scores) == 0:
         return jnp.zeros(max_out, jnp.int32), jnp.zeros(max_out, bool)
@@ -96,9 +107,11 @@ def _suppress(
         return state, (group, index, score > -jnp.inf)
 
     boxes, scores = jax.lax.stop_gradient((boxes, jnp.where(jnp.isnan(scores), -jnp.inf, scores)))
-    return jax.lax.scan(pick, (scores, scores.max(axis=1)), length=max_out)[1]
+    start = varying_like((scores, scores.max(axis=1)), boxes, threshold)
+    return jax.lax.scan(pick, start, length=max_out)[1]
 
 
+@with_mesh
 def detect(
     offsets: jax.Array,
     logits: jax.Array,
@@ -141,14 +154,13 @@ def detect(
     >>> found.boxes[found.valid].tolist(), found.labels[found.valid].tolist()
     ([[0.25, 0.25, 0.75, 0.75]], [2])
     """
-    chex.assert_shape([offsets, priors], (len(priors), 4))
-    chex.assert_shape(logits, (len(priors), None))
-    check_priors(priors)
+    check_outputs(offsets, logits, priors)
     boxes = decode(offsets, priors, variances=variances, max_log_scale=max_log_scale)
     thresholds, caps = (score_threshold, nms_threshold), (max_per_class, max_detections)
     return keep_best(boxes, logits, *thresholds, *caps, across_classes, clip_first, vote, scores)
 
 
+@on_auto_axes
 def keep_best(
     boxes: jax.Array,
     logits: jax.Array,
@@ -168,6 +180,8 @@ def keep_best(
     """
     check_fraction("score_threshold", score_threshold)
     check_fraction("nms_threshold", nms_threshold)
+    if min(max_per_class, max_detections) < 1:
+        raise UserError("max_per_class and max_detections must be at least 1.")
     if clip_first:
         boxes = boxes.clip(0, 1)
     per_class = min(max_per_class, len(boxes))
@@ -175,10 +189,10 @@ def keep_best(
     @one_by_one_on_cpu
     def candidates(logits: jax.Array, least: jax.Array) -> Best:
         class_scores = widen(scores(logits))
-        return jax.lax.platform_dependent(
+        return by_platform(
             jnp.where(class_scores > least[:, None], class_scores, -jnp.inf),
             cpu=lambda kept: sparse_candidates(kept, per_class),
-            default=lambda kept: tuple(jax.lax.top_k(kept.T, per_class)),
+            default=lambda kept: top_k(kept.T, per_class),
         )
 
     least = jnp.where(jnp.isfinite(boxes).all(axis=1), score_threshold, jnp.inf)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 Size = tuple[int, int]  # (height, width)
@@ -163,7 +162,8 @@ def make_priors(spec: PriorSpec = VOC300) -> jax.Array:
     pixels = np.concatenate([_level_priors(level) for level in spec.levels])
     priors = pixels / (width, height, width, height)
     capped = np.repeat([spec.clip == "all", spec.clip in ("sizes", "all")], 2)
-    return jnp.asarray(np.where(capped, priors.clip(0, 1), priors))
+    # `jnp.asarray` would put them on the current mesh, and `shard_map` could not close over them.
+    return jax.device_put(np.where(capped, priors.clip(0, 1), priors))
 
 
 def prior_levels(spec: PriorSpec = VOC300) -> np.ndarray:

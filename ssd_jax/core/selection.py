@@ -1,10 +1,12 @@
-"""Finds the largest values of an array without sorting it. Ties go to the lowest index."""
+"""Finds the largest values of an array. Ties go to the lowest index."""
 
 import functools
 
 import chex
 import jax
 import jax.numpy as jnp
+
+from ssd_jax.core.sharding import is_split, varying_like
 
 Best = tuple[jax.Array, jax.Array]  # maxima, and their positions
 
@@ -22,6 +24,18 @@ def first_max(values: jax.Array, axis: int = -1) -> Best:
     positions = jax.lax.broadcasted_iota(jnp.int32, values.shape, axis)
     first = jnp.where(values == best, positions, values.shape[axis] - 1).min(axis)
     return best.squeeze(axis), first
+
+
+def top_k(values: jax.Array, count: int) -> Best:
+    """Returns the `count` largest values along the last axis and their indices, largest first.
+
+    XLA gathers a whole sharded batch on every device for `lax.top_k`, so such a batch is sorted.
+    """
+    if not is_split(values):
+        best, indices = jax.lax.top_k(values, count)
+        return best, indices
+    indices = jnp.argsort(values, descending=True)[..., :count].astype(jnp.int32)
+    return jnp.take_along_axis(values, indices, axis=-1), indices
 
 
 def pick_columns(values: jax.Array, columns: jax.Array) -> jax.Array:
@@ -66,5 +80,5 @@ def _cut(keys: jax.Array, count: jax.Array, digit_bits: int) -> jax.Array:
         reached = jnp.sum(keys >= raised[:, None], axis=1) >= count
         return jnp.where(reached, raised, cut).max(), None
 
-    start = jnp.zeros((), keys.dtype)
+    start = varying_like(jnp.zeros((), keys.dtype), keys, count)
     return jax.lax.scan(add_digit, start, shifts, reverse=True, unroll=digit_bits > 1)[0]

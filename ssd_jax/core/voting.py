@@ -5,11 +5,14 @@ import jax
 import jax.numpy as jnp
 
 from ssd_jax.core.boxes import iou
+from ssd_jax.core.checks import check_fraction
+from ssd_jax.core.sharding import with_mesh
 
 SHARPNESS = 4  # a box's weight is its score to this power, so that poor boxes count for little
 LEAST_WEIGHT = 1e-30
 
 
+@with_mesh
 def voted_box(box: jax.Array, boxes: jax.Array, scores: jax.Array, threshold: float) -> jax.Array:
     """Returns the mean of the `boxes` that overlap `box`, weighted by their scores.
 
@@ -27,6 +30,7 @@ def voted_box(box: jax.Array, boxes: jax.Array, scores: jax.Array, threshold: fl
     """
     chex.assert_shape([box, boxes], (..., 4))
     chex.assert_shape(scores, (len(boxes),))
+    check_fraction("The IoU threshold", threshold)
     votes = (iou(box[None], boxes)[0] > threshold) & (scores > 0)
     weights = jnp.where(votes, scores**SHARPNESS, 0)
     pulls = jnp.where(votes[:, None], weights[:, None] * (boxes - box), 0)

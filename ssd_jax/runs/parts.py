@@ -115,7 +115,7 @@ def public_name(part: Any) -> str:
     """Such as `ssd_jax.models.VGG16`. A user's part has its bare name, so its file can move."""
     if code.is_users(part):
         return part.__name__
-    names = (name for name, public in _PUBLIC.items() if public is part)
+    names = (name for name, public in _PUBLIC.items() if inspect.unwrap(public) is part)
     return next(names, f"{getattr(part, '__module__', 'builtins')}.{part.__qualname__}")
 
 

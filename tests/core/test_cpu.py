@@ -62,7 +62,7 @@ def test_adaptive_matching_stops_early_without_a_change(monkeypatch):
     crowd = pad_objects(random_boxes(np.random.default_rng(0), 50, 0.01, 0.1), [1] * 50, 64)
     arguments = crowd, make_priors(spec), prior_levels(spec)
     early = jax.jit(functools.partial(match_adaptive, *arguments))()
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda default, **_: default())
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, default, **_: default(*x))
     every_turn = jax.jit(functools.partial(match_adaptive, *arguments))()
     jax.tree.map(np.testing.assert_array_equal, early, every_turn)
 

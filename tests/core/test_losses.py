@@ -167,7 +167,7 @@ def test_the_papers_definition():
 
 def test_an_ignored_prior_costs_nothing_and_a_label_past_the_classes_is_loud():
     assert quality_focal_loss(LOGITS, jnp.array([-1]), HALF, BOX) == 0
-    assert jnp.isnan(quality_focal_loss(LOGITS, jnp.array([3]), HALF, BOX))
+    assert jnp.isnan(jax.jit(quality_focal_loss)(LOGITS, jnp.array([3]), HALF, BOX))
 
 
 @pytest.mark.slow

@@ -6,12 +6,15 @@ import jax.numpy as jnp
 
 from ssd_jax.core._cpu import gather_columns
 from ssd_jax.core.boxes import paired_iou, widen
+from ssd_jax.core.checks import check_labels, check_logits, check_unbatched
 from ssd_jax.core.detection import log_odds
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.selection import largest, pick_columns
+from ssd_jax.core.sharding import on_auto_axes, with_mesh
 from ssd_jax.core.structs import BACKGROUND, IGNORED
 
 
+@on_auto_axes
 def hard_negatives(losses: jax.Array, labels: jax.Array, *, ratio: float = 3.0) -> jax.Array:
     """Marks the background priors with the highest loss, `ratio` of them for each positive.
 
@@ -25,6 +28,7 @@ def hard_negatives(losses: jax.Array, labels: jax.Array, *, ratio: float = 3.0) 
     >>> hard_negatives(jnp.array([9.0, 1.0, 3.0, 2.0]), jnp.array([5, 0, 0, 0]), ratio=2).tolist()
     [False, False, True, True]
     """
+    check_unbatched("losses", losses, 1)
     chex.assert_equal_shape([losses, labels])
     if isinstance(ratio, int | float) and ratio < 0:
         raise UserError(f"The ratio of negatives cannot be below 0, and is {ratio}.")
@@ -34,20 +38,22 @@ def hard_negatives(losses: jax.Array, labels: jax.Array, *, ratio: float = 3.0) 
     return largest(candidates, wanted) & negative
 
 
+@on_auto_axes
 def confidence_loss(logits: jax.Array, labels: jax.Array, *, ratio: float = 3.0) -> jax.Array:
     """Returns the softmax cross-entropy, summed over the positives and the hard negatives.
 
     Args:
         logits: `[P, C + 1]`.
-        labels: `[P]` target labels. A label above C makes the loss NaN.
+        labels: `[P]` target labels. One above C raises `UserError`, or gives NaN if it is traced.
         ratio: Negatives per positive.
 
     >>> loss = confidence_loss(jnp.zeros((10, 2)), jnp.array([1] + [0] * 9))
     >>> round(float(loss / jnp.log(2)))  # one positive and three negatives, each a coin toss
     4
     """
-    chex.assert_rank(labels, 1)
-    chex.assert_shape(logits, (len(labels), None))
+    check_logits(logits)
+    chex.assert_shape(labels, (len(logits),))
+    check_labels(labels, logits)
     logits = widen(logits)
     columns = jnp.maximum(labels, BACKGROUND)
     chosen = jax.lax.platform_dependent(logits, columns, cpu=gather_columns, default=pick_columns)
@@ -56,6 +62,7 @@ def confidence_loss(logits: jax.Array, labels: jax.Array, *, ratio: float = 3.0)
     return jnp.where(counted, losses, 0).sum()
 
 
+@with_mesh
 def quality_focal_loss(
     logits: jax.Array,
     labels: jax.Array,
@@ -73,7 +80,7 @@ def quality_focal_loss(
 
     Args:
         logits: `[P, C + 1]`.
-        labels: `[P]` target labels. A label above C makes the loss NaN.
+        labels: `[P]` target labels. One above C raises `UserError`, or gives NaN if it is traced.
         boxes: `[P, 4]` corners, as predicted.
         target_boxes: `[P, 4]` corners.
         soft_targets: `[P]` target scores, to use in place of the IoUs.
@@ -85,8 +92,9 @@ def quality_focal_loss(
     >>> float(quality_focal_loss(jnp.zeros((1, 2)), jnp.array([1]), box, box) / jnp.log(2))
     0.25
     """
-    chex.assert_rank(labels, 1)
-    chex.assert_shape(logits, (len(labels), None))
+    check_logits(logits)
+    chex.assert_shape(labels, (len(logits),))
+    check_labels(labels, logits)
     odds = log_odds(logits)
     quality = paired_iou(boxes, target_boxes)[0] if soft_targets is None else soft_targets
     quality = jax.lax.stop_gradient(quality)

@@ -3,16 +3,23 @@
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ssd_jax.core.boxes import paired_iou, widen
+from ssd_jax.core.checks import check_unbatched, known
+from ssd_jax.core.errors import UserError
+from ssd_jax.core.sharding import with_mesh
 
 
+@with_mesh
 def smooth_l1(predicted: jax.Array, target: jax.Array, *, beta: float = 1.0) -> jax.Array:
     """Returns the elementwise smooth L1 loss: quadratic within `beta` of the target, then linear.
 
     >>> smooth_l1(jnp.array([0.5, -3.0]), jnp.zeros(2)).tolist()
     [0.125, 2.5]
     """
+    if known(beta) and np.any(np.asarray(beta) <= 0):
+        raise UserError(f"The beta of smooth L1 must be above 0, and is {beta}.")
     predicted, target = widen(predicted), widen(target)
     chex.assert_equal_shape([predicted, target])
     distance = jnp.abs(predicted - target)
@@ -20,6 +27,7 @@ def smooth_l1(predicted: jax.Array, target: jax.Array, *, beta: float = 1.0) -> 
     return 0.5 * near**2 / beta + (distance - near)
 
 
+@with_mesh
 def localization_loss(
     offsets: jax.Array,
     target_offsets: jax.Array,
@@ -35,6 +43,7 @@ def localization_loss(
     >>> float(localization_loss(jnp.ones((2, 4)), jnp.zeros((2, 4)), jnp.array([True, False])))
     2.0
     """
+    check_unbatched("positives", positive, 1)
     chex.assert_rank(positive, 1)
     chex.assert_shape([offsets, target_offsets], (len(positive), 4))
     errors = jnp.where(positive[:, None], widen(offsets) - target_offsets, 0)
@@ -42,6 +51,7 @@ def localization_loss(
     return (losses if box_weights is None else box_weights[:, None] * losses).sum()
 
 
+@with_mesh
 def giou_loss(
     offsets: jax.Array,
     target_offsets: jax.Array,
@@ -68,6 +78,7 @@ def giou_loss(
     >>> float(giou_loss(None, None, jnp.array([True]), *apart))
     1.5
     """
+    check_unbatched("positives", positive, 1)
     chex.assert_rank(positive, 1)
     chex.assert_shape([boxes, target_boxes], (len(positive), 4))
     overlap, union = paired_iou(boxes, target_boxes)

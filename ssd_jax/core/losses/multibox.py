@@ -9,13 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from ssd_jax.core.boxes import VARIANCES, decode, encode
-from ssd_jax.core.checks import LARGEST_FRACTION, check_priors, cleaned
+from ssd_jax.core.checks import (
+    LARGEST_FRACTION,
+    check_labels,
+    check_objects_of_one_image,
+    check_outputs,
+    check_priors,
+    cleaned,
+    known,
+)
 from ssd_jax.core.detection import softmax_scores
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.losses.confidence import confidence_loss
 from ssd_jax.core.losses.localization import localization_loss
 from ssd_jax.core.matching.threshold import match
 from ssd_jax.core.parts import call_part, name_of, require_shape, takes
+from ssd_jax.core.sharding import on_auto_axes, with_mesh
 from ssd_jax.core.structs import BACKGROUND, IGNORED, Loss, Matches, Objects, Targets
 
 # An objective's result: the count of `positives`, the loss's terms, and optional `logged` scalars.
@@ -29,6 +38,7 @@ class ClassLoss(NamedTuple):
     scores: Callable[[jax.Array], jax.Array] = softmax_scores
 
 
+@on_auto_axes
 def targets(
     objects: Objects,
     priors: jax.Array,
@@ -59,6 +69,7 @@ def targets(
     )
 
 
+@with_mesh
 def multibox_loss(
     offsets: jax.Array,
     logits: jax.Array,
@@ -91,7 +102,7 @@ def multibox_loss(
 
     Returns:
         The scalar sums `localization` and `confidence`, and the count of `positives`. Boxes in
-        pixels raise an error, or under `jit` and `vmap` give NaN.
+        pixels and labels above C raise `UserError`, or under `jit` and `vmap` give NaN.
 
     >>> from ssd_jax import make_priors, pad_objects
     >>> priors, objects = make_priors(), pad_objects([[0.50, 0.50, 0.52, 0.52]], [1], size=8)
@@ -99,8 +110,10 @@ def multibox_loss(
     >>> int(loss.positives), round(float(loss.confidence / jnp.log(21)))
     (1, 4)
     """
-    chex.assert_shape([offsets, priors], (len(priors), 4))
-    chex.assert_shape(logits, (len(priors), None))
+    check_outputs(offsets, logits, priors)
+    check_objects_of_one_image(objects)
+    if known(objects):
+        check_labels(np.asarray(objects.labels)[np.asarray(objects.valid, bool)], logits)
     boxes = decode(offsets, priors, variances=variances)
     predictions = jax.lax.stop_gradient({"boxes": boxes, "logits": logits})
     matches = call_part(matcher, objects, priors, levels=levels, **predictions)

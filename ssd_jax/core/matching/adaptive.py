@@ -1,20 +1,21 @@
 """Adaptive matching (ATSS; Zhang et al., 2020): each object sets its own IoU threshold."""
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ssd_jax.core._cpu import stop_early_on_cpu
 from ssd_jax.core.boxes import iou, paired_iou, to_centers, to_corners, widen
-from ssd_jax.core.checks import check_priors, cleaned
+from ssd_jax.core.checks import check_priors, cleaned, known
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.selection import first_max
+from ssd_jax.core.selection import first_max, top_k
+from ssd_jax.core.sharding import on_auto_axes
 from ssd_jax.core.structs import Matches, Objects
 
 _FREE = -1  # marks a prior that no object owns
 
 
+@on_auto_axes
 def match_adaptive(
     objects: Objects,
     priors: jax.Array,
@@ -52,11 +53,15 @@ def match_adaptive(
     >>> set(levels[positive].tolist())  # the level whose priors are its size
     {2}
     """
+    objects = cleaned(objects)
+    check_priors(priors)
+    if not known(levels):
+        raise UserError("The levels must not be traced: close over prior_levels(spec) instead.")
+    if len(levels) != len(priors):
+        raise UserError(f"There are {len(levels)} levels for {len(priors)} priors. Use one spec.")
     if nearest < 1:
         raise UserError(f"The matcher needs at least 1 nearest prior, not {nearest}.")
-    check_priors(priors)
-    objects, priors = cleaned(objects), jnp.asarray(priors)
-    chex.assert_shape(priors, (len(levels), 4))
+    priors = jnp.asarray(priors)
     centers = to_centers(objects.boxes)[:, None]
     candidates = nearest_by_level(centers, priors, levels, nearest)  # [n, K]
     near = priors[candidates]
@@ -84,7 +89,7 @@ def nearest_by_level(
     distances = (priors[:, 0] - centers[..., 0]) ** 2 + (priors[:, 1] - centers[..., 1]) ** 2
     _, starts, sizes = np.unique(levels, return_index=True, return_counts=True)
     found = [
-        start + jax.lax.top_k(-distances[:, start : start + size], min(count, size))[1]
+        start + top_k(-distances[:, start : start + size], min(count, size))[1]
         for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)
     ]
     return jnp.concatenate(found, axis=1)

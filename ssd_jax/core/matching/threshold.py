@@ -2,17 +2,18 @@
 
 import math
 
-import chex
 import jax
 import jax.numpy as jnp
 
-from ssd_jax.core._cpu import visit_objects
+from ssd_jax.core._cpu import by_platform, visit_objects
 from ssd_jax.core.boxes import iou, to_corners, widen
 from ssd_jax.core.checks import check_fraction, check_priors, cleaned
 from ssd_jax.core.selection import Best
+from ssd_jax.core.sharding import on_auto_axes, varying_like
 from ssd_jax.core.structs import Matches, Objects
 
 
+@on_auto_axes
 def match(
     objects: Objects, priors: jax.Array, threshold: float = 0.5, *, force_best: bool = True
 ) -> Matches:
@@ -36,11 +37,10 @@ def match(
     [1, 0]
     """
     check_fraction("The matching threshold", threshold)
-    check_priors(priors)
     objects = cleaned(objects)
-    chex.assert_shape(priors, (None, 4))
+    check_priors(priors)
     inputs = jax.lax.stop_gradient((widen(objects.boxes), objects.valid, to_corners(priors)))
-    (overlap, index), (own_overlap, own_prior) = jax.lax.platform_dependent(
+    (overlap, index), (own_overlap, own_prior) = by_platform(
         *inputs, cpu=visit_objects, default=best_pairs
     )
     matches = Matches(index, jnp.maximum(overlap, 0), overlap >= threshold)
@@ -90,7 +90,7 @@ def _own_priors(overlaps: jax.Array) -> Best:
         return jnp.where(rows[:, None] == row, 0, maxima), jnp.where(taken, row, owners)
 
     start = blocks.max(axis=2), jnp.full(columns.shape, -1, rows.dtype)
-    _, owners = jax.lax.fori_loop(0, objects, take_highest, start)
+    _, owners = jax.lax.fori_loop(0, objects, take_highest, varying_like(start, overlaps))
     own = jnp.where(owners.ravel()[:count] == rows[:, None], overlaps, 0)
     overlap = own.max(axis=1)
     return overlap, jnp.where(overlap > 0, own.argmax(axis=1), count).astype(jnp.int32)
