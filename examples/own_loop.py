@@ -1,10 +1,12 @@
 """A training loop of your own, with a pretrained backbone and real data, on all devices.
 
-    python examples/own_loop.py --data=DIR [--steps=300]
+    python examples/own_loop.py --data=DIR [--steps=300] [--config=classic]
 
-It has the parts of `classic`, so `ssd-jax train --config=classic` is its baseline. To try it on two
-devices without an accelerator, set JAX_NUM_CPU_DEVICES=2.
+It takes the parts of a config, so `ssd-jax train` with that config is its baseline. To try it on
+two devices without an accelerator, set JAX_NUM_CPU_DEVICES=2.
 """
+
+import functools
 
 import jax
 import optax
@@ -23,7 +25,15 @@ def main(data: str, steps: int = 300, config: str = "classic") -> None:
     recipe, dataset = load_config(config), open_dataset(data)
     splits = choose_splits(dataset)
     network, weights = pretrained_model(recipe, dataset.classes)
-    priors = ssd_jax.make_priors(network.blueprint.priors)
+    image_loss = functools.partial(
+        ssd_jax.multibox_loss,
+        priors=ssd_jax.make_priors(network.blueprint.priors),
+        levels=ssd_jax.prior_levels(network.blueprint.priors),
+        variances=recipe.variances,
+        matcher=recipe.matcher,
+        box_loss=recipe.box_loss,
+        class_loss=recipe.class_loss.loss,
+    )
     optimizer = recipe.optimizer(recipe.schedule(recipe.learning_rate, steps))
 
     def trained(weights: dict) -> dict:
@@ -35,9 +45,8 @@ def main(data: str, steps: int = 300, config: str = "classic") -> None:
         def loss_of(parameters: dict) -> tuple[jax.Array, dict]:
             key = jax.random.key(0)  # for dropout, which the shipped models lack
             outputs, statistics = network.apply_training(weights | parameters, images, key)
-            by_image = jax.vmap(ssd_jax.multibox_loss, (0, 0, 0, None))
-            losses = by_image(outputs["offsets"], outputs["logits"], objects, priors)
-            return ssd_jax.mean_loss(losses), statistics
+            losses = jax.vmap(image_loss)(outputs["offsets"], outputs["logits"], objects)
+            return ssd_jax.mean_loss(losses, box_weight=recipe.box_weight), statistics
 
         (loss, statistics), gradients = jax.value_and_grad(loss_of, has_aux=True)(trained(weights))
         updates, state = optimizer.update(gradients, state, trained(weights))

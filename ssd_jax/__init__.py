@@ -30,9 +30,16 @@ def __dir__() -> list[str]:
     return [*__getattr__("__all__"), "__version__"]
 
 
+class _Default(str):
+    """A default that can be told from the same name when a caller gives it."""
+
+
+_FINETUNE = _Default("finetune")
+
+
 def train(
     data: Any,
-    config: "Config | str | os.PathLike[str]" = "finetune",
+    config: "Config | str | os.PathLike[str]" = _FINETUNE,
     workdir: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> "Result":
@@ -40,12 +47,13 @@ def train(
 
     Args:
         data: A folder of labelled images, `tfds:NAME`, or data that is already in Python.
-        config: A config, its file, or the name of a shipped one.
+        config: A config, its file, or the name of a shipped one. A fork's default is its run's.
         workdir: The run's folder. By default it is `runs/CONFIG-DATA-seedN`.
         **settings: Any of the config's fields, such as `minutes=10` or `steps=300`, and `init`,
             `fork` and `step`. A dotted name reaches into a part: `**{"augment.flip": False}`.
     """
-    return importlib.import_module("ssd_jax.one_call").train(data, config, workdir, settings)
+    given = None if config is _FINETUNE else config
+    return importlib.import_module("ssd_jax.one_call").train(data, given, workdir, settings)
 
 
 def load(

@@ -14,26 +14,31 @@ from ssd_jax import training
 from ssd_jax.data import load_pixels
 from ssd_jax.drawing.boxes import contact_sheet, draw_prediction
 from ssd_jax.runs import checkpoints
+from ssd_jax.runs.folders import run_folder
 from ssd_jax.training import Config, Result
 from ssd_jax.training.config_files import config_or_stored
-from ssd_jax.training.overrides import override
+from ssd_jax.training.overrides import override, require_model_of
 
 DETECTIONS = "detections.png"
 
 
 def train(
     data: Any,
-    config: Config | str | os.PathLike[str],
+    config: Config | str | os.PathLike[str] | None,
     workdir: str | os.PathLike[str] | None,
     settings: dict[str, Any],
 ) -> Result:
     """Does the work of `ssd_jax.train`, which describes the arguments."""
     origin = {name: settings.pop(name) for name in ("init", "fork", "step") if name in settings}
     with _log_shown():
+        if config is None:
+            config = str(run_folder(origin["fork"])) if origin.get("fork") else "finetune"
         name = "config" if isinstance(config, Config) else os.fspath(config)
         chosen = override(
             config if isinstance(config, Config) else config_or_stored(name), settings
         )
+        if parent := origin.get("init") or origin.get("fork"):
+            require_model_of(parent, chosen, settings)
         workdir = workdir or default_workdir(
             name, data, chosen.seed, origin.get("fork"), origin.get("step")
         )

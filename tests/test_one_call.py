@@ -145,3 +145,18 @@ def test_a_given_backbone_stays_and_an_unknown_one_lists_ours(tmp_path):
     assert override(classic, weights, ["backbone.depth"]).backbone is classic.backbone
     with pytest.raises(ssd_jax.UserError, match=r"'vit_base'.*resnet34, resnet50"):
         override(classic, weights)
+
+
+def test_a_fork_has_the_settings_and_the_model_of_its_run(tiny_run, tmp_path):
+    data = shapes_dataset(13, 7)
+    with pytest.raises(ssd_jax.UserError, match="image_size cannot apply"):
+        ssd_jax.train(data, workdir=tmp_path, fork=tiny_run, image_size=64)
+    ssd_jax.train(data, workdir=tmp_path, fork=tiny_run, step=4)
+    assert read_journal(tmp_path)[-1]["loss"] == read_journal(tiny_run)[-1]["loss"]
+
+
+def test_a_part_takes_a_setting_that_is_given_beside_it():
+    given = {"augment": ssd_jax.Augmentation(hue=1), "augment.flip": False}
+    assert override(load_config("voc"), given).augment == ssd_jax.Augmentation(hue=1, flip=False)
+    with pytest.raises(ssd_jax.UserError, match="flipp"):
+        override(load_config("voc"), {"augment.flipp": False})

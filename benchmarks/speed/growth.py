@@ -73,7 +73,7 @@ def _crowding(case: Case) -> Iterator[table.Growth]:
 
     @ours.compile_as_commands
     def step(key: jax.Array, batch: Batch, offsets: jax.Array, logits: jax.Array) -> Any:
-        _, images, objects = ours.augment_batch(train_step, key, batch)
+        _, images, objects = ours.augment_next(train_step, key, batch)
         return images, ours.loss_and_gradient(ssd_jax.VOC300, offsets, logits, objects)
 
     def seconds(photos: Sequence[Photo]) -> float:

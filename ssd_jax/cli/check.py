@@ -29,7 +29,7 @@ class Check:
     config: Annotated[str, tyro.conf.arg(metavar="FILE|NAME")] = "finetune"
     """The config to plan for, and to judge the objects' sizes by."""
     report: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
-    """Also write a page that shows the labels, their outliers, and copied pictures."""
+    """Also write a page that shows the labels, their outliers, and copied images."""
     json: bool = False
     """Print one JSON object instead of tables."""
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)

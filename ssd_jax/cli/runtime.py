@@ -33,7 +33,7 @@ def start_jax(cluster: Cluster | None = None, *, deterministic: bool = False) ->
 
 @functools.cache
 def _keep_stdout_for_python() -> None:
-    """Gloo and NCCL print as they connect, which would spoil `--json`. That goes to stderr."""
+    """Sends what native libraries print to stderr, because Gloo and NCCL would spoil `--json`."""
     sys.stdout.flush()
     sys.stdout = os.fdopen(os.dup(1), "w", buffering=1, encoding=sys.stdout.encoding)
     os.dup2(2, 1)

@@ -46,7 +46,7 @@ class Sweep:
 
     @classmethod
     def parse(cls, arguments: list[str]) -> "Sweep":
-        """Each config parses the --config.NAME arguments for itself."""
+        """Returns the command, with its --config.NAME arguments kept for each config to parse."""
         settings = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         for name in {a.partition("=")[0] for a in arguments if a.startswith("--config.")}:
             settings.add_argument(name, dest=name)

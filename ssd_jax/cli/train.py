@@ -14,15 +14,12 @@ from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.devices import Cluster
 from ssd_jax.one_call import DETECTIONS, default_workdir, draw_detections
-from ssd_jax.ports import fetched
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import is_run, read_blueprint, read_record
-from ssd_jax.training import Config, Result, train
+from ssd_jax.training import Result, train
 from ssd_jax.training.config_files import config_or_stored
-from ssd_jax.training.overrides import override
+from ssd_jax.training.overrides import override, require_model_of
 from ssd_jax.training.remedies import CannotGoOn, Remedy, with_added_images
-from ssd_jax.training.settings import MODEL, setting
-from ssd_jax.training.start import with_model_of
 from ssd_jax.training.workdir import has_begun
 
 
@@ -78,7 +75,7 @@ class Train(Process):
             config, changes(config, parsed.settings) | minutes, typed_names(arguments)
         )
         if parent := parsed.init or parsed.fork:
-            _require_model_of(fetched(parent), config, arguments)
+            require_model_of(parent, config, typed_names(arguments))
         return dataclasses.replace(parsed, settings=config, typed=(*arguments, f"--config={name}"))
 
     def run(self) -> int:
@@ -133,7 +130,13 @@ class Train(Process):
         for name in {"config", "workdir", "init", "fork", "step", *remedy.arguments}:
             replaced.add_argument(*{f"--{name}", f"--{name.replace('_', '-')}"})
         named, others = replaced.parse_known_args(self.typed)
-        kept = [f"--config={named.config}", *others] if remedy.keeps_settings else []
+        process = [
+            f"--cluster.{name}={to}"
+            for name, to in vars(self.cluster).items()
+            if to != getattr(Cluster, name)
+        ]
+        process += ["--deterministic"] * self.deterministic
+        kept = [f"--config={named.config}", *others] if remedy.keeps_settings else process
         changed = (f"--{name}={value}" for name, value in remedy.arguments.items())
         return shlex.join(["ssd-jax", "train", *kept, *changed])
 
@@ -145,19 +148,3 @@ def _default_config(data: str | None, workdir: str | None, fork: str | None) -> 
     if fork:
         read_record(fork)  # which refuses a folder that is no run
     return str(run_folder(fork)) if fork else "finetune"
-
-
-def _require_model_of(run: str, config: Config, arguments: list[str]) -> None:
-    """Refuses a typed setting that the run's own model would overrule."""
-
-    def value(config: Any, name: str) -> Any:
-        return config.size if name == "image_size" else setting(config, name)
-
-    for name in typed_names(arguments):
-        if name.partition(".")[0] in MODEL and name != "weights":
-            kept = value(with_model_of(config, read_blueprint(run, config.parts)), name)
-            if kept != value(config, name):
-                raise UserError(
-                    f"The model stays that of {run}, whose {name} is {kept}, so"
-                    f" --config.{name} cannot apply."
-                )

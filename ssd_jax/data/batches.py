@@ -19,7 +19,7 @@ from ssd_jax.data.prefetch import prefetch
 from ssd_jax.models.preprocess import Preprocess, resize
 
 BATCHES_AHEAD = 3
-LARGE = 8  # windows in a image
+LARGE = 8  # windows in an image
 
 
 class Batch(NamedTuple):

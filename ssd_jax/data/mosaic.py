@@ -34,7 +34,7 @@ class Mosaic:
     """A window's aspect varies by up to this factor, either way."""
     start: float | Auto = 1.0
     """The scale at the first step, as a share of detection's, which it reaches with the last.
-    Early steps then see more objects. With auto, lower where a picture is larger than a window."""
+    Early steps then see more objects. With auto, lower where an image is larger than a window."""
 
     def __post_init__(self) -> None:
         shares = [x for x in (self.until, self.share) if x != "auto"]

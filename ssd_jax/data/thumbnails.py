@@ -33,7 +33,7 @@ def make_thumbnail(pixels: np.ndarray, size: tuple[int, int]) -> bytes:
 
 
 def make_sketch(thumbnail: bytes) -> bytes:
-    """Returns the sketch that a thumbnail shrinks to."""
+    """Returns a thumbnail shrunk to 8×8, the sketch that runs and model files store."""
     values = np.frombuffer(thumbnail, np.uint8)
     grey, colour = Image.fromarray(greys(values)), Image.fromarray(colours(values))
     return grey.reduce(SIDE // 8).tobytes() + colour.reduce(SIDE // 4).tobytes()

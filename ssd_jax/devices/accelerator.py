@@ -10,7 +10,7 @@ from ssd_jax.core.errors import UserError
 
 
 def fast_dtype() -> Literal["bfloat16", "float32"]:
-    """bfloat16 if every device has it in hardware, and else float32."""
+    """Returns "bfloat16" if every device has it in hardware, and else "float32"."""
     return "bfloat16" if all(map(_has_bfloat16, jax.devices())) else "float32"
 
 
@@ -23,12 +23,15 @@ def _has_bfloat16(device: Any) -> bool:
 
 
 def tpu_installed() -> bool:
-    """Whether JAX will look for a TPU."""
+    """Returns whether JAX will look for a TPU."""
     return not _cpu_chosen() and importlib.util.find_spec("libtpu") is not None
 
 
 def require_accelerator() -> None:
-    """JAX falls back to the CPU when a plugin fails, which would turn hours into weeks."""
+    """Raises `UserError` if an accelerator's plugin is installed, but JAX runs on the CPU.
+
+    JAX falls back to the CPU when a plugin fails, which would turn hours into weeks.
+    """
     advice = (
         'Check the driver, and install the extra that fits it, such as pip install ".[cuda]".'
         " Or set JAX_PLATFORMS=cpu to use the CPU on purpose."

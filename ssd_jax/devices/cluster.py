@@ -44,7 +44,7 @@ class Cluster:
         require_accelerator()
 
     def _place(self) -> dict[str, Any]:
-        """What is known of this process's place. JAX detects the rest."""
+        """Returns what is known of this process's place in the cluster. JAX detects the rest."""
         given: dict[str, Any] = {
             "coordinator_address": self.coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS"),
             "num_processes": self.processes,
@@ -74,12 +74,18 @@ def _launched_with_others() -> bool:
 
 
 def _may_be_in_tpu_slice() -> bool:
-    """On a Cloud TPU VM only the metadata server knows. Kaggle and GKE list the workers instead."""
+    """Returns whether this host may be one of several in a TPU slice.
+
+    Kaggle and GKE list the workers. On a Cloud TPU VM only the metadata server knows.
+    """
     return tpu_installed() and not _tpu_workers() and "TPU_SKIP_MDS_QUERY" not in os.environ
 
 
 def _place_in_open_mpi_5(coordinator: str | None) -> dict[str, Any]:
-    """JAX detects only versions up to 4, by the launcher's address, which 5 no longer gives."""
+    """Returns this process's place in an Open MPI 5 job, which JAX does not detect itself.
+
+    JAX goes by the launcher's address, which only versions up to 4 give.
+    """
     place = {
         "num_processes": _count("OMPI_COMM_WORLD_SIZE"),
         "process_id": int(os.environ["OMPI_COMM_WORLD_RANK"]),

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def from_every_host(value: Any) -> list[Any]:
-    """Each host's value, which JSON must be able to hold, in the hosts' order."""
+    """Returns each host's value, in the hosts' order. JSON must be able to hold it."""
     if jax.process_count() == 1:
         return [value]
     text = json.dumps(value).encode()

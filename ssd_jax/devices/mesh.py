@@ -39,13 +39,13 @@ class Devices:
         return range(before * per_device, (before + jax.local_device_count()) * per_device)
 
     def vmap(self, function: Callable[..., T]) -> Callable[..., T]:
-        """`jax.vmap` with each device on its own, so that no loop inside waits on another."""
+        """Returns the function mapped over a batch, with no device waiting on another's loops."""
         mesh, split = self.sharded.mesh, self.sharded.spec
         batched = jax.vmap(function)
         return jax.shard_map(batched, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
 
     def shard(self, share: T) -> T:
-        """The global batch, from this host's share of it."""
+        """Returns the global batch, split over the devices, from this host's share of it."""
         return jax.make_array_from_process_local_data(self.sharded, share)
 
     def replicate(self, tree: T) -> T:

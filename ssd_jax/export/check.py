@@ -23,7 +23,7 @@ FLIPPED_SHARE = 0.02  # rounding can decide between near-equal scores, or at a t
 
 
 def resize(run: Runner, detector: Detector) -> None:
-    """Checks the resizing stage on a larger and a smaller image, to within one level of 255."""
+    """Raises `UserError` unless the stage resizes as `Preprocess` does, within one level of 255."""
     preprocess = detector.blueprint.preprocess
     height, width = preprocess.size
     for size in (2 * height + 7, 3 * width // 2), (height // 3, width // 2 + 1):
@@ -33,7 +33,7 @@ def resize(run: Runner, detector: Detector) -> None:
 
 
 def network(run: Runner, detector: Detector) -> None:
-    """Checks the network's outputs for every prior."""
+    """Raises `UserError` unless the exported network's outputs equal JAX's for every prior."""
     pixels = _test_pixels(*detector.blueprint.preprocess.size)[None].astype(np.float32)
     expected = jax.device_get(jax.jit(detector.network.apply)(detector.weights, pixels))
     found = run(pixels)
@@ -45,7 +45,7 @@ def network(run: Runner, detector: Detector) -> None:
 
 
 def detection(run: Runner, blueprint: Blueprint) -> None:
-    """Checks decoding and suppression on random outputs, from a crowd of objects down to none."""
+    """Raises `UserError` unless the stage finds JAX's detections in random network outputs."""
     rng, detect = np.random.default_rng(0), jax.jit(blueprint.detect)
     size = np.array([640, 480, 640, 480], np.float32)
     for doubt in 0, 4, 8, 30:
@@ -56,7 +56,7 @@ def detection(run: Runner, blueprint: Blueprint) -> None:
 
 
 def whole(run: Runner, run_resize: Runner, run_network: Runner, blueprint: Blueprint) -> None:
-    """Checks the joined model against JAX's detection on the outputs of the exported network."""
+    """Raises `UserError` unless the joined model finds what JAX does in its network's outputs."""
     image = _test_image(blueprint.preprocess, 401, 533)
     outputs = _finite(run_network(run_resize(image)["pixels"]))
     expected = jax.jit(blueprint.detect)(first_image(outputs))
@@ -64,7 +64,7 @@ def whole(run: Runner, run_resize: Runner, run_network: Runner, blueprint: Bluep
 
 
 def fixed(run: Runner, run_network: Runner, blueprint: Blueprint) -> None:
-    """Checks the box and the scores that a `--fixed` model gives for every prior."""
+    """Raises `UserError` unless a `--fixed` model's boxes and scores equal JAX's decoding."""
     pixels = _test_pixels(*blueprint.preprocess.size)[None].astype(np.float32)
     outputs = first_image(_finite(run_network(pixels)))
     boxes, scores = jax.device_get(jax.jit(blueprint.decode)(outputs))

@@ -84,7 +84,10 @@ class VocWriter(ResultWriter):
         return super().__enter__()
 
     def refuse_other_classes(self, leaving: Collection[str] = ()) -> None:
-        """Raises if the folder has files of other classes, apart from the `leaving` ones."""
+        """Raises `UserError` if another class's result file would stay in the folder.
+
+        `leaving` holds the names of the files that will be deleted.
+        """
         present = {file.name for file in self.folder.glob(f"{DEVKIT_RESULTS}*.txt")}
         if others := sorted(present.difference(self.file_names, leaving)):
             raise UserError(

@@ -1,4 +1,4 @@
-"""From a picture to the network's input, and from its boxes back to the picture."""
+"""From an image to the network's input, and from its boxes back to the image."""
 
 import dataclasses
 import math
@@ -13,13 +13,13 @@ from ssd_jax.core.priors import Size
 Scale = float | Literal["auto", "whole"]
 
 MULTIPLE = 64  # of an input's sides, so that the cells of every map tile it evenly
-_MANY_WINDOWS = 4  # in a picture
+_MANY_WINDOWS = 4  # in an image
 _ASPECT_STEP = math.sqrt(2)  # between the shapes of inputs, each of which is compiled
 
 
 @dataclasses.dataclass(frozen=True)
 class PictureSizes:
-    """How large the training pictures were.
+    """How large the training images were.
 
     >>> PictureSizes.of([(300, 400), (400, 300), (60, 60)])
     PictureSizes(usual=(346, 346), least=3600, most=120000, longest=400)
@@ -32,7 +32,7 @@ class PictureSizes:
 
     def __post_init__(self) -> None:
         if min(*self.usual, self.least, self.most, self.longest) < 1:
-            raise ValueError("The sizes of pictures must be at least 1.")
+            raise ValueError("The sizes of images must be at least 1.")
 
     @classmethod
     def of(cls, sizes: Sequence[Size]) -> "PictureSizes":
@@ -58,7 +58,7 @@ class Preprocess:
 
     size: Size = (300, 300)
     antialias: bool = True
-    # The values that become black and white when a picture of more than 8 bits is read.
+    # The values that become black and white when an image of more than 8 bits is read.
     tones: tuple[float, float] | None = None
     window: Size | None = None  # the part of an input that training sees, if not all of it
     pictures: PictureSizes | None = None  # None where they are unknown, as for an imported run
@@ -72,10 +72,10 @@ class Preprocess:
 
     @property
     def sees_scenes(self) -> bool:
-        """Whether training sees about the whole of a picture, at least at its start."""
+        """Whether training sees about the whole of an image, at least at its start."""
         return not self.window or math.prod(self.size) < _MANY_WINDOWS * math.prod(self.window)
 
-    def input_for(self, picture: Size) -> Size:
+    def input_for(self, image_size: Size) -> Size:
         """Returns the (height, width) at which the network sees a whole image of this size.
 
         That is `size`, or for a run on windows the same area in the image's own shape. Each shape
@@ -85,7 +85,7 @@ class Preprocess:
         >>> windows.input_for((720, 1280)), windows.input_for((1280, 720))
         ((960, 1728), (1600, 1024))
         """
-        stretch = picture[0] / picture[1] * self.size[1] / self.size[0]
+        stretch = image_size[0] / image_size[1] * self.size[1] / self.size[0]
         steps = round(math.log(stretch, _ASPECT_STEP))
         if not self.window or abs(steps) <= self.stretched_steps:
             return self.size
@@ -98,9 +98,9 @@ class Preprocess:
         """Returns uint8 RGB pixels, resized to the network's input."""
         return resize(pixels, self.size, antialias=self.antialias)
 
-    def invert(self, boxes: np.ndarray, picture: Size) -> np.ndarray:
+    def invert(self, boxes: np.ndarray, image_size: Size) -> np.ndarray:
         """Returns corners in fractions of the input as pixels of an image of this size."""
-        return boxes * np.array(picture[::-1] * 2, np.float32)
+        return boxes * np.array(image_size[::-1] * 2, np.float32)
 
 
 def resize(pixels: np.ndarray, size: tuple[int, int], *, antialias: bool = True) -> np.ndarray:

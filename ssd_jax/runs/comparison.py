@@ -31,7 +31,7 @@ class Group:
     figures: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
     def summary(self) -> dict[str, Any]:
-        """Each figure's mean, standard deviation and values."""
+        """Returns the group for JSON, with each figure's mean, standard deviation and values."""
         figures = {
             name: {
                 "mean": statistics.fmean(values),
@@ -44,7 +44,7 @@ class Group:
 
 
 def compare(runs: Sequence[str | os.PathLike[str]]) -> list[Group]:
-    """The runs in groups, each with those of its settings that differ between the groups."""
+    """Groups the runs that differ only in their seed, with the settings that tell groups apart."""
     groups: dict[str, Group] = {}
     for run in {run_folder(run): run for run in runs}.values():
         record = read_record(run)
@@ -69,7 +69,7 @@ def compare(runs: Sequence[str | os.PathLike[str]]) -> list[Group]:
 
 
 def table(groups: Sequence[Group]) -> str:
-    """A column for each group, with scores in points as mean ± standard deviation."""
+    """Returns a table with a column for each group, and scores as mean ± standard deviation."""
     titles = [f"[{number}]" for number in range(1, len(groups) + 1)]
     rows = [["", *titles]]
     rows += [[name, *(_cell(g.settings[name]) for g in groups)] for name in groups[0].settings]
@@ -115,7 +115,7 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def read_scores(run: str | os.PathLike[str]) -> dict[str, float]:
-    """The final held-out figures of a run or a model file, if it has any."""
+    """Returns the final held-out scores of a run or a model file, if it has any."""
     if is_model_file(run):
         with blaming_the_record(run):
             return from_json("scores", read_record(run).get("scores", {}), dict[str, float])

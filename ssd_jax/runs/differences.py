@@ -9,7 +9,9 @@ log = logging.getLogger(__name__)
 
 
 def differences(stored: Any, current: Any, path: str = "") -> list[str]:
-    """A line for each difference. Files may move, and a later release may add settings.
+    """Returns a line for each stored value that differs from the current one.
+
+    A file that has moved is no difference, and nor is a setting that a later release added.
 
     >>> differences({"a": {"b": 1}, "c": "/old/w.pth"}, {"a": {"b": 3}, "c": "/new/w.pth"})
     ['a.b was 1 and is now 3']

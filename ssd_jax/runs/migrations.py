@@ -38,6 +38,7 @@ _NEW_IN_3: dict[str, Any] = {
 # By setting, the value that left it to the plan, and what it was if the plan made no choice.
 _AUTOMATIC_IN_4: dict[str, tuple[Any, Any]] = {
     "precision": ("auto", "float32"),
+    "batch_size": (4, 4),  # which `finetune` left to `grow`
     "detection.max_per_class": (400, 400),
     "detection.max_detections": (200, 200),
     "tones": (None, None),

@@ -41,7 +41,7 @@ _LONGEST_LIST = 4096
 
 
 def describe(value: Any, _within: tuple[int, ...] = ()) -> Any:
-    """A JSON form of a setting that changes when its behaviour may have.
+    """Returns a setting in a form for JSON, which changes whenever its behaviour may have.
 
     A callable is its name and keyword values. One of ours goes by its public name, so that files
     can move. One that a user wrote also has a hash of its code, and of all that this reads.
@@ -103,7 +103,7 @@ def _describe_call(value: Any, within: tuple[int, ...]) -> dict[str, Any]:
 
 
 def keyword_values(part: Callable[..., Any]) -> dict[str, Any]:
-    """A callable's keywords. Defaults count, so that a later release cannot change a stored run."""
+    """Returns a callable's keywords, with their defaults, which a later release may change."""
     given = part if isinstance(part, functools.partial) else functools.partial(part)
     parameters = list(_parameters(given.func).values())[len(given.args) :]
     hidden = ("dtype",) if code.is_users(given.func) else ("dtype", *_FILLED_IN)
@@ -112,7 +112,10 @@ def keyword_values(part: Callable[..., Any]) -> dict[str, Any]:
 
 
 def public_name(part: Any) -> str:
-    """Such as `ssd_jax.models.VGG16`. A user's part has its bare name, so its file can move."""
+    """Returns the name by which a run stores a part, such as `ssd_jax.models.VGG16`.
+
+    A user's part has its bare name, so that its file can move.
+    """
     if code.is_users(part):
         return part.__name__
     names = (name for name, public in _PUBLIC.items() if inspect.unwrap(public) is part)
@@ -122,7 +125,7 @@ def public_name(part: Any) -> str:
 def resolve(
     description: Mapping[str, Any], others: Iterable[Callable[..., Any]] = ()
 ) -> Callable[..., Any] | None:
-    """The part that `describe` described, or None unless it is wholly ours or among `others`.
+    """Returns the part that `describe` described, or None unless it is ours or in `others`.
 
     Nothing is imported by a stored name, so loading a run cannot run code.
 

@@ -129,12 +129,12 @@ def read_record(run: str | os.PathLike[str]) -> Record:
             raise UserError(
                 f"{run} has format {record['format']}, from a newer ssd-jax. Upgrade to open it."
             )
+        record = with_paths(record, paths)  # by their places in the format that was stored
         while record["format"] < FORMAT:
             record = MIGRATIONS[record["format"]](record)
         if record.keys() & _Training.__required_keys__:
             msgspec.convert(record, _Training)
             ReadOptions(**record["reading"])
-        record = with_paths(record, paths)
         lost = str(record.get("source")).startswith(HIDDEN)
         return record | {"source": None} if lost else record
 

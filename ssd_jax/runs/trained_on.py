@@ -66,7 +66,7 @@ class TrainedOn(NamedTuple):
         return [e for i, e in enumerate(examples) if i not in copies and e.digest not in bare]
 
     def sketches(self) -> list[Sketch]:
-        """Returns the images in the form that a model file stores."""
+        """Returns each image's 8×8 sketch, hashed name and boxes, as a model file stores them."""
         return [
             Sketch(*p[:4], (p.boxes.clip(0, 1) * _BOX_UNITS).round().astype("<u2").tobytes())
             for p in map(sketch_of, self.pictures)

@@ -6,7 +6,7 @@ from ssd_jax.models.network import Weights
 
 
 def laid_out(gradients: Weights) -> Weights:
-    """The same, but in the weights' order in memory and not cuDNN's.
+    """Returns the gradients in the weights' order in memory, and not in cuDNN's.
 
     Otherwise XLA updates each kernel in cuDNN's order, and then copies it and its moments back.
     """

@@ -61,11 +61,11 @@ class Config:
     image_size: int | tuple[int, int] = 300
     """The network's input: a side, or (height,width). The priors follow it."""
     picture_size: int | tuple[int, int] | Auto | None = None
-    """A larger size for whole pictures, of which training then sees windows of image_size."""
+    """A larger size for whole images, of which training then sees windows of image_size."""
     antialias: bool = True
     """Whether images are resized with antialiasing. The published recipes do without."""
     tones: tuple[float, float] | None = None
-    """The values of 16-bit or float pictures that become black and white. By default the data's."""
+    """The values of 16-bit or float images that become black and white. By default the data's."""
     variances: tuple[float, float] = VARIANCES
     decoder: Decoder | None = None
     """From outputs to boxes and scores. By default `decode`, and the class loss's scores."""
@@ -122,7 +122,7 @@ class Config:
     seed: int = 0
 
     cache_gib: float = 2.0
-    """The memory in which each host keeps decoded pictures, from one epoch to the next."""
+    """The memory in which each host keeps decoded images, from one epoch to the next."""
     checkpoint_every: int = 1000
     """Steps between checkpoints."""
     keep_checkpoints: int = 3
@@ -187,7 +187,7 @@ class Config:
 
     @property
     def preprocess(self) -> Preprocess:
-        """How a picture becomes the network's input."""
+        """How an image becomes the network's input."""
         if self.picture_size is None or self.picture_size == "auto":
             return Preprocess(self.size, self.antialias, self.tones)
         return Preprocess(_pair(self.picture_size), self.antialias, self.tones, window=self.size)

@@ -1,6 +1,6 @@
 """Whether flipping would turn one class into another, judged by how the objects look.
 
-Each object is given the class of the most similar object in another picture, once as it is and once
+Each object is given the class of the most similar object in another image, once as it is and once
 mirrored. Where mirroring moves many objects from one class to another, the two are mirror
 images.
 """
@@ -16,7 +16,7 @@ from ssd_jax.data import Example, load_pixels
 from ssd_jax.data.example import Tones
 from ssd_jax.data.prefetch import prefetch
 
-PER_CLASS, PER_PICTURE, MOST_PICTURES = 40, 4, 600
+PER_CLASS, PER_IMAGE, MOST_IMAGES = 40, 4, 600
 # Chance moves up to a quarter of a class to one that looks alike, but seldom as many back.
 ONE_WAY, BOTH_WAYS = 0.5, 0.2
 LEAST_COUNT = 8  # of both classes together
@@ -32,7 +32,7 @@ class Mirrored(NamedTuple):
 
 
 def find_mirrored(examples: Sequence[Example], tones: Tones | None = None) -> Mirrored | None:
-    """The pair of classes that flipping confuses most, if it confuses any."""
+    """Returns the pair of classes that flipping confuses most, or None if it confuses none."""
     sample = _sample(examples)
     labels = np.concatenate([example.labels[rows] for example, rows in sample])
     if len(set(labels)) < 2 or len(sample) < 2:
@@ -44,9 +44,9 @@ def find_mirrored(examples: Sequence[Example], tones: Tones | None = None) -> Mi
 
     views = list(prefetch(both_ways, sample, ahead=8))
     looks, moved = np.concatenate([plain for plain, _ in views]), np.zeros((labels.max() + 1,) * 2)
-    pictures = np.repeat(np.arange(len(sample)), [len(rows) for _, rows in sample])
-    for picture, seen in enumerate(views):
-        own = pictures == picture
+    images = np.repeat(np.arange(len(sample)), [len(rows) for _, rows in sample])
+    for image, seen in enumerate(views):
+        own = images == image
         plain, mirrored = labels[np.where(own, -np.inf, seen @ looks.T).argmax(axis=2)]
         np.add.at(moved, (labels[own], mirrored), 1)
         np.add.at(moved, (labels[own], plain), -1)
@@ -59,25 +59,25 @@ def find_mirrored(examples: Sequence[Example], tones: Tones | None = None) -> Mi
 
 
 def _sample(examples: Sequence[Example]) -> list[tuple[Example, list[int]]]:
-    """Pictures, and rows of their objects, until every class has enough."""
+    """Returns random examples, each with the rows of some objects, until each class has enough."""
     taken, sample = collections.Counter[int](), []
     for index in np.random.default_rng(0).permutation(len(examples)):
         example, own, rows = examples[index], collections.Counter[int](), list[int]()
         for row in np.flatnonzero(~example.crowd).tolist():
             label = int(example.labels[row])
-            if taken[label] < PER_CLASS and own[label] < PER_PICTURE:
+            if taken[label] < PER_CLASS and own[label] < PER_IMAGE:
                 taken[label] += 1
                 own[label] += 1
                 rows.append(row)
         if rows:
             sample.append((example, rows))
-        if len(sample) == MOST_PICTURES:
+        if len(sample) == MOST_IMAGES:
             break
     return sample
 
 
 def crops_of(example: Example, rows: list[int], tones: Tones | None) -> np.ndarray:
-    """These objects of an example, each stretched to 32x32."""
+    """Returns the pixels of the objects in these rows of an example, each stretched to 32×32."""
     shape = example.width, example.height
     boxes = (example.boxes[rows] / (shape * 2)).clip(0, 1)
     width, height = (_SIDE / (boxes[:, 2:] - boxes[:, :2]).min(axis=0).clip(1e-3)).astype(int)
@@ -87,7 +87,7 @@ def crops_of(example: Example, rows: list[int], tones: Tones | None) -> np.ndarr
 
 
 def edges(crops: np.ndarray) -> np.ndarray:
-    """How strong edges of each direction are in each cell, whatever their colours (HOG)."""
+    """Returns a unit vector for each crop: the strength of edges by cell and direction (HOG)."""
     down, across = np.gradient(crops.astype(np.float32), axis=(1, 2))
     # Doubling the angle makes an edge the same from either side, so that channels add up.
     doubled = ((across + 1j * down) ** 2).sum(axis=3, keepdims=True)

@@ -11,7 +11,7 @@ from ssd_jax.models.network import Weights
 def step_decay(
     rate: float, steps: int, *, drops: Sequence[float] = (2 / 3, 5 / 6), warmup: int = 500
 ) -> optax.Schedule:
-    """The reference's: divide by 10 at these shares of the run.
+    """Returns the paper's schedule, which divides the rate by 10 at these shares of the run.
 
     The linear warm-up is the ports' guard against early divergence. It takes at most a fifth of
     a short run.
@@ -25,12 +25,12 @@ def step_decay(
 
 
 def cosine_decay(rate: float, steps: int, *, warmup: float = 0.1) -> optax.Schedule:
-    """Falls to zero along a cosine, after a warm-up over this share of the run."""
+    """Returns a schedule that falls to zero along a cosine, after this share of warm-up."""
     return _warmed_up(optax.cosine_decay_schedule(rate, steps), round(warmup * steps))
 
 
 def linear_decay(rate: float, steps: int, *, warmup: float = 0.05) -> optax.Schedule:
-    """Falls to zero along a line, after a warm-up over this share of the run."""
+    """Returns a schedule that falls to zero along a line, after this share of warm-up."""
     return _warmed_up(optax.linear_schedule(rate, 0, steps), round(warmup * steps))
 
 
@@ -42,7 +42,7 @@ def _warmed_up(schedule: optax.Schedule, steps: int) -> optax.Schedule:
 def caffe_sgd(
     schedule: optax.Schedule, *, momentum: float = 0.9, weight_decay: float = 5e-4
 ) -> optax.GradientTransformation:
-    """The reference's SGD: biases learn twice as fast and do not decay.
+    """Returns the paper's SGD, in which biases learn twice as fast and do not decay.
 
     The rate enters before the momentum, as in Caffe, so a drop takes effect gradually.
     """
@@ -57,7 +57,7 @@ def caffe_sgd(
 def adamw(
     schedule: optax.Schedule, *, weight_decay: float = 0.01, backbone_rate: float = 1.0
 ) -> optax.GradientTransformation:
-    """AdamW that decays only kernels. The backbone learns at `backbone_rate` times the rate."""
+    """Returns AdamW that decays only kernels, with the backbone at `backbone_rate` of the rate."""
 
     def kernels(weights: Weights) -> dict[str, bool]:
         return {name: value.ndim > 1 for name, value in weights.items()}
@@ -74,7 +74,7 @@ def adamw(
 def muon(
     schedule: optax.Schedule, *, weight_decay: float = 0.01, backbone_rate: float = 0.015
 ) -> optax.GradientTransformation:
-    """Muon (Jordan et al., 2024) for the kernel of each `NormedConv`, and Adam for the rest.
+    """Returns Muon (Jordan et al., 2024) for each `NormedConv` kernel, and Adam for the rest.
 
     Muon's orthogonal steps teach fresh layers several times faster, at a rate that is only safe
     before a norm. So the backbone learns at `backbone_rate` times the rate, and any other kernel

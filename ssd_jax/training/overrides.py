@@ -9,9 +9,12 @@ from typing import Any
 
 from ssd_jax import models
 from ssd_jax.core import UserError
+from ssd_jax.ports import fetched
 from ssd_jax.runs.parts import describe
+from ssd_jax.runs.record import read_blueprint
 from ssd_jax.training.config import Config
-from ssd_jax.training.settings import setting, settings_of, with_settings
+from ssd_jax.training.settings import MODEL, setting, settings_of, with_settings
+from ssd_jax.training.start import with_model_of
 from ssd_jax.weights.pretrained import locate
 
 # The shipped backbones, by the `architecture` in timm's config.json.
@@ -52,9 +55,25 @@ def override(config: Config, given: Mapping[str, Any], named: Collection[str] = 
     return changed
 
 
+def require_model_of(run: str, config: Config, named: Collection[str]) -> None:
+    """Refuses a named setting that the model of `run`, the new run's parent, would overrule."""
+
+    def value(config: Config, name: str) -> Any:
+        return config.size if name == "image_size" else describe(setting(config, name))
+
+    for name in named:
+        if name.partition(".")[0] in MODEL and name != "weights":
+            kept = value(with_model_of(config, read_blueprint(fetched(run), config.parts)), name)
+            if kept != value(config, name):
+                raise UserError(
+                    f"The model stays that of {run}, whose {name} is {kept}, so"
+                    f" --config.{name} cannot apply."
+                )
+
+
 def _with_backbone_of_weights(config: Config) -> Config:
     """Returns the config with the shipped backbone that its weights' own config names."""
-    is_shipped = describe(config.backbone)["call"].startswith("ssd_jax.")
+    is_shipped = describe(config.backbone) in map(describe, BACKBONES.values())
     if not (is_shipped and (architecture := _architecture(str(config.weights)))):
         return config
     if architecture not in BACKBONES:

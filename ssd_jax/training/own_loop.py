@@ -34,7 +34,7 @@ def training_batches(
     """Yields the augmented `[B, height, width, 3]` images and padded objects of each step.
 
     A batch is split over all devices, and depends only on `config.seed` and its step, so a loop
-    resumes with `range(first, last)`. They are the batches of `train` for a run of `last` steps.
+    resumes with `range(first, last)`. No plan is made: automatic settings get their usual values.
     """
     config, devices = without_data(dataclasses.replace(config, steps=steps.stop)), Devices()
     if not examples or config.batch_size % devices.count:

@@ -22,9 +22,9 @@ from ssd_jax.training.state import State
 
 REHEARSAL = 0.03  # of the run's time
 MOST_REHEARSAL = 60.0  # seconds
-ENDS = 5.0  # seconds for starting Python, and for the last checkpoint and picture
+ENDS = 5.0  # seconds for starting Python, and for the last checkpoint and image
 LEAST_TRAINING = 0.25  # of the run's time, even if that makes it late
-SCORED = 16  # held-out pictures that are timed
+SCORED = 16  # held-out images that are timed
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +32,10 @@ log = logging.getLogger(__name__)
 class Pace(NamedTuple):
     """The measured times of a run's work, in seconds."""
 
-    reading: float  # a step whose pictures must be read
-    cached: float  # a step whose pictures are in the cache
-    cached_share: float  # of the pictures, after the first pass
-    first_pass: float  # the steps until every picture has been read
+    reading: float  # a step whose images must be read
+    cached: float  # a step whose images are in the cache
+    cached_share: float  # of the images, after the first pass
+    first_pass: float  # the steps until every image has been read
     added: float  # to each step, by scoring on the way
     once: float  # for the scoring at the end
 
@@ -115,7 +115,7 @@ def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review
     unread = range(first + 2, first + 2 + min(count, math.ceil(first_pass)))
     reading = seconds_a_step(unread)
     share = batches.cached_share()
-    # Within the first pass, only the pictures just read are cached.
+    # Within the first pass, only the images just read are cached.
     later = range(unread.stop, unread.stop + count)
     cached = seconds_a_step(unread if count < first_pass else later)
 

@@ -89,7 +89,7 @@ def plan(
     """
     planner, reasons = _Planner(config, splits, classes, machine_budget()), {}
     for name in automatic_settings(config):
-        if forked and name in _KEPT_BY_A_FORK and setting(forked["config"], name, ...) is not ...:
+        if forked and _fork_keeps(forked, name):
             choice = setting(forked["config"], name), forked["reasons"].get(name, USUAL_REASON)
         else:
             choice = planner.choose(name, config) or (_USUAL[name], USUAL_REASON)
@@ -100,19 +100,25 @@ def plan(
     return Plan(config, reasons)
 
 
+def _fork_keeps(parent: Record, name: str) -> bool:
+    """Returns whether a fork takes its parent's value for this automatic setting."""
+    was_given = name not in (*parent["reasons"], "precision", "epochs", "steps")
+    return (name in _KEPT_BY_A_FORK or was_given) and setting(
+        parent["config"], name, ...
+    ) is not ...
+
+
 def stored_plan(config: Config, record: Record) -> Plan:
     """Returns the config with a run's stored values for its automatic settings, and the reasons.
 
-    An automatic length takes the stored one only if that was automatic too, because a run of 600
-    typed steps is not the run that the same command without them asks for.
+    Only the values that the run's own plan chose are taken. A run with a typed batch size, for
+    example, is not the run that the same command without it asks for.
     """
     stored, reasons = record.get("config", {}), record.get("reasons", {})
-    values = {
-        name: setting(stored, name, open_value(name))
-        for name in automatic_settings(config)
-        if name in reasons or name not in ("steps", "epochs")
-    }
-    if "precision" in values and "precision" in reasons:  # the run may have moved to other devices
+    values = {name: setting(stored, name) for name in automatic_settings(config) if name in reasons}
+    if setting(stored, "image_size") not in (config.image_size, config.size):
+        values.pop("picture_size", None)  # it may be too small for this input
+    if "precision" in values:  # the run may have moved to other devices
         values["precision"] = fast_dtype()
     return Plan(with_settings(config, values), reasons)
 

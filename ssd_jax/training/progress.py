@@ -116,7 +116,7 @@ class Progress:
         if self._starved >= 50:
             self._starved = None
             log.warning(
-                "The device waits for pictures %.0f%% of the time. Later epochs are faster if they"
+                "The device waits for images %.0f%% of the time. Later epochs are faster if they"
                 " fit in --config.cache_gib; more CPU cores or a faster disk help too.",
                 100 * share,
             )

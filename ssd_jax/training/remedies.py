@@ -36,8 +36,11 @@ class CannotGoOn(UserError):
     def __init__(self, cause: str, remedies: Sequence[Remedy]) -> None:
         self.cause, self.remedies = cause, remedies
         lines = [
-            f"{purpose}: {'' if keeps_settings else 'config=stored_config(workdir), '}"
-            + ", ".join(f"{name}={value!r}" for name, value in arguments.items())
+            f"{purpose}: "
+            + ("" if keeps_settings else f"config=stored_config({arguments['workdir']!r}), ")
+            + ", ".join(
+                f"{name.removeprefix('config.')}={value!r}" for name, value in arguments.items()
+            )
             for purpose, arguments, keeps_settings in remedies
         ]
         super().__init__("\n".join([cause, *lines]))

@@ -12,16 +12,16 @@ from ssd_jax.models.preprocess import MULTIPLE
 
 USUAL_SIDE = 32  # pixels that three objects in four should have: four cells of the finest map
 LEAST_SIDE = 16  # and the median object of every class
-AMPLE = 1.3  # times those sides, from which a larger picture gains too little
-LEAST_ZOOM = 1.4  # of a picture that is enlarged at all
-SCENE_ZOOM = 1.8  # up to which windows at the start of a run show about the whole picture
+AMPLE = 1.3  # times those sides, from which a larger image gains too little
+LEAST_ZOOM = 1.4  # of an image that is enlarged at all
+SCENE_ZOOM = 1.8  # up to which windows at the start of a run show about the whole image
 USUAL_START, LEAST_START_SIDE = 0.6, 12  # a share of the scale; pixels of every class's median
 MOST_PIXELS = 1280 * 1280
 FEWEST_OBJECTS = 10  # of a class, for its size to count
 
 
 class _Objects(NamedTuple):
-    spans: np.ndarray  # [n, 2] widths and heights, in fractions of their pictures
+    spans: np.ndarray  # [n, 2] widths and heights, in fractions of their images
     by_class: list[tuple[str, np.ndarray]]  # the name and rows of each class that is common enough
 
     @classmethod
@@ -51,7 +51,7 @@ def choose_start(
     if (least := LEAST_START_SIDE / median) > USUAL_START:
         reason = f"half of the objects of {name} are under {median:.0f} pixels at the full scale"
         return round(min(least, 1.0), 2), reason
-    return USUAL_START, "smaller pictures at first put more objects in a window"
+    return USUAL_START, "smaller images at first put more objects in a window"
 
 
 def choose_picture_size(
@@ -84,12 +84,12 @@ def choose_picture_size(
     if zoom < 2 and LEAST_START_SIDE / median <= 1 / largest:
         zoom = min(max(wanted, LEAST_ZOOM), SCENE_ZOOM, 1 / (USUAL_START * largest))
     if zoom < LEAST_ZOOM:
-        return None, f"{found}, but others would not fit a window of a larger picture"
+        return None, f"{found}, but others would not fit a window of a larger image"
     pixels = min(zoom**2 * math.prod(window), np.median(shapes.prod(axis=1)), MOST_PIXELS)
     if pixels < 1.5 * math.prod(window):
-        return None, f"{found}, but the pictures or the limit on their size allow little more"
+        return None, f"{found}, but the images or the limit on their size allow little more"
     height, width = (
         int(np.clip(round(math.sqrt(pixels * ratio) / MULTIPLE) * MULTIPLE, least, 4096))
         for ratio, least in zip((aspect, 1 / aspect), window, strict=True)
     )
-    return (height, width), f"{found}, so training takes windows of larger pictures"
+    return (height, width), f"{found}, so training takes windows of larger images"

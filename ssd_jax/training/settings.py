@@ -72,13 +72,13 @@ def with_settings(value: Value, changes: Mapping[str, Any]) -> Value:
             inner.setdefault(first, {})[rest] = new
         else:
             own[name] = new
-    own |= {name: with_settings(settings_of(value)[name], inner[name]) for name in inner}
+    own |= {name: with_settings({**settings_of(value), **own}[name], inner[name]) for name in inner}
     if hasattr(value, "_replace"):
         return value._replace(**own)
     copy: Any = dataclasses.replace if is_dataclass(value) else functools.partial
     try:
         return copy(value, **own)
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise UserError(str(error)) from None
 
 

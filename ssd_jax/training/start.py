@@ -58,7 +58,10 @@ class Origin(NamedTuple):
             return cls(init=str(init))
         if not fork:
             return cls(init=str(run_folder(fetched(init))) if init else None)
-        record.read_record(fork)  # which refuses a folder that is no run
+        if "config" not in record.read_record(fork):
+            raise UserError(
+                f"{fork} was imported, so it cannot be forked. Give --init in its place."
+            )
         saved = checkpoints.saved_steps(fork)
         if not saved:
             raise UserError(f"{fork} has no checkpoint yet.")

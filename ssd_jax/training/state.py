@@ -23,7 +23,7 @@ class State(NamedTuple):
 
 
 def to_state(checkpoint: Checkpoint, init: Callable[[Weights], State]) -> State:
-    """The state that a checkpoint holds. `init` gives the state before the first step."""
+    """Returns the state that a checkpoint holds. `init` gives the state before the first step."""
     if checkpoint.step == 0:
         return jax.device_get(jax.jit(init)(checkpoint.weights))
     stored = checkpoint.optimizer
@@ -42,7 +42,7 @@ def to_state(checkpoint: Checkpoint, init: Callable[[Weights], State]) -> State:
 
 
 def to_checkpoint(state: State, scored: Weights) -> Checkpoint:
-    """A copy of the state on the host, which the next step's donation cannot touch.
+    """Returns a copy of the state on the host, which the next step's donation cannot touch.
 
     Its weights are those to use: `scored`, where that has others than training goes on from.
     """

@@ -63,7 +63,7 @@ class TrainStep:
         }
 
     def _accumulate(self, weights: Weights, batch: Batch, keys: jax.Array) -> Pass:
-        """Returns what `_differentiate` does, but works in the config's number of passes."""
+        """Returns the batch's summed gradients and losses, computed in the config's passes."""
         passes = self.config.accumulate
         if passes == 1:
             return self._differentiate(weights, batch, keys)

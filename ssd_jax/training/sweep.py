@@ -54,7 +54,7 @@ def sweep(
 
 
 def on_validation(config: Config, dataset: Dataset) -> Config:
-    """A sweep chooses, so it scores `val` or a fifth of the training images, and never `test`."""
+    """Returns the config with a validation split to score, as a sweep must not choose on test."""
     if config.test_split:
         return config
     train_split, test_split = validation_splits(dataset, config.train_split)

@@ -109,7 +109,10 @@ def update_record(run: epath.Path, **entries: Any) -> None:
 
 
 def changeable(config: Config, inputs: Inputs) -> Record:
-    """Returns the entries of a record that may change on resuming, such as the data's place."""
+    """Returns the record's entries that resuming updates: where the data lies and how it is read.
+
+    The settings of `OPERATION` and the callbacks' names are among them too.
+    """
     return {
         "source": inputs.source,
         "reading": inputs.reading,

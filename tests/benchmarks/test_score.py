@@ -20,7 +20,7 @@ from ssd_jax.data import ReadOptions, load_pixels, open_dataset
 from ssd_jax.models import Network
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.training import load_config
-from ssd_jax.training.workdir import end_early
+from ssd_jax.training.workdir import update_record
 from ssd_jax.weights.pretrained import load_backbone
 from tests import tiny
 
@@ -140,7 +140,8 @@ def test_a_run_pauses_goes_on_and_says_what_did_not_fit(voc, tmp_path, monkeypat
     assert first["status"].startswith("paused") and 0 < first["step"] < first["steps"] < 900_000
     assert f"fitted to {first['steps']:,} steps, in place of 900,000" in first["differences"][-1]
 
-    end_early(epath.Path(pieces / "run"), last := first["step"] + 2)  # to keep the test short
+    last = first["step"] + 2  # to keep the test short
+    update_record(epath.Path(pieces / "run"), steps=last)
     second = call(pieces)
     assert (second["status"], second["step"]) == ("passed", last)
     assert [e["step"] for e in read_journal(pieces / "run") if "loss" in e] == [*range(1, last + 1)]

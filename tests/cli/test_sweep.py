@@ -8,7 +8,7 @@ from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.runs.record import read_record
 from ssd_jax.training import sweep
 from tests import tiny
-from tests.cli.test_commands import command, write_coco  # noqa: F401
+from tests.cli.test_commands import write_coco
 
 pytestmark = pytest.mark.slow
 

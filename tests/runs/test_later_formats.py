@@ -18,7 +18,7 @@ from ssd_jax.data import from_arrays, open_dataset
 from ssd_jax.inference.loading import read_weights
 from ssd_jax.inference.scoring import find_trained_on
 from ssd_jax.runs.journal import read_journal
-from ssd_jax.runs.record import read_blueprint
+from ssd_jax.runs.record import read_blueprint, write_record
 from ssd_jax.runs.trained_on import read_trained_on
 from ssd_jax.training import stored_config, train
 from tests.runs.test_format_1 import data, picture
@@ -74,3 +74,10 @@ def test_a_model_file_of_version_1_is_its_run_and_says_that_it_has_no_sketches(c
     assert ssd_jax.load(file).classes == ("a", "b")
     assert find_trained_on(file).unseen(open_dataset(data()).examples) == []
     assert "has no sketches" in caplog.text
+
+
+def test_a_run_of_format_4_keeps_its_absolute_paths(tmp_path):
+    record = json.loads(Path(__file__).with_name("format_4").joinpath("run.json").read_text())
+    record["settings"]["weights"] = "/weights/model.safetensors"
+    write_record(tmp_path, record)
+    assert stored_config(tmp_path).weights == "/weights/model.safetensors"

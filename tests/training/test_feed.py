@@ -51,7 +51,7 @@ def test_much_waiting_is_logged_and_said_once(caplog):
         for number in range(1, 201):
             progress.update(number, {"loss": 1.0}, waited, now=number)
         progress.close()
-        assert (logged[-1], caplog.text.count("waits for pictures")) == (waited, warnings)
+        assert (logged[-1], caplog.text.count("waits for images")) == (waited, warnings)
 
 
 def test_the_rate_is_that_of_the_completions_and_the_first_step_has_none():

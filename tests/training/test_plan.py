@@ -138,11 +138,16 @@ def test_one_class_is_shown_for_each_object_unless_labels_share_boxes(ridden, as
     assert finetune_plan(data, **changes).detection.one_class_each is chosen
 
 
-def test_stored_settings_fill_what_a_later_config_leaves_open_but_not_a_typed_length():
-    stored = describe(Config(batch_size=2, steps=600))
-    config = stored_plan(load_config("finetune"), {"config": stored, "reasons": {}}).config
-    assert (config.picture_size, config.threshold, config.augment.flip) == (None, 0.5, True)
-    assert (config.mosaic.share, config.batch_size, config.steps) == (0, 2, None)
+def test_a_resumed_run_takes_what_its_plan_chose_and_not_what_was_typed():
+    record = describe(plan(finetune(batch_size=2, steps=600), SPLITS, "abc"))
+    config = stored_plan(finetune(), record).config
+    assert (config.picture_size, config.mosaic.share, config.threshold) == (None, 0.6, None)
+    assert (config.batch_size, config.steps) == ("auto", None)  # so the run is refused
+
+
+def test_a_larger_input_is_a_difference_and_no_error():
+    record = describe(plan(finetune(), Splits(scenes(960, 960, 100), [], "all", "none"), "a"))
+    assert stored_plan(finetune(image_size=512), record).config.picture_size == "auto"
 
 
 def test_the_threshold_lies_between_the_right_and_the_wrong_detections():

@@ -55,7 +55,7 @@ def source_name(name: str) -> str | None:
 
 
 def sketch_of(picture: Signature) -> Signature:
-    """Returns what a run stores of an image: a sketch for its thumbnail, and its name hashed."""
+    """Returns the signature with its thumbnail shrunk and its name hashed, as a run stores it."""
     if picture.is_sketch:
         return picture
     source = (source_name(picture.name) or "").encode(errors="replace")

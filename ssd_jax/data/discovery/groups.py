@@ -1,8 +1,8 @@
 """Chooses a validation split for data that has none, in whole groups of related images.
 
 A group is the frames of one video, near-identical images, or the copies of one photograph. A series
-is the files whose names differ only in numbers, and a run is the part of a series in which only one
-number changes. A shot is a part of a run without a jump in its content.
+is the files whose names differ only in numbers, and a sequence is the part of a series in which
+only one number changes. A shot is a part of a sequence without a jump in its content.
 """
 
 import hashlib
@@ -91,25 +91,27 @@ def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
         usual, far = _distance_quantiles(gallery)
         near = _near_pairs(gallery, _NEAR * far)
         series = _series(examples)
-        runs = _videos(
-            [r for each in series for r in _runs(each, gallery)], examples, gallery, usual
+        sequences = _videos(
+            [r for each in series for r in _sequences(each, gallery)], examples, gallery, usual
         )
-        # In a timestamp, seconds carry into minutes. That ends a run, but not its video.
+        # In a timestamp, seconds carry into minutes. That ends a sequence, but not its video.
         for clocked in (list(each) for each in series if len(next(iter(each.values()))) > 1):
             if np.median(_steps(clocked, gallery)) < 0.7 * usual:
                 near += _shots(clocked, gallery, far)
-        shots = [_shots(run, gallery, far) for run in runs]
+        shots = [_shots(sequence, gallery, far) for sequence in sequences]
         totals = class_counts(examples)
-        # A run that is all there is of a class is named after that class, and not after a video.
+        # A sequence that is all there is of a class is named after that class, not a video.
         videos = [
-            [run] if largest_share(class_counts(examples[i] for i in run), totals) < 0.9 else cut
-            for run, cut in zip(runs, shots, strict=True)
+            [sequence]
+            if largest_share(class_counts(examples[i] for i in sequence), totals) < 0.9
+            else cut
+            for sequence, cut in zip(sequences, shots, strict=True)
         ]
         yield _join(len(examples), itertools.chain(copies, near, *videos))
         yield _join(len(examples), itertools.chain(copies, near, *shots))
-        yield _join(len(examples), itertools.chain(copies, runs))  # one camera, several videos
+        yield _join(len(examples), itertools.chain(copies, sequences))  # one camera, several videos
         yield _join(len(examples), itertools.chain(copies, *shots))
-        parts = (_cut_last_fifth(run, examples) for run in runs)
+        parts = (_cut_last_fifth(sequence, examples) for sequence in sequences)
         yield _join(len(examples), itertools.chain(copies, *parts))
     twins = defaultdict(list)
     for index, example in enumerate(examples):
@@ -189,8 +191,8 @@ def _series(examples: Sequence[Example]) -> list[_Series]:
     return [{i: numbers for numbers, i in sorted(each)} for each in found.values() if len(each) > 2]
 
 
-def _runs(series: _Series, gallery: Gallery) -> list[list[int]]:
-    """Returns the runs of a series: lists of its files whose names differ in one number only.
+def _sequences(series: _Series, gallery: Gallery) -> list[list[int]]:
+    """Returns the sequences of a series: lists of its files whose names differ in one number only.
 
     That is the last number, unless consecutive images are more alike by an earlier one, as in
     `0042_cam2`.
@@ -201,32 +203,34 @@ def _runs(series: _Series, gallery: Gallery) -> list[list[int]]:
         by_others = defaultdict(list)
         for index, numbers in series.items():
             by_others[numbers[:place], numbers[place + 1 :]].append(index)
-        runs = [run for run in by_others.values() if len(run) > 2]
-        if runs and 2 * sum(map(len, runs)) >= sum(map(len, best)):
-            step = np.median(np.concatenate([_steps(run, gallery) for run in runs]))
-            if step < 0.8 * least or sum(map(len, runs)) > 2 * sum(map(len, best)):
-                best, least = runs, step
+        sequences = [sequence for sequence in by_others.values() if len(sequence) > 2]
+        if sequences and 2 * sum(map(len, sequences)) >= sum(map(len, best)):
+            step = np.median(np.concatenate([_steps(sequence, gallery) for sequence in sequences]))
+            if step < 0.8 * least or sum(map(len, sequences)) > 2 * sum(map(len, best)):
+                best, least = sequences, step
     return best
 
 
-def _steps(run: Link, gallery: Gallery) -> np.ndarray:
-    """Returns the distance between the `looks` of each image of a run and the next."""
-    return np.linalg.norm(np.diff(gallery.looks[run], axis=0), axis=1)
+def _steps(sequence: Link, gallery: Gallery) -> np.ndarray:
+    """Returns the distance between the `looks` of each image of a sequence and the next."""
+    return np.linalg.norm(np.diff(gallery.looks[sequence], axis=0), axis=1)
 
 
 def _videos(
-    runs: Sequence[list[int]], examples: Sequence[Example], gallery: Gallery, usual: float
+    sequences: Sequence[list[int]], examples: Sequence[Example], gallery: Gallery, usual: float
 ) -> list[list[int]]:
-    """Returns the runs that are videos: those with similar consecutive images, or a telling name.
+    """Returns the file sequences that are videos: their images look alike, or their names say so.
 
     Being numbered is not enough, since photographs are numbered too.
     """
-    steps = np.array([np.median(_steps(run, gallery)) for run in runs])
+    steps = np.array([np.median(_steps(sequence, gallery)) for sequence in sequences])
     smooth = steps < max(0.7 * usual, _STILL)
-    if 2 * smooth.sum() > len(runs):  # among videos, this is one with a faster camera
+    if 2 * smooth.sum() > len(sequences):  # among videos, this is one with a faster camera
         smooth |= steps < 0.95 * usual
     return [
-        run for run, yes in zip(runs, smooth, strict=True) if yes or _says_video(examples[run[0]])
+        sequence
+        for sequence, yes in zip(sequences, smooth, strict=True)
+        if yes or _says_video(examples[sequence[0]])
     ]
 
 
@@ -236,24 +240,24 @@ def _says_video(example: Example) -> bool:
     return bool(_VIDEO.search(f"{folder}/{source_name(example.name) or example.name}"))
 
 
-def _shots(run: list[int], gallery: Gallery, far: float) -> list[list[int]]:
-    """Returns a run cut where its content jumps, as it does between videos with one numbering."""
-    steps = _steps(run, gallery)
+def _shots(sequence: list[int], gallery: Gallery, far: float) -> list[list[int]]:
+    """Returns a sequence cut where its content jumps, as between videos with one numbering."""
+    steps = _steps(sequence, gallery)
     usual = np.median(steps)
     cuts = np.flatnonzero(steps > max(1.3 * usual, usual + 0.3 * (far - usual))) + 1
-    return [shot.tolist() for shot in np.split(np.array(run), cuts)]
+    return [shot.tolist() for shot in np.split(np.array(sequence), cuts)]
 
 
-def _cut_last_fifth(run: Link, examples: Sequence[Example]) -> Iterator[Link]:
-    """Yields the first four fifths of a run, and then its last fifth.
+def _cut_last_fifth(sequence: Link, examples: Sequence[Example]) -> Iterator[Link]:
+    """Yields the first four fifths of a sequence, and then its last fifth.
 
     If the classes appear one after another, it does so for each class's images.
     """
-    totals = class_counts(examples[index] for index in run)
-    end = class_counts(examples[index] for index in run[len(run) * 4 // 5 :])
+    totals = class_counts(examples[index] for index in sequence)
+    end = class_counts(examples[index] for index in sequence[len(sequence) * 4 // 5 :])
     by_class = largest_share(end, totals) > MOST_OF_A_CLASS or 2 * len(end) <= len(totals)
     parts = defaultdict(list)
-    for index in run:
+    for index in sequence:
         labels = examples[index].labels.tolist() if by_class else ()
         parts[min(labels, key=totals.__getitem__, default=0)].append(index)
     for part in parts.values():

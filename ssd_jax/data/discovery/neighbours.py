@@ -61,7 +61,7 @@ class Gallery:
 
     @functools.cached_property
     def looks(self) -> np.ndarray:
-        """Returns `colours` at unit length, to ignore exposure. Unrelated images lie 1.4 apart."""
+        """Each image's 8×8 colours as a unit vector with no mean, so exposure does not count."""
         return self.colours / np.linalg.norm(self.colours, axis=1, keepdims=True).clip(1)
 
     @functools.cached_property

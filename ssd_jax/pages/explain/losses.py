@@ -82,7 +82,7 @@ def _giou(study: Study) -> Chapter:
 
 
 def _other_box_loss(study: Study) -> Chapter:
-    """Returns the chapter for any other box loss, which shows how well the positives' boxes fit."""
+    """Returns the chapter for a box loss that has none of its own: the positives' mean IoUs."""
     return Chapter("box_loss", fits=_mean_ious(study))
 
 
