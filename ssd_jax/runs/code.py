@@ -10,15 +10,16 @@ import dis
 import importlib
 import inspect
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 # Bytecode can only be compared within one version of Python.
 VERSION = f"py{sys.version_info.major}.{sys.version_info.minor}"
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+# The folders' names, and not this environment's paths: it may use the system's packages too.
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def is_users(value: Any) -> bool:
@@ -30,7 +31,7 @@ def is_users(value: Any) -> bool:
     name = name or "builtins"
     file = getattr(sys.modules.get(name), "__file__", None) or ""
     known = name.split(".")[0] in ("ssd_jax", *sys.stdlib_module_names)
-    return not known and not file.startswith(_INSTALLED)
+    return not known and _INSTALLED.isdisjoint(Path(file).parts)
 
 
 def behaviour(part: Any) -> dict[str, Any]:

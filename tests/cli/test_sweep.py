@@ -13,7 +13,7 @@ from tests.cli.test_commands import write_coco
 pytestmark = pytest.mark.slow
 
 
-def test_a_sweep_trains_each_run_once_and_compare_shows_the_spread(command, tmp_path):  # noqa: F811
+def test_a_sweep_trains_each_run_once_and_compare_shows_the_spread(command, tmp_path):
     data = write_coco(tmp_path / "data", **shapes_dataset(20, 2).splits)
     sweep = "sweep", f"--config={tiny.__file__}", f"--data={data}", "--config.log_every", "2"
     first = command(*sweep, "--seeds", 0, 1)

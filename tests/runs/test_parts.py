@@ -10,6 +10,7 @@ import optax
 import pytest
 
 from ssd_jax import models
+from ssd_jax.runs import code
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.training import load_config
@@ -160,3 +161,11 @@ def test_a_hash_from_another_python_is_not_taken_for_an_edit(tmp_path, caplog):
 def test_a_dataclass_with_slots_is_described_by_its_fields():
     options = dataclasses.make_dataclass("Options", ["count"], slots=True)
     assert describe(options(3)) == {"count": 3}
+
+
+def test_a_library_outside_the_environment_is_not_the_users_code(monkeypatch):
+    for file, is_own in ("/usr/lib/python3/dist-packages/lib.py", False), ("/home/lib.py", True):
+        module = types.ModuleType("lib")
+        module.__file__ = file
+        monkeypatch.setitem(sys.modules, "lib", module)
+        assert code.is_users(module) == is_own
