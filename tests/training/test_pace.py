@@ -19,14 +19,14 @@ SECONDS = st.floats(0.01, 2)
 @given(SECONDS, SECONDS, st.floats(0, 1), st.integers(1, 500), SECONDS, st.floats(5, 60))
 def test_the_chosen_steps_fill_the_minutes(reading, cached, share, epoch, added, minutes):
     pace = Pace(reading, cached, share, epoch, added, once=20)
-    steps = fit_length(pace, minutes, spent=30).value
+    steps = fit_length(pace, minutes, spent=30)[0]
     later = share * cached + (1 - share) * reading
     seconds = np.where(np.arange(steps + 1) < epoch, reading, later) + added
     assert seconds[:-1].sum() - 1e-6 <= 60 * minutes - 50 - ENDS <= seconds.sum() + 1e-6
 
 
 def test_a_run_whose_start_used_up_its_time_still_trains_and_says_how_late_it_is(caplog):
-    assert fit_length(Pace(1, 1, 1, 10, 0, once=25), minutes=1, spent=60).value == 15
+    assert fit_length(Pace(1, 1, 1, 10, 0, once=25), minutes=1, spent=60)[0] == 15
     assert "about 1.8" in caplog.text
 
 
