@@ -1,5 +1,6 @@
 """The paper's priors, matching and loss on ResNet-18, sized for your own photographs.
 
+It reaches 63.3 mAP (11-point) on VOC 2007 test in 10,000 steps: see docs/reproducing.md.
 docs/recipes.md sets its parts beside those of `finetune`.
 """
 

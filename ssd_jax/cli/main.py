@@ -12,14 +12,16 @@ import os
 import re
 import signal
 import sys
-import threading
+import time
 import traceback
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ssd_jax import __version__
+
+INTERRUPTED = 130  # not 0, so that a script or a scheduler does not take the command for finished
 
 # Each is a dataclass of its arguments, imported only when it is the one to run.
 COMMANDS = {
@@ -56,24 +58,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Orbax logs a traceback for each failure that it also raises, and that we then explain.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     try:
-        with _dependable_ctrl_c():
-            sys.exit(_run(chosen.command, given, log))
+        sys.exit(_run(chosen.command, given, log))
     except KeyboardInterrupt as interruption:
         log.info("%s", interruption)  # a run says where it has saved
-        sys.exit(130)  # not 0, so that a script or a scheduler does not take it for finished
+        if arguments is None and not interruption.args:
+            # XLA may still be compiling in a thread, which can abort an orderly exit.
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)
+        sys.exit(INTERRUPTED)
 
 
 def _run(name: str, arguments: list[str], log: logging.Logger) -> int:
-    # Slow imports come only once Ctrl-C is set up.
-    import tyro
-    from tqdm.contrib.logging import logging_redirect_tqdm
+    # The slow imports abort if they are interrupted, and nothing needs cleaning up yet.
+    with _on_ctrl_c(lambda *_: os._exit(INTERRUPTED)):
+        import tyro
+        from tqdm.contrib.logging import logging_redirect_tqdm
 
-    from ssd_jax.core.errors import UserError
+        from ssd_jax.core.errors import UserError
 
-    try:
         module, _, class_name = COMMANDS[name].partition(".")
         command = getattr(importlib.import_module(f"ssd_jax.cli.{module}"), class_name)
-        with logging_redirect_tqdm([log]):
+    try:
+        with _dependable_ctrl_c(), logging_redirect_tqdm([log]):
             if hasattr(command, "parse"):
                 return command.parse(arguments).run()
             return tyro.cli(command, args=arguments, prog=f"ssd-jax {name}").run()
@@ -91,8 +97,12 @@ def _dependable_ctrl_c() -> Iterator[None]:
     raised in a callback of the garbage collector, which JAX has.
     """
 
+    def interrupt_soon() -> None:
+        time.sleep(0.01)
+        _thread.interrupt_main()
+
     def postpone() -> None:
-        threading.Timer(0.01, _thread.interrupt_main).start()
+        _thread.start_new_thread(interrupt_soon, ())  # `threading` takes locks, and could deadlock
 
     def on_signal(_: int, frame: types.FrameType | None) -> None:
         callers = (caller.f_code.co_name for caller, _ in traceback.walk_stack(frame))
@@ -106,15 +116,24 @@ def _dependable_ctrl_c() -> Iterator[None]:
         else:
             hook(error)
 
-    handler, hook = signal.getsignal(signal.SIGINT), sys.unraisablehook
-    if handler is signal.default_int_handler:  # a background job ignores the signal
-        signal.signal(signal.SIGINT, on_signal)
-    sys.unraisablehook = on_dropped
+    hook, sys.unraisablehook = sys.unraisablehook, on_dropped
+    try:
+        with _on_ctrl_c(on_signal):
+            yield
+    finally:
+        sys.unraisablehook = hook
+
+
+@contextlib.contextmanager
+def _on_ctrl_c(handler: Callable[[int, types.FrameType | None], None]) -> Iterator[None]:
+    """Handles Ctrl-C in this way, unless the process ignores it, as a background job does."""
+    earlier = signal.getsignal(signal.SIGINT)
+    if earlier is signal.default_int_handler:
+        signal.signal(signal.SIGINT, handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
-        sys.unraisablehook = hook
+        signal.signal(signal.SIGINT, earlier)
 
 
 def _fail(message: str) -> NoReturn:
