@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
+from ssd_jax.core._cpu import by_platform
 from ssd_jax.core.boxes import widen
 from ssd_jax.models._cpu import convolution
 from ssd_jax.models._cpu.slices import max_of_slices, shift_and_add
@@ -65,7 +66,8 @@ def convolve(
         return plain(x, kernel)
     geometry = convolution.Geometry(tuple(strides), tuple(padding), tuple(options["rhs_dilation"]))
     on_cpu = functools.partial(convolution.convolve, geometry=geometry)
-    return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=plain)
+    # Split over CPU devices, its loops would each hold an all-reduce, and those can deadlock.
+    return by_platform(x, kernel, cpu=on_cpu, default=plain)
 
 
 class DepthwiseConv(nnx.Module):

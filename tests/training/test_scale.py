@@ -138,3 +138,18 @@ def test_a_killed_run_ends_bit_identical(tmp_path):
         train(tiny.get_config(steps=100), workdir=tmp_path / name)
     assert stress.identical(tmp_path / "broken", tmp_path / "unbroken")
     assert not stress.unfinished_saves(tmp_path / "broken")
+
+
+def test_a_convolution_on_two_devices_has_no_loop_that_they_must_run_together():
+    code = """
+import jax, numpy as np
+from flax import nnx
+from ssd_jax.devices import Devices
+from ssd_jax.models.layers import conv
+layer = conv(64, 64, 3, rngs=nnx.Rngs(0), dtype="float32")
+x = Devices().shard(np.zeros((2, 256, 256, 64), "float32"))
+print(jax.jit(jax.grad(lambda layer, x: layer(x).sum())).lower(layer, x).compile().as_text())
+"""
+    variables = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    program = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
+    assert "all-reduce" in program and " while(" not in program
