@@ -1,6 +1,7 @@
 """How XLA is set up to compute on a CPU. docs/performance.md has what each setting gains."""
 
 import ctypes
+import os
 from platform import libc_ver
 from typing import Any
 
@@ -15,7 +16,12 @@ def keep_scratch_memory() -> None:
     XLA allocates a step's scratch memory at every call. glibc maps so large a block afresh, and its
     page faults then take a third of the time. Only the main thread's heap can hold such a block,
     so programs are started from the thread that calls them.
+
+    With several CPU devices, it also gives XLA spare threads. A device that waits for the others
+    blocks a thread, and with too few they wait for ever.
     """
+    if (devices := jax.config.values["jax_num_cpu_devices"]) > 1:
+        os.environ.setdefault("PJRT_NPROC", str(max(os.cpu_count() or 1, 4 * devices)))
     if libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_THRESHOLD, 2**31 - 1)
