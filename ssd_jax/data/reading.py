@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.files import find_images, peek, walk
@@ -18,13 +18,14 @@ from ssd_jax.data.example import Dataset, Problem, Unread
 from ssd_jax.data.formats import coco, labelme, tables, voc, yolo, yolo_config
 from ssd_jax.data.formats.arrays import read_dataset
 from ssd_jax.data.formats.items import Items, read_items
+from ssd_jax.data.formats.joined import join_datasets
 from ssd_jax.data.formats.records import Reading, drop_repeats
 from ssd_jax.data.formats.rules import Scan, apply_rules
 from ssd_jax.data.images import scan_images
 from ssd_jax.data.options import ReadOptions, setting
 from ssd_jax.data.text import count, printable
 
-Source = str | os.PathLike[str] | Dataset | Items | Mapping[str, Items]
+Source = str | os.PathLike[str] | Dataset | Items | Mapping[str, Items] | Sequence["Source"]
 
 _READERS = {"voc": voc, "coco": coco, "yolo": yolo, "csv": tables, "labelme": labelme}
 # CSV and LabelMe files often lie beside a conversion of them, so the other formats come first.
@@ -57,14 +58,23 @@ def open_dataset(
         source: A folder of VOC, COCO, YOLO, CSV or LabelMe annotations; one COCO JSON, YOLO YAML
             or CSV file in such a folder; `tfds:NAME`; `builtin:shapes`; a `Dataset`; a sequence of
             labelled images, such as a Hugging Face data set or a Grain source; or a dictionary of
-            such sequences by split.
+            such sequences by split. A list of folders or other sources is joined into one data set.
         options: The choices that the folder leaves open.
         images: Whether to decode every image. Otherwise an image is needed only where its
             annotation states no size.
         scan: Decodes the images; several hosts can each do a share.
         only: For scoring, names of splits. The first that exists and has objects is all that is
             read, and the other images are listed in `.unread`. If there is none, all are read.
+            Joined data sets are always read whole.
     """
+    source, *others = parts = _parts(source)
+    if others:
+        places = [locations(part) or [f"set{number}"] for number, part in enumerate(parts, 1)]
+        if twice := next((place for place in places if places.count(place) > 1), None):
+            raise UserError(printable(f"The data set {twice[0]} is given twice."))
+        keys = short_names([Path(place[0]).as_posix() for place in places])
+        sets = (open_dataset(part, options, images=images, scan=scan) for part in parts)
+        return join_datasets(dict(zip(keys, sets, strict=True)), options)
     try:
         found = _read(source, options, images)
         reading = _complete(found, only)
@@ -83,6 +93,23 @@ def open_dataset(
         return dataset
     nothing = Problem(".", "holds no usable annotated image", fatal=True)
     return dataclasses.replace(dataset, problems=[*dataset.problems, nothing])
+
+
+def locations(source: Source | None) -> list[str]:
+    """Returns the absolute path or the name of each data set, or nothing if any is in memory."""
+    found = []
+    for part in _parts(source):
+        if not isinstance(part, str | os.PathLike):
+            return []
+        path = Path(part).expanduser()
+        found.append(str(path.resolve() if path.exists() else part))
+    return found
+
+
+def _parts(source: Source | None) -> Sequence[Any]:
+    """Returns the sources in a list of them. Anything else, such as a list of images, is one."""
+    listed = source if isinstance(source, list | tuple) else ()
+    return listed if any(isinstance(s, str | os.PathLike | Dataset) for s in listed) else [source]
 
 
 def _read(source: Source, options: ReadOptions, images: bool) -> Reading:

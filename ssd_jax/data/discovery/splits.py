@@ -85,6 +85,24 @@ def validation_splits(dataset: Dataset, train: str | None = None) -> tuple[str, 
     return name, "val" if _has_objects(val) and not (is_test or is_trained_on) else FIFTH + name
 
 
+def own_splits(dataset: Dataset) -> tuple[str, tuple[str, ...]]:
+    """Returns the name of the default training split, and of those that can be scored, best first.
+
+    A split cannot be scored if it has no objects, or holds the whole of a declared training split.
+    """
+    train = _default_train(dataset)
+    trained = set(dataset.splits.get(train, ()))
+    held_out = tuple(
+        name
+        for name in _scoring_order(dataset, None)
+        if _has_objects(members := dataset.splits.get(name, ()))
+        and not (trained and trained.issubset(members))
+    )
+    if "test" in dataset.splits and not _has_objects(dataset.splits["test"]):
+        train += BUT_TEST  # its images were not labelled, so they are no background
+    return train, held_out[:1] if held_out[:1] == ("test",) else held_out
+
+
 def select_split(dataset: Dataset, name: str) -> Sequence[Example]:
     """Returns the examples of a split.
 

@@ -31,19 +31,21 @@ def settle_classes(
     uses: Counter[str] = Counter()
     for name, tidied in spelling.items():
         uses[tidied] += written[name]
-    for variants in _case_variants(list(uses)):
+    for variants in case_variants(list(uses)):
         if options.class_case == "merge":
             commonest = max(variants, key=lambda name: (uses[name], name))
             spelling = {k: commonest if v in variants else v for k, v in spelling.items()}
         elif options.class_case == "refuse" and reading.classes is None:
-            problems.append(_case_problem(reading, variants, uses))
+            rarest = min(variants, key=uses.__getitem__)
+            file = next(r.file for r in reading.records if rarest in map(tidy, r.names))
+            problems.append(case_problem(file, variants, uses))
     distinct = dict.fromkeys(spelling.values())
     classes = tuple(sorted(distinct) if reading.classes is None else distinct)
     labels = {name: label for label, name in enumerate(classes, start=1)}
     return classes, {name: labels[tidied] for name, tidied in spelling.items()}
 
 
-def _case_variants(names: Sequence[str]) -> list[list[str]]:
+def case_variants(names: Sequence[str]) -> list[list[str]]:
     """Returns the groups of names that differ only in letter case, width or a final period."""
     groups = defaultdict(list)
     for name in names:
@@ -51,10 +53,8 @@ def _case_variants(names: Sequence[str]) -> list[list[str]]:
     return [sorted(group) for group in groups.values() if len(group) > 1]
 
 
-def _case_problem(reading: Reading, variants: list[str], uses: Counter[str]) -> Problem:
+def case_problem(file: str, variants: list[str], uses: Counter[str]) -> Problem:
     """Returns the fatal problem that asks whether these variants of a name are one class."""
-    rarest = min(variants, key=uses.__getitem__)
-    file = next(record.file for record in reading.records if rarest in map(tidy, record.names))
     listing = " and ".join(f"{name!r} ({count(uses[name], 'object')})" for name in variants)
     return Problem(
         file,
