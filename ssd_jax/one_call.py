@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,15 @@ import jax
 
 from ssd_jax import training
 from ssd_jax.data import load_pixels
+from ssd_jax.data.reading import locations
 from ssd_jax.drawing.boxes import contact_sheet, draw_prediction
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.record import is_run, read_record
 from ssd_jax.training import Config, Result
 from ssd_jax.training.config_files import config_or_stored
 from ssd_jax.training.overrides import override, require_model_of
+from ssd_jax.training.workdir import has_begun
 
 DETECTIONS = "detections.png"
 
@@ -27,44 +30,69 @@ def train(
     config: Config | str | os.PathLike[str] | None,
     workdir: str | os.PathLike[str] | None,
     settings: dict[str, Any],
+    profile: bool = False,
 ) -> Result:
-    """Does the work of `ssd_jax.train`, which describes the arguments."""
-    origin = {name: settings.pop(name) for name in ("init", "fork", "step") if name in settings}
+    """Does the work of the command and of `ssd_jax.train`, which describes the arguments."""
+    origin = {name: settings.pop(name, None) for name in ("init", "fork", "step")}
     with _log_shown():
         if config is None:
-            config = str(run_folder(origin["fork"])) if origin.get("fork") else "finetune"
+            # A stored config cannot be rebuilt if its run was given code, as this call is.
+            resumed = None if _has_code(settings) else workdir
+            config = default_config(data, resumed, origin["fork"])
         name = "config" if isinstance(config, Config) else os.fspath(config)
-        chosen = override(
-            config if isinstance(config, Config) else config_or_stored(name), settings
-        )
-        if parent := origin.get("init") or origin.get("fork"):
-            require_model_of(parent, chosen, settings)
-        workdir = workdir or default_workdir(
-            name, data, chosen.seed, origin.get("fork"), origin.get("step")
-        )
-        result = training.train(chosen, data, workdir=workdir, **origin)
-    draw_detections(result)
+        base = config if isinstance(config, Config) else config_or_stored(name)
+        chosen, folder = prepare(name, base, data, workdir, origin, settings, settings)
+        result = training.train(chosen, data, workdir=folder, profile=profile, **origin)
+    _draw_detections(result)
     return result
 
 
-def default_workdir(config: str, data: Any, seed: int, fork: Any, step: int | None) -> str:
-    """Returns the folder of a run whose user names none."""
+def default_config(data: Any, workdir: str | os.PathLike[str] | None, fork: Any) -> str:
+    """Returns the config for a user who names none: the resumed or forked run's, else finetune."""
+    # A command that failed before its first step is being corrected, so its settings are dropped.
+    is_corrected = data is not None or fork
+    if workdir and (has_begun(run_folder(workdir)) or (is_run(workdir) and not is_corrected)):
+        return str(run_folder(workdir))
     if fork:
-        step = step or max(checkpoints.saved_steps(fork), default=0)
-        return f"{os.fspath(fork).rstrip('/')}-from{step}"
-    source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-    return "runs/" + run_name(config, source, seed)
+        read_record(fork)  # which refuses a folder that is no run
+    return str(run_folder(fork)) if fork else "finetune"
 
 
-def run_name(config: str, data: str | None, seed: int, *more: str) -> str:
+def prepare(
+    name: str,
+    config: Config,
+    data: Any,
+    workdir: str | os.PathLike[str] | None,
+    origin: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    named: Collection[str],
+) -> tuple[Config, str]:
+    """Returns the config of this name with the user's settings, and the folder of its run.
+
+    `named` has the names of all the settings that the user gave, changed or not.
+    """
+    config, fork = override(config, settings, named), origin["fork"]
+    if parent := origin["init"] or fork:
+        require_model_of(parent, config, named)
+    if fork and not workdir:
+        step = origin["step"] or max(checkpoints.saved_steps(fork), default=0)
+        workdir = f"{os.fspath(fork).rstrip('/')}-from{step}"
+    return config, os.fspath(workdir or "runs/" + run_name(name, data, config.seed))
+
+
+def run_name(config: str, data: Any, seed: int, *more: str) -> str:
     """Returns a folder name for a run, such as finetune-pets-seed0."""
-    names = [Path(config).stem]
-    if data:
-        names.append(data if data.startswith("tfds:") else Path(data).resolve().name)
-    return re.sub(r"[^\w.-]+", "-", "-".join([*names, *more, f"seed{seed}"]))
+    sets = [place if place.startswith("tfds:") else Path(place).name for place in locations(data)]
+    return re.sub(r"[^\w.-]+", "-", "-".join([Path(config).stem, *sets, *more, f"seed{seed}"]))
 
 
-def draw_detections(result: Result) -> None:
+def _has_code(settings: Mapping[str, Any]) -> bool:
+    """Returns whether the settings hold parts or callbacks. A run does not record its logger."""
+    given = jax.tree.leaves([value for name, value in settings.items() if name != "logger"])
+    return any(map(callable, given))
+
+
+def _draw_detections(result: Result) -> None:
     """Writes the first held-out images, with their detections, into the run's folder."""
     if not result.scores or jax.process_index() > 0:
         return

@@ -3,6 +3,7 @@
 import functools
 import json
 import logging
+import shutil
 from pathlib import Path
 
 import jax
@@ -15,7 +16,7 @@ from ssd_jax import models, one_call
 from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.runs.parts import describe
-from ssd_jax.training import load_config, pretrained_model, training_batches
+from ssd_jax.training import load_config, pretrained_model, stored_config, training_batches
 from ssd_jax.training.overrides import override
 from tests import tiny
 from tests.cli.test_commands import write_coco
@@ -153,6 +154,22 @@ def test_a_fork_has_the_settings_and_the_model_of_its_run(tiny_run, tmp_path):
         ssd_jax.train(data, workdir=tmp_path, fork=tiny_run, image_size=64)
     ssd_jax.train(data, workdir=tmp_path, fork=tiny_run, step=4)
     assert read_journal(tmp_path)[-1]["loss"] == read_journal(tiny_run)[-1]["loss"]
+
+
+def test_a_begun_workdir_takes_its_stored_settings(tiny_run, tmp_path):
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    result = ssd_jax.train(shapes_dataset(13, 7), workdir=run, logger=print)
+    assert result.scores.map_area == json.loads((tiny_run / "scores.json").read_text())["map_area"]
+
+
+def test_a_call_with_code_of_its_own_resumes(tiny_by_name, monkeypatch):
+    def config_or_stored(name):
+        return tiny.get_config() if name == "finetune" else stored_config(name)
+
+    monkeypatch.setattr(one_call, "config_or_stored", config_or_stored)
+    for _ in range(2):
+        ssd_jax.train("DIR", workdir="run", callbacks=[lambda *_: None])
+    assert [entry["step"] for entry in read_journal("run")] == [1, 2, 3, 4, 5, 6]
 
 
 def test_a_part_takes_a_setting_that_is_given_beside_it():

@@ -8,7 +8,10 @@ from typing import Annotated
 
 import tyro
 
+from ssd_jax.cli.loading import DataSets
+from ssd_jax.core.errors import UserError
 from ssd_jax.data import ReadOptions, open_dataset
+from ssd_jax.data.reading import locations
 from ssd_jax.data.report import Planned, make_report
 from ssd_jax.pages.rendering import require_replaceable_page
 from ssd_jax.training.config_files import config_or_stored
@@ -24,8 +27,10 @@ class Check:
     Exits with 0 unless training would refuse the data. Changes none of its files.
     """
 
-    data: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="DIR")]
+    folder: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="DIR")] = None
     """A folder of images with VOC, COCO, YOLO, CSV or LabelMe annotations."""
+    data: DataSets = dataclasses.field(default_factory=list)
+    """The same as DIR. Repeat it to join data sets."""
     config: Annotated[str, tyro.conf.arg(metavar="FILE|NAME")] = "finetune"
     """The config to plan for, and to judge the objects' sizes by."""
     report: Annotated[Path | None, tyro.conf.arg(metavar="FILE")] = None
@@ -35,11 +40,13 @@ class Check:
     reading: ReadOptions = dataclasses.field(default_factory=ReadOptions)
 
     def run(self) -> int:
+        if not (data := [self.folder, *self.data] if self.folder else self.data):
+            raise UserError("Give the folder to check: ssd-jax check DIR.")
         page = self.report and self.report.expanduser()
         if page:
             require_replaceable_page(page)
         config = config_or_stored(self.config)
-        dataset = open_dataset(self.data, self.reading.over(config.reading))
+        dataset = open_dataset(data, self.reading.over(config.reading))
         report = make_report(dataset, config.train_split, config.test_split)
         if report.chosen:
             chosen = plan(config, report.chosen, dataset.classes)
@@ -52,7 +59,7 @@ class Check:
         if page:
             from ssd_jax.pages.labels import write_labels_page
 
-            title = Path(self.data).resolve().name if Path(self.data).exists() else self.data
+            title = " + ".join(Path(place).name for place in locations(data))
             write_labels_page(page, title, report, config)
             log.info("The labels are shown in %s", page)
         return 0 if report.usable else 1

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import jax
 import tyro
 
-from ssd_jax.cli.loading import Loading, is_own_data, reading_for
+from ssd_jax.cli.loading import DataSets, Loading, is_own_data, reading_for
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import (
@@ -43,8 +43,8 @@ class Evaluate(Loading):
     """A run's folder, or a model file."""
     detections: Path | None = None
     """Instead of a run: a folder of the devkit's result files, or a COCO JSON file."""
-    data: str | None = None
-    """The labelled images. By default, the run's own."""
+    data: DataSets = dataclasses.field(default_factory=list)
+    """The labelled images. Repeat it to join data sets. By default, the run's own."""
     split: str | None = None
     """A split's name, or all. By default, the held-out one."""
     json: bool = False
@@ -149,7 +149,7 @@ class Evaluate(Loading):
 
     def _score_files(self, path: Path) -> Evaluation:
         """Scores another detector's result files against the annotations in `--data`."""
-        if self.data is None:
+        if not self.data:
             raise UserError("--detections needs the annotations to score against: --data=DIR.")
         only = [self.split] if self.split else HELD_OUT
         dataset = open_dataset(self.data, self.reading, images=False, only=only)

@@ -18,6 +18,7 @@ from ssd_jax.data import (
     printable,
     require_usable,
 )
+from ssd_jax.data.reading import locations
 from ssd_jax.data.text import align
 from ssd_jax.export.files import ANY_STAMP, ExportOptions, export, paths_for, spread
 from ssd_jax.export.scoring import score_file, splits_of
@@ -93,10 +94,10 @@ class Export(Loading):
         source = self.data or record.get("source")
         if source is None:
             raise UserError(f"{self.folder} does not know its data. Give it with --data=DIR.")
-        if source.startswith("tfds:") and not self.data:
-            raise UserError(
-                f"Its data may need a long download. Ask for it with --data={shlex.quote(source)}"
-            )
+        for place in () if self.data else locations(source):
+            if place.startswith("tfds:"):
+                ask = f"Ask for it with --data={shlex.quote(place)}"
+                raise UserError(f"Its data may need a long download. {ask}")
         dataset = open_dataset(source, reading_for(record, source, self.reading))
         require_usable(dataset)
         return splits_of(run, dataset), dataset.classes

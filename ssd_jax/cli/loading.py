@@ -2,14 +2,18 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import tyro
 
 import ssd_jax
 from ssd_jax.data import ReadOptions
+from ssd_jax.data.reading import Source, locations
 
 if TYPE_CHECKING:
     from ssd_jax.inference.detector import Detector, Precision
+
+DataSets = Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="DIR")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,13 +61,13 @@ class Loading:
         )
 
 
-def is_own_data(record: Mapping[str, Any], source: str) -> bool:
-    """Returns whether the run of this record was trained on `source`."""
-    return record.get("source") in (source, str(Path(source).resolve()))
+def is_own_data(record: Mapping[str, Any], source: Source) -> bool:
+    """Returns whether the run of this record was trained on `source`, and on no other data."""
+    return set(locations(source)) == set(locations(record.get("source")))
 
 
-def reading_for(record: Mapping[str, Any], source: str, given: ReadOptions) -> ReadOptions:
-    """Returns the options for reading `source`: the given ones, over the run's if it is its data.
+def reading_for(record: Mapping[str, Any], source: Source, given: ReadOptions) -> ReadOptions:
+    """Returns the options for reading `source`: the given ones, over the run's for its own data.
 
     >>> record = {"source": "/pets", "reading": {"class_case": "merge"}}
     >>> reading_for(record, "/pets", ReadOptions(skip_broken=True))
@@ -71,4 +75,5 @@ def reading_for(record: Mapping[str, Any], source: str, given: ReadOptions) -> R
     >>> reading_for(record, "/other", ReadOptions()).class_case
     'refuse'
     """
-    return given.over(ReadOptions(**record["reading"])) if is_own_data(record, source) else given
+    is_own = set(locations(source)) & set(locations(record.get("source")))
+    return given.over(ReadOptions(**record["reading"])) if is_own else given

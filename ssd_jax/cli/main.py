@@ -35,6 +35,7 @@ COMMANDS = {
     "explain": "explain.Explain",
     "import": "import_.Import",
 }
+_JOIN_DATA = ("train", "check", "evaluate")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -79,6 +80,9 @@ def _run(name: str, arguments: list[str], log: logging.Logger) -> int:
         module, _, class_name = COMMANDS[name].partition(".")
         command = getattr(importlib.import_module(f"ssd_jax.cli.{module}"), class_name)
     try:
+        # Of a repeated argument, the parser would silently keep only the last.
+        if name not in _JOIN_DATA and [a.partition("=")[0] for a in arguments].count("--data") > 1:
+            raise UserError(f"{name} cannot take several --data. Only {', '.join(_JOIN_DATA)} can.")
         with _dependable_ctrl_c(), logging_redirect_tqdm([log]):
             if hasattr(command, "parse"):
                 return command.parse(arguments).run()

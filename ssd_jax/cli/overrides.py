@@ -16,10 +16,7 @@ import tyro
 from ssd_jax.core import PriorSpec
 from ssd_jax.training.settings import is_dataclass, settings_of
 
-TYRO: dict[str, Any] = {
-    "use_underscores": True,
-    "config": (tyro.conf.UsePythonSyntaxForLiteralCollections,),
-}
+_SYNTAX = tyro.conf.FlagConversionOff, tyro.conf.UsePythonSyntaxForLiteralCollections
 
 
 def mirror(value: Any) -> Any:
@@ -34,7 +31,7 @@ def mirror(value: Any) -> Any:
                 continue
         annotation = _annotation(value, name, setting)
         if "Callable" not in str(annotation):
-            fields.append((name, Annotated[annotation, tyro.conf.FlagConversionOff]))
+            fields.append((name, Annotated[annotation, *_SYNTAX]))
             defaults[name] = setting
     return dataclasses.make_dataclass("Settings", fields, frozen=True)(**defaults)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from ssd_jax.cli.overrides import TYRO, changes, mirror, typed_names
+from ssd_jax.cli.overrides import changes, mirror, typed_names
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.one_call import run_name
@@ -94,6 +94,6 @@ def _configure(config: Config, arguments: list[str]) -> Config:
     settings = mirror(config)
     holder: Any = dataclasses.make_dataclass("Sweep", [("config", type(settings))], frozen=True)
     parsed = tyro.cli(
-        holder, default=holder(settings), args=arguments, prog="ssd-jax sweep", **TYRO
+        holder, default=holder(settings), args=arguments, prog="ssd-jax sweep", use_underscores=True
     )
     return override(config, changes(config, parsed.config), typed_names(arguments))

@@ -9,18 +9,16 @@ import jax
 import tyro
 from etils import epath
 
-from ssd_jax.cli.overrides import TYRO, changes, mirror, typed_names
+from ssd_jax.cli.loading import DataSets
+from ssd_jax.cli.overrides import changes, mirror, typed_names
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.devices import Cluster
-from ssd_jax.one_call import DETECTIONS, default_workdir, draw_detections
-from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.record import is_run, read_blueprint, read_record
-from ssd_jax.training import Result, train
+from ssd_jax.one_call import DETECTIONS, default_config, prepare, train
+from ssd_jax.runs.record import read_blueprint
+from ssd_jax.training import Result
 from ssd_jax.training.config_files import config_or_stored
-from ssd_jax.training.overrides import override, require_model_of
 from ssd_jax.training.remedies import CannotGoOn, Remedy, with_added_images
-from ssd_jax.training.workdir import has_begun
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -40,8 +38,8 @@ class Train(Process):
     """A file; finetune, large, mobile, classic, shapes, voc, voc07, voc512 or coco; or a run, for
     its stored settings. By default, the run that is resumed or forked, and else finetune."""
     settings: Annotated[Any, tyro.conf.arg(name="config")]
-    data: str | None = None
-    """A folder of labelled images, or tfds:NAME."""
+    data: DataSets = dataclasses.field(default_factory=list)
+    """A folder of labelled images, or tfds:NAME. Repeat it to join data sets."""
     minutes: float | None = None
     """The time for the whole command, scoring included. The run's length follows from it."""
     workdir: str | None = None
@@ -66,31 +64,28 @@ class Train(Process):
         named = first.parse_known_args(arguments)[0]
         process, _ = tyro.cli(Process, args=arguments, return_unknown_args=True, add_help=False)
         start_jax(process.cluster, deterministic=process.deterministic)
-        name = named.config or _default_config(named.data, named.workdir, named.fork)
+        name = named.config or default_config(named.data, named.workdir, named.fork)
         config = config_or_stored(name)
         default = cls(named.config, mirror(config))
-        parsed = tyro.cli(cls, default=default, args=arguments, prog="ssd-jax train", **TYRO)
-        minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
-        config = override(
-            config, changes(config, parsed.settings) | minutes, typed_names(arguments)
+        parsed = tyro.cli(
+            cls, default=default, args=arguments, prog="ssd-jax train", use_underscores=True
         )
-        if parent := parsed.init or parsed.fork:
-            require_model_of(parent, config, typed_names(arguments))
-        return dataclasses.replace(parsed, settings=config, typed=(*arguments, f"--config={name}"))
+        minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
+        settings, data = changes(config, parsed.settings) | minutes, parsed.data or None
+        config, workdir = prepare(
+            name, config, data, parsed.workdir, parsed._origin, settings, typed_names(arguments)
+        )
+        typed = (*arguments, f"--config={name}")
+        return dataclasses.replace(parsed, settings=config, workdir=workdir, typed=typed)
+
+    @property
+    def _origin(self) -> dict[str, Any]:
+        return {"init": self.init, "fork": self.fork, "step": self.step}
 
     def run(self) -> int:
-        workdir = self.workdir or default_workdir(
-            self.file or "finetune", self.data, self.settings.seed, self.fork, self.step
-        )
         try:
             result = train(
-                self.settings,
-                self.data,
-                workdir=workdir,
-                init=self.init,
-                fork=self.fork,
-                step=self.step,
-                profile=self.profile,
+                self.data or None, self.settings, self.workdir, self._origin, self.profile
             )
         except CannotGoOn as error:
             commands = (f"{one.purpose}:\n  {self._command(one)}" for one in error.remedies)
@@ -100,9 +95,8 @@ class Train(Process):
                 raise
             advice = f"--config.accumulate={2 * self.settings.accumulate} needs about half as much"
             raise UserError(f"The device ran out of memory. {advice}.") from error
-        draw_detections(result)
         if jax.process_index() == 0:
-            run = epath.Path(workdir).expanduser()
+            run = epath.Path(str(self.workdir)).expanduser()
             if result.scores:
                 print(f"AP on {result.split}, {len(result.held_out):,} images:\n")
                 print(f"{result.scores.table()}\n\nSome of its detections: {run / DETECTIONS}")
@@ -137,14 +131,9 @@ class Train(Process):
         ]
         process += ["--deterministic"] * self.deterministic
         kept = [f"--config={named.config}", *others] if remedy.keeps_settings else process
-        changed = (f"--{name}={value}" for name, value in remedy.arguments.items())
+        changed = [
+            f"--{name}={each}"
+            for name, value in remedy.arguments.items()
+            for each in (value if isinstance(value, list) else [value])
+        ]
         return shlex.join(["ssd-jax", "train", *kept, *changed])
-
-
-def _default_config(data: str | None, workdir: str | None, fork: str | None) -> str:
-    # A command that failed before its first step is being corrected, so its settings are dropped.
-    if workdir and (has_begun(run_folder(workdir)) or (is_run(workdir) and not (data or fork))):
-        return str(run_folder(workdir))
-    if fork:
-        read_record(fork)  # which refuses a folder that is no run
-    return str(run_folder(fork)) if fork else "finetune"

@@ -61,7 +61,7 @@ class _Training(TypedDict, total=False):
     steps: Required[int]  # where the run ends, which is early if a callback has stopped it
     data: Required[_Data]
     category_ids: Required[dict[str, int]]
-    source: Required[str | None]
+    source: Required[str | list[str] | None]  # a list if several data sets are joined
     reading: Required[ReadOptions]
     operation: dict[str, int | float]  # the settings that may change on the way
     callbacks: list[str]  # their names
@@ -135,7 +135,8 @@ def read_record(run: str | os.PathLike[str]) -> Record:
         if record.keys() & _Training.__required_keys__:
             msgspec.convert(record, _Training)
             ReadOptions(**record["reading"])
-        lost = str(record.get("source")).startswith(HIDDEN)
+        sources = source if isinstance(source := record.get("source"), list) else [source]
+        lost = any(str(each).startswith(HIDDEN) for each in sources)
         return record | {"source": None} if lost else record
 
 

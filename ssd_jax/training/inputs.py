@@ -4,18 +4,19 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Dataset, ReadOptions, Splits, choose_splits, require_usable
 from ssd_jax.data.discovery.splits import describe_split
-from ssd_jax.data.reading import Source
+from ssd_jax.data.reading import Source, locations
 from ssd_jax.data.text import count, printable, some
 from ssd_jax.inference.scoring import open_on_all_hosts
 from ssd_jax.runs.record import read_record
 from ssd_jax.runs.trained_on import find_splits, stem_and_digest
 from ssd_jax.training.config import Config
+
+Location = str | list[str] | None  # a list for joined data sets, and None for data in memory
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 class Inputs:
     """The data and splits of a run, with where the data lies and how it was read."""
 
-    source: str | None
+    source: Location
     dataset: Dataset
     splits: Splits
     reading: ReadOptions
@@ -95,7 +96,7 @@ def report_unused(config: Config, inputs: Inputs) -> list[str]:
     return unused
 
 
-def open_data(config: Config, data: Source | None) -> tuple[str | None, Dataset]:
+def open_data(config: Config, data: Source | None) -> tuple[Location, Dataset]:
     """Returns the data's location, or None if it is in memory, and the checked data set."""
     if data is None:
         data = config.data() if callable(config.data) else config.data
@@ -103,18 +104,12 @@ def open_data(config: Config, data: Source | None) -> tuple[str | None, Dataset]
         raise UserError("There is no data to train on. Give a folder with --data=DIR.")
     dataset = open_on_all_hosts(data, config.reading)
     require_usable(dataset)
-    return _source(data), dataset
+    places = locations(data)
+    return places[0] if len(places) == 1 else places or None, dataset
 
 
-def choose_inputs(config: Config, source: str | None, dataset: Dataset) -> Inputs:
+def choose_inputs(config: Config, source: Location, dataset: Dataset) -> Inputs:
     """Returns the inputs with the splits that the config names, or else the default ones."""
     splits = choose_splits(dataset, config.train_split, config.test_split)
     require_usable(dataclasses.replace(dataset, problems=splits.problems))
     return Inputs(source, dataset, splits, config.reading)
-
-
-def _source(data: Source) -> str | None:
-    if not isinstance(data, str | os.PathLike):
-        return None
-    path = Path(data).expanduser()
-    return str(path.resolve() if path.exists() else data)
