@@ -23,11 +23,12 @@ from ssd_jax.data import Example, ReadOptions, open_dataset, printable, require_
 from ssd_jax.inference.detector import Detector, weights_digest
 from ssd_jax.inference.frames import Frame
 from ssd_jax.inference.prediction import SCORING_THRESHOLD
-from ssd_jax.inference.sources import read_frames
+from ssd_jax.inference.sources import read_frames, thinned
+from ssd_jax.inference.tracking import Tracker
 from ssd_jax.ports import fetched
 from ssd_jax.results import FORMATS
 from ssd_jax.results.output import ImageResult, Job, Output, write_results
-from ssd_jax.results.selection import Selection, thinned
+from ssd_jax.results.selection import Selection
 from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import read_record
 
@@ -50,8 +51,9 @@ class Predict(Loading):
     out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None
     """The folder to write to. By default a new one: predictions, predictions-2 and so on."""
     format: Words = dataclasses.field(default_factory=list)
-    """One or more of pictures (the default), json, csv, counts and crops; voc and coco, which are
-    result files for scoring; and labels-yolo, labels-voc or labels-coco, which are data sets."""
+    """One or more of pictures (the default), json, csv, counts and crops; tracks, which numbers
+    and counts a video's distinct objects; voc and coco, which are result files for scoring; and
+    labels-yolo, labels-voc or labels-coco, which are data sets."""
     classes: Words = dataclasses.field(default_factory=list)
     """The classes to keep. By default, all."""
     threshold: float | None = None
@@ -64,6 +66,8 @@ class Predict(Loading):
     """For --format=coco: the data set whose ids to write. By default, the run's own."""
     precision: Literal["auto", "float32", "bfloat16"] | None = None
     """The type that the layers compute in. By default auto, and float32 for voc and coco."""
+    json: bool = False
+    """Print the closing summary as one JSON object."""
 
     def run(self) -> int:
         if self.threshold is not None and not 0 <= self.threshold <= 1:
@@ -82,10 +86,16 @@ class Predict(Loading):
         recording = _Recording(out, selection.skip)
         frames = thinned(recording.take(frames) if selection.camera else frames, self.every)
         threshold = min(output_type.threshold_in(job) for output_type in formats)
-        results = _detect(detector, frames, threshold, selection, job)
+        tracker = Tracker(detector, job.threshold) if FORMATS["tracks"] in formats else None
+        if tracker:
+            job = dataclasses.replace(job, object_names=tracker.names)
+            threshold = min(threshold, tracker.weak_threshold)
+        found = detector.stream(frames, threshold, on_error=selection.skip)
+        results = _results(tracker.follow(found) if tracker else found, selection, job)
         with _on_stop(recording.stop if selection.camera else signal.default_int_handler):
             write_results(results, formats, job, self._identity(detector, job), self.overwrite)
-        print(selection.summary(out))
+        objects = tracker and {name: tracker.counts()[name] for name in job.chosen}
+        print((selection.as_json if self.json else selection.summary)(out, objects))
         return 1 if selection.errors else 0
 
     def _formats(self) -> list[type[Output]]:
@@ -127,16 +137,14 @@ def _new_folder() -> Path:
     return Path(next(name for name in names if not os.path.lexists(name)))
 
 
-def _detect(
-    detector: Detector, frames: Iterable[Frame], threshold: float, selection: Selection, job: Job
-) -> Iterator[ImageResult]:
-    """Yields each frame's result, and shows the progress."""
+def _results(stream: Iterable[Any], selection: Selection, job: Job) -> Iterator[ImageResult]:
+    """Yields each result of a detector's or a tracker's stream, and shows the progress."""
     if selection.camera:
         log.info("Recording %s. End with Ctrl-C.", printable(selection.camera.name))
     total = None if selection.videos else len(selection.sources)
     with tqdm(desc="Detecting", total=total, unit="image" if total else "frame") as progress:
-        for frame, found in detector.stream(frames, threshold, on_error=selection.skip):
-            result = ImageResult(frame, selection.names[frame.path], found)
+        for frame, found, *objects in stream:
+            result = ImageResult(frame, selection.names[frame.path], found, *objects)
             if selection.camera:
                 counts = found.filter(job.chosen, threshold=job.threshold).counts().items()
                 seen = ", ".join(f"{number} {name}" for name, number in counts if number)

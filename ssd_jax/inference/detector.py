@@ -28,7 +28,7 @@ from ssd_jax.inference.inputs import AnyImage, Batching, PreparedImage, is_array
 from ssd_jax.inference.overlaps import same_object
 from ssd_jax.inference.prediction import Prediction
 from ssd_jax.inference.programs import Program, cached_in, program_file
-from ssd_jax.inference.sources import OnError, expand, require_one_image
+from ssd_jax.inference.sources import OnError, expand, require_one_image, thinned
 from ssd_jax.inference.tiles import resized
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
@@ -134,18 +134,20 @@ class Detector:
         on_error: OnError | None = None,
         *,
         bgr: bool = False,
+        every: int = 1,
     ) -> Iterator[tuple[Any, Prediction]]:
         """Yields each image with its detections, in order, using all of this host's devices.
 
         Memory does not grow with the number of images. A video, a file of several pages or a camera
         gives a `Frame` for each of its images. A camera or a generator is never read ahead, so each
         of its results comes at once. An unreadable image raises its error, or is skipped once the
-        error has been passed to `on_error`.
+        error has been passed to `on_error`. `every=N` takes only every Nth frame of a video.
         """
         is_one = isinstance(sources, _ONE_SOURCE) and getattr(sources, "ndim", 0) < 4
         given: Any = [sources] if is_one else sources
         images = expand(given, tones=self.blueprint.preprocess.tones, on_error=on_error)
-        return self._predict(images, not isinstance(given, Sized), threshold, on_error, bgr)
+        live = not isinstance(given, Sized)
+        return self._predict(thinned(images, every), live, threshold, on_error, bgr)
 
     def _predict(
         self,

@@ -29,7 +29,7 @@ VIDEO_SUFFIXES = frozenset(
 # FFmpeg also knows playlists, which would make it open other files and addresses.
 _FORMATS = "asf,avi,flv,h264,hevc,jpeg_pipe,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,ogg"
 _OPTIONS = {"format_whitelist": f"{_FORMATS},yuv4mpegpipe"}
-_USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that states none
+USUAL_RATE = Fraction(25)  # FFmpeg's, for a stream that states none
 _SLACK = 0.5  # seconds by which a whole file may end before its stated length
 _RESIZING = 0x2 | 0x2000 | 0x40000  # swscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND
 _UPRIGHT = 1, 0, 0, 0, 1
@@ -109,7 +109,7 @@ def decode(container: "InputContainer", name: str, path: Path | None) -> Iterato
     # A raw stream has no timestamps, so its average rate is FFmpeg's default and not its header's.
     is_raw = container.format.flags & import_av().format.Flags.no_timestamps.value
     stated = video.codec_context.framerate if is_raw else video.average_rate or video.guessed_rate
-    rate, tick = stated or _USUAL_RATE, cast(Fraction, video.time_base)
+    rate, tick = stated or USUAL_RATE, cast(Fraction, video.time_base)
     render, start, time = None, None, float(-1 / rate)
     for number, frame in enumerate(_decoded(container, video, name, is_file=bool(path))):
         render = render or _Renderer(video, frame)

@@ -46,15 +46,16 @@ class Prediction(structs.Prediction):
     bgr: bool = dataclasses.field(default=False, repr=False)
     # The IoU above which boxes of two classes are one object, if the run shows one class for each.
     same_object: float | None = dataclasses.field(default=None, repr=False)
+    tracks: np.ndarray | None = None  # [k], each object's number, if a `Tracker` gave them
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, index: Any) -> "Prediction":
         rows = np.atleast_1d(np.arange(len(self))[index])
-        return dataclasses.replace(
-            self, boxes=self.boxes[rows], labels=self.labels[rows], scores=self.scores[rows]
-        )
+        arrays = {name: getattr(self, name) for name in ("boxes", "labels", "scores", "tracks")}
+        chosen = {name: array[rows] for name, array in arrays.items() if array is not None}
+        return dataclasses.replace(self, **chosen)
 
     def filter(
         self, classes: str | Iterable[str] | None = None, *, threshold: float = 0
@@ -88,7 +89,7 @@ class Prediction(structs.Prediction):
         pixels = pixels_of(self.source if image is None else image, self.tones, bgr=self.bgr)
         if pixels.shape[:2] != self.size:
             raise UserError(f"These boxes are for an image of {self.size}, not {pixels.shape[:2]}.")
-        return draw_prediction(pixels, self)
+        return draw_prediction(pixels, self, self.tracks)
 
     def to_supervision(self) -> "supervision.Detections":
         """Returns the detections for supervision's trackers and annotators, with ids from 0."""
@@ -98,6 +99,7 @@ class Prediction(structs.Prediction):
             xyxy=np.array(self.boxes, np.float32),
             confidence=np.array(self.scores, np.float32),
             class_id=self.labels.astype(int) - 1,
+            tracker_id=self.tracks,
             data={"class_name": np.array(self.names, str)},
         )
 
@@ -109,8 +111,8 @@ class Prediction(structs.Prediction):
         share = min(_SHOWN_SIDE / max(self.size), 1)
         height, width = (max(round(side * share), 1) for side in self.size)
         small = dataclasses.replace(self, boxes=self.boxes * share)
-        file = io.BytesIO()
-        draw_prediction(resize(pixels, (height, width)), small).save(file, "JPEG", quality=90)
+        file, pixels = io.BytesIO(), resize(pixels, (height, width))
+        draw_prediction(pixels, small, self.tracks).save(file, "JPEG", quality=90)
         return file.getvalue()
 
     @property

@@ -97,6 +97,19 @@ def expand(
             on_error(error)
 
 
+def thinned(images: Iterable[Any], every: int) -> Iterator[Any]:
+    """Yields one frame of a video in `every`, and all still images.
+
+    If a camera has dropped the frame that is due, its next frame is taken.
+    """
+    wanted = 0
+    for image in images:
+        number = image.number if isinstance(image, Frame) and image.rate else None
+        if not number or number >= wanted:
+            wanted = (number or 0) + every
+            yield image
+
+
 def require_one_image(source: Any) -> None:
     """Refuses a folder, a video or a camera, and warns of a file with several pages."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None

@@ -4,13 +4,14 @@ from ssd_jax.results.images import Crops, DrawnImages
 from ssd_jax.results.output import Output
 from ssd_jax.results.prelabels import CocoLabels, VocLabels, YoloLabels
 from ssd_jax.results.result_files import CocoResults, VocResults
-from ssd_jax.results.tables import Counts, Csv, Json
+from ssd_jax.results.tables import Counts, Csv, Json, Tracks
 
 FORMATS: dict[str, type[Output]] = {
     "pictures": DrawnImages,
     "json": Json,
     "csv": Csv,
     "counts": Counts,
+    "tracks": Tracks,
     "crops": Crops,
     "voc": VocResults,
     "coco": CocoResults,

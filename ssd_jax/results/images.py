@@ -48,7 +48,8 @@ class DrawnImages(Output):
             yield f"{names.nested}.{'mp4' if path is None or is_video(path) else 'jpg'}"
 
     def prepare(self, result: ImageResult) -> "VideoFrame | None":
-        image = draw_prediction(result.frame.pixels, result.prediction)
+        shown = result.prediction if result.objects is None else self.kept(result.objects)
+        image = draw_prediction(result.frame.pixels, shown, shown.tracks)
         if result.frame.rate:
             return to_video_frame(image)
         save_signed(image, self.place(f"{result.name}.jpg"))

@@ -40,6 +40,8 @@ class Job:
     every: int = 1  # only every Nth frame of a video is taken
     known: Mapping[Path, Example] = dataclasses.field(default_factory=dict)  # files with COCO ids
     category_ids: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    # The class of each object by its number, which a tracker fills in as the frames pass.
+    object_names: Mapping[int, str] = dataclasses.field(default_factory=dict)
 
 
 class ImageResult(NamedTuple):
@@ -48,6 +50,7 @@ class ImageResult(NamedTuple):
     frame: Frame
     names: Names
     prediction: Prediction
+    objects: Prediction | None = None  # the numbered objects of all classes, if they are tracked
 
     @property
     def stem(self) -> str:

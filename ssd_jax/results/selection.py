@@ -1,9 +1,10 @@
 """Chooses the files and frames that `predict` reads, and reports those that it did not."""
 
 import collections
+import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ssd_jax.core.errors import UserError
@@ -80,15 +81,28 @@ class Selection:
         """Returns the number of images and frames that are done."""
         return self._frames.total()
 
-    def summary(self, out: Path) -> str:
-        """Returns the command's last lines: what was read, and what was passed over."""
+    def summary(self, out: Path, objects: Mapping[str, int] | None) -> str:
+        """Returns the command's last lines: what was read and passed over, and any `objects`."""
         images, parts = self.names.keys() - self.videos, []
         for paths, noun, unit in (images, "image", "page"), (self.videos, "video", "frame"):
             done = [self._frames[path] for path in paths if path in self._frames]
             details = f" ({count(sum(done), unit)})" if sum(done) > len(done) else ""
             parts += [f"{len(done):,} of {count(len(paths), noun)}{details}"] if paths else []
         what = count(self.images_done, "frame") if self.camera else " and ".join(parts)
-        return "\n".join([printable(f"Wrote the results of {what} to {out}"), *self._notes()])
+        lines = [printable(f"Wrote the results of {what} to {out}"), *self._notes()]
+        if objects:
+            if len(self._frames) > 1:
+                lines.append("Each file is counted alone: no object is followed into the next.")
+            counts = ", ".join(f"{number:,} {name}" for name, number in objects.items())
+            lines.append(printable(f"Distinct objects: {counts}"))
+        return "\n".join(lines)
+
+    def as_json(self, out: Path, objects: Mapping[str, int] | None) -> str:
+        """Returns the object that `--json` prints, and logs what was passed over."""
+        for note in self._notes():
+            log.warning("%s", note)
+        summary = {"out": str(out), "images": self.images_done, "objects": objects}
+        return json.dumps(summary | {"errors": [str(error) for error in self.errors]})
 
     def _notes(self) -> Iterator[str]:
         unread = [names.label for path, names in self.names.items() if path not in self._frames]
@@ -99,18 +113,6 @@ class Selection:
         if results := [str(path) for path in self._results]:
             files = count(len(results), "file")
             yield printable(f"Left {files} of earlier results, or in --out: {some(results)}")
-
-
-def thinned(frames: Iterable[Frame], every: int) -> Iterator[Frame]:
-    """Yields one frame of a video in `every`, and all still images.
-
-    If a camera has dropped the frame that is due, its next frame is taken.
-    """
-    wanted = 0
-    for frame in frames:
-        if not (frame.rate and frame.number) or frame.number >= wanted:
-            wanted = (frame.number or 0) + every
-            yield frame
 
 
 def _absolute(path: str | Path) -> Path:

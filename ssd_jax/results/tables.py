@@ -1,9 +1,10 @@
-"""The formats that list detections: `detections.csv`, `counts.csv` and `predictions.json`."""
+"""The formats that list detections: three CSV tables and `predictions.json`."""
 
 import csv
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from ssd_jax.results.output import ImageResult, Output
 
@@ -11,6 +12,7 @@ _FORMULA = re.compile(r"\s*[-=+@＝＋－＠']|[\t\r\n]")
 _NUMBER_OR_DATE = re.compile(r"[$€£(\s]*\.?[0-9][-+0-9eE.,:/%)\s]*")
 _SHOWN_AS_IT_IS = re.compile("0|[1-9][0-9]{0,10}")
 _VERSION = 1
+_DETECTION_COLUMNS = ("class", "score", "xmin", "ymin", "xmax", "ymax")
 
 
 def as_text(name: str) -> str:
@@ -25,6 +27,10 @@ def as_text(name: str) -> str:
     return f"'{name}" if rewritten or _FORMULA.match(name) else name
 
 
+def _score_and_box(score: float, box: Iterable[float]) -> list[str]:
+    return [f"{score:.4f}", *(f"{x:z.2f}" for x in box)]
+
+
 class Table(Output):
     """A CSV file in which every row begins with an image's file name and frame number."""
 
@@ -32,9 +38,9 @@ class Table(Output):
         """Opens the file, and writes a header with these columns after `image` and `frame`."""
         names = "".join([*self.job.chosen, *(names.label for names in self.job.names.values())])
         # Excel reads UTF-8 only after a byte-order mark, and other programs may split at ; or tab.
-        file = self.open(file_name, "utf-8" if names.isascii() else "utf-8-sig")
+        self._file = self.open(file_name, "utf-8" if names.isascii() else "utf-8-sig")
         self._writer = csv.writer(
-            file,
+            self._file,
             quoting=csv.QUOTE_ALL if re.search("[;\t\r]", names) else csv.QUOTE_MINIMAL,
             lineterminator="\n",
         )
@@ -51,12 +57,43 @@ class Csv(Table):
     kind = "csv"
 
     def begin(self) -> None:
-        self.begin_table("detections.csv", ["class", "score", "xmin", "ymin", "xmax", "ymax"])
+        self.begin_table("detections.csv", _DETECTION_COLUMNS)
 
     def add(self, result: ImageResult, prepared: None) -> None:
         found = result.prediction
         for name, score, box in zip(found.names, found.scores, found.boxes, strict=True):
-            self.add_row(result, [as_text(name), f"{score:.4f}", *(f"{x:z.2f}" for x in box)])
+            self.add_row(result, [as_text(name), *_score_and_box(score, box)])
+
+
+class Tracks(Table):
+    """Writes `tracks.csv`, with a row for each detection of a numbered object.
+
+    An object's class is known only after its last frame. So the rows first leave room for any
+    class, and `finish` rewrites them in place, which needs neither memory nor more of the disk.
+    """
+
+    kind = "tracks"
+
+    def begin(self) -> None:
+        self.begin_table("tracks.csv", [*_DETECTION_COLUMNS, "track"])
+        # A letter takes at most six bytes, and a name may gain an apostrophe and two quotes.
+        self._room = " " * (6 * max(map(len, self.job.chosen)) + 3)
+
+    def add(self, result: ImageResult, prepared: None) -> None:
+        found = result.objects
+        assert found is not None and found.tracks is not None
+        for score, box, number in zip(found.scores, found.boxes, found.tracks, strict=True):
+            self.add_row(result, [self._room, *_score_and_box(score, box), number])
+
+    def finish(self) -> None:
+        self._file.seek(0)
+        with Path(self._file.name).open(encoding=self._file.encoding, newline="") as written:
+            rows = csv.reader(written)
+            self._writer.writerow(next(rows))
+            for image, frame, _, *values, number in rows:
+                if (name := self.job.object_names[int(number)]) in self.job.chosen:
+                    self._writer.writerow([image, frame, as_text(name), *values, number])
+        self._file.truncate()
 
 
 class Counts(Table):

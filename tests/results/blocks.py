@@ -51,7 +51,8 @@ class BlockFinder:
                 continue
             labels, boxes = np.array(list(found), int), np.float32([*found.values()]).reshape(-1, 4)
             scores, size = np.float32(SCORES)[labels - 1], frame.pixels.shape[:2]
-            found = Prediction(boxes, labels, scores, self.classes, size, same_object=0.9)
+            origin = frame.path or frame.name, frame.number, frame.time
+            found = Prediction(boxes, labels, scores, self.classes, size, *origin, same_object=0.9)
             yield frame, found.filter(threshold=threshold)
             self.after_each(frame)
 

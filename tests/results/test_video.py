@@ -73,6 +73,14 @@ def test_ctrl_c_ends_a_recording_and_no_other_replaces_it(stop, camera, predict,
     assert "only source" in predict("0", "1", "--out=other", status=1)
 
 
+def test_a_recording_keeps_the_tracks_of_its_last_frames(camera, predict, finder):
+    finder.after_each = lambda frame: frame.number == 12 and signal.raise_signal(signal.SIGINT)
+    said = predict("0", "--out=out", "--format=tracks", "--classes=green")
+    assert "Distinct objects: 1 green\n" in said
+    rows = [row.split(",") for row in Path("out/tracks.csv").read_text().split()[1:]]
+    assert [(int(row[1]), row[-1]) for row in rows] == [(n, "2") for n in range(0, 13, 2)]
+
+
 def test_a_recording_ends_before_the_disk_is_full(camera, predict, monkeypatch):
     free = iter([2**30, 2**30, 2**20])
     monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=next(free)))
@@ -87,7 +95,7 @@ def test_frames_are_not_kept(predict, finder, tmp_path):
     finder.after_each = lambda _: held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.start()
     try:
-        predict("v.mp4", "--out=out", "--format=pictures,json,csv,counts,coco")
+        predict("v.mp4", "--out=out", "--format=pictures,json,csv,counts,coco,tracks")
     finally:
         tracemalloc.stop()
     assert min(held[-20:]) - max(held[:50]) < 10 * 120 * 160 * 3
