@@ -94,7 +94,7 @@ class Predict(Loading):
         results = _results(tracker.follow(found) if tracker else found, selection, job)
         with _on_stop(recording.stop if selection.camera else signal.default_int_handler):
             write_results(results, formats, job, self._identity(detector, job), self.overwrite)
-        objects = tracker and {name: tracker.counts()[name] for name in job.chosen}
+        objects = {name: tracker.counts()[name] for name in job.chosen} if tracker else None
         print((selection.as_json if self.json else selection.summary)(out, objects))
         return 1 if selection.errors else 0
 
