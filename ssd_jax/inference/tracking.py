@@ -21,7 +21,10 @@ from ssd_jax.inference.frames import USUAL_RATE
 from ssd_jax.inference.prediction import Prediction
 
 _WEAK_SCORE = 0.1  # the lowest score that keeps a track alive
-_SIGHTINGS, _TRIAL = 3, 5  # an object is detected with confidence in 3 of its first 5 frames
+# A track is an object after this many confident detections. It needs more if it begins on another
+# object, since a detector may see a third object for a moment where two cross.
+_SIGHTINGS, _SIGHTINGS_ON_OBJECT = 3, 8
+_LAPSES = 2  # the frames without a confident detection that it may have until then
 _LOST_SECONDS, _LOST_FRAMES = 1.0, 5  # an object has gone once it is missed for longer than both
 _OTHER_CLASS = 0.3  # the further IoU that a detection needs to join a track of another class
 _LEAST_GAIN = 0.15  # the share of the way by which a resting track moves to its new detection
@@ -34,6 +37,7 @@ class _Track:
 
     box: np.ndarray  # its smoothed box when it was last detected
     time: float  # and when, in seconds
+    needed: int  # the confident detections that make it an object
     moved: Any = 0.0  # its centre's recent (x, y, x, y) displacement, over `elapsed` seconds
     elapsed: float = 1e-9
     votes: dict[int, float] = dataclasses.field(default_factory=dict)  # summed scores, by label
@@ -53,9 +57,9 @@ class _Track:
         return self.box + self.moved * (time - self.time) / self.elapsed
 
     def is_over(self, time: float) -> bool:
-        """Returns whether the object has gone, or the track has failed its trial."""
+        """Returns whether the object has gone, or the track has too many lapses to become one."""
         if not self.number:
-            return self.age >= _TRIAL
+            return self.age - self.sightings > _LAPSES
         return self.missed > _LOST_FRAMES and time - self.time > _LOST_SECONDS
 
     def add(self, box: np.ndarray, label: int, score: float, time: float) -> None:
@@ -107,7 +111,7 @@ class Tracker:
     ) -> Iterator[tuple[Any, Prediction, Prediction]]:
         """Yields each image and prediction of a detector's stream, and the objects among them.
 
-        A frame is held back until the trial of the tracks that begin in it has ended.
+        A frame is held back until it is known which of the tracks that begin in it are objects.
         """
         waiting: collections.deque[Any] = collections.deque()
         tracks: list[_Track] = []
@@ -121,9 +125,9 @@ class Tracker:
                 time = float(frame / USUAL_RATE) if found.time is None else found.time
                 tracks = [track for track in tracks if not track.is_over(time)]
                 usable = found.filter(threshold=self.weak_threshold)
-                owners = self._advance(tracks, usable, time, 1 if is_still else _SIGHTINGS)
+                owners = self._advance(tracks, usable, time, is_still)
                 waiting.append((image, found, usable, owners))
-                while len(waiting) >= (1 if is_still else _TRIAL):
+                while len(waiting) >= (1 if is_still else _SIGHTINGS_ON_OBJECT + _LAPSES):
                     yield _with_objects(*waiting.popleft())
         except UserError:  # a damaged video still gives the frames that it has
             yield from (_with_objects(*held) for held in waiting)
@@ -131,24 +135,24 @@ class Tracker:
         yield from (_with_objects(*held) for held in waiting)
 
     def _advance(
-        self, tracks: list[_Track], found: Prediction, time: float, needed: int
+        self, tracks: list[_Track], found: Prediction, time: float, is_still: bool
     ) -> dict[int, _Track]:
-        """Adds a frame's detections to `tracks`, and returns the track of each confident row.
-
-        A track becomes an object, and gets its number, with `needed` confident detections.
-        """
+        """Adds a frame's detections to `tracks`, and returns the track of each confident row."""
         confident = found.scores >= self.threshold
         owners = _associate(tracks, found, confident, time)
+        objects = found.boxes[[row for row, track in owners.items() if track.number]]
+        overlaps = iou(found.boxes, objects) > 0.2
         for row in np.flatnonzero(confident).tolist():
             if row not in owners:
-                owners[row] = _Track(found.boxes[row], time)
+                needed = _SIGHTINGS_ON_OBJECT if overlaps[row].any() else _SIGHTINGS
+                owners[row] = _Track(found.boxes[row], time, 1 if is_still else needed)
                 tracks.append(owners[row])
         for track in tracks:
             track.age, track.missed = track.age + 1, track.missed + 1
         for row, track in sorted(owners.items()):
             track.add(found.boxes[row], int(found.labels[row]), float(found.scores[row]), time)
             track.sightings += int(confident[row])
-            if track.sightings >= needed:
+            if track.sightings >= track.needed:
                 track.number = track.number or len(self.names) + 1
                 self.names[track.number] = found.classes[track.label - 1]
         return {row: track for row, track in sorted(owners.items()) if confident[row]}

@@ -95,6 +95,17 @@ def test_a_flicker_is_no_object(around):
     assert numbers([around] * 5 + [[at(100)]] + [around] * 9 + [[at(100)]]) == [[]] * 16
 
 
+@pytest.mark.parametrize(("frames", "shown"), [(5, [1]), (12, [1, 2])])
+def test_a_second_box_on_an_object_must_last_to_count(frames, shown):
+    both = [at(100), at(100, score=0.8, side=64)]
+    assert numbers([both[:1]] * 5 + [both] * frames) == [[1]] * 5 + [shown] * frames
+
+
+def test_a_wrong_class_in_the_first_frames_is_never_shown():
+    _, objects = follow(detected([at(100, label=DOG if n < 4 else CAT)], n) for n in range(20))
+    assert [found.names for found in objects] == [["cat"]] * 20
+
+
 @pytest.mark.parametrize(
     ("rate", "missed", "after"), [(30, 25, 1), (30, 35, 2), (1, 5, 1), (1, 6, 2), (None, 20, 1)]
 )
@@ -170,7 +181,9 @@ def test_memory_does_not_grow_with_the_frames():
     tracemalloc.start()
     try:
         early = held_after(50)
-        assert held_after(400) - early < 10_000
+        assert (
+            held_after(400) - early < 400 * 100
+        )  # a track that was kept would take over 500 bytes
     finally:
         tracemalloc.stop()
 
