@@ -69,8 +69,9 @@ class Augmentation:
         objects = objects._replace(boxes=objects.boxes.clip(0, 1))
         window = self.window(window_key, objects)
         image, inside = resample(image, window, size, extent)
+        image = jax.lax.optimization_barrier(image)  # or XLA resamples again for each channel's use
         # Under `jit` the values are not checked again, where a dark crop could pass for 0 to 1.
-        image = jax.jit(distort_colors)(
+        image = jax.jit(distort_colors, static_argnames="hue")(
             color_key,
             image,
             brightness=self.brightness,

@@ -10,7 +10,7 @@ from hypothesis import given
 from ssd_jax import Augmentation, iou, pad_objects
 from ssd_jax.augment import distort_colors, resample, sample_crop
 from ssd_jax.augment._tpu import interpolate_by_product
-from ssd_jax.augment.color import adjust_hsv
+from ssd_jax.augment.color import adjust_hsv, saturate
 from ssd_jax.augment.windows import interpolate
 from tests.strategies import rngs
 
@@ -79,6 +79,14 @@ def test_hsv_changes_equal_colorsys(rng):
     np.testing.assert_allclose(
         adjust_hsv(jnp.float32(pixels), factor, degrees), expected, atol=2e-3
     )
+
+
+@given(rngs)
+def test_saturating_equals_colorsys(rng):
+    pixels, factor = np.vstack([rng.integers(256, size=(30, 3)), [[9] * 3]]), rng.uniform(0, 3)
+    hsv = (colorsys.rgb_to_hsv(*pixel) for pixel in pixels.astype(float))
+    expected = [colorsys.hsv_to_rgb(h, min(s * factor, 1), v) for h, s, v in hsv]
+    np.testing.assert_allclose(saturate(jnp.float32(pixels), factor), expected, atol=2e-3)
 
 
 @pytest.mark.parametrize(
