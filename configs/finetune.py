@@ -17,9 +17,9 @@ def get_config() -> Config:
         weights="timm/mobilenetv3_large_100.ra_in1k",
         frozen_stages=3,
         frozen_batch_norm=True,
-        neck=functools.partial(models.FeaturePyramid, shared=1),
+        neck=functools.partial(models.FeaturePyramid, shared=1, norm="cell"),
         head=functools.partial(models.SharedHead, depth=0),
-        image_size=320,
+        image_size="auto",
         picture_size="auto",
         priors=ssd_jax.PriorSpec.points(320, steps=(8, 16, 32, 64)),
         variances=(0.5, 0.5),
@@ -35,7 +35,7 @@ def get_config() -> Config:
             min_scale=1.0,
             flip="auto",
         ),
-        mosaic=Mosaic(share="auto", zoom=1.25, stretch=1.2, start="auto"),
+        mosaic=Mosaic(share=0.6, zoom=2.0, stretch=1.2, start=0.6),
         canvas_scale=1.0,
         matcher=functools.partial(ssd_jax.match_adaptive, deviations=0.5),
         box_loss=ssd_jax.giou_loss,
@@ -51,5 +51,5 @@ def get_config() -> Config:
         epochs="auto",
         min_steps=600,
         checkpoint_every=300,
-        evaluate_every=3000,
+        evaluate_every=None,  # the held-out curve shows progress for far less
     )

@@ -4,12 +4,12 @@ Its accuracy is not measured.
 """
 
 import dataclasses
+import functools
 
 from ssd_jax import models
 from ssd_jax.training import Config, load_config
 
 
 def get_config() -> Config:
-    return dataclasses.replace(
-        load_config("finetune"), neck=models.FeaturePyramid, head=models.DepthwiseHead
-    )
+    neck = functools.partial(models.FeaturePyramid, norm="cell")
+    return dataclasses.replace(load_config("finetune"), neck=neck, head=models.DepthwiseHead)

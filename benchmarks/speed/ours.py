@@ -182,7 +182,7 @@ def make_config(case: Case) -> Config:
     config = dataclasses.replace(
         config, batch_size=case.batch, learning_rate=LEARNING_RATE, steps=STEPS
     )
-    config = with_settings(config, {"mosaic.share": 0.0})  # which the peer lacks
+    config = with_settings(config, {"mosaic.share": 0.0, "mosaic.start": 1.0})  # as the peer
     if case.model != "resnet18":
         return config
     return dataclasses.replace(

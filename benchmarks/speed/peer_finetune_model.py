@@ -74,10 +74,17 @@ class Early(nn.Module):
         return x
 
 
+class CellNorm(nn.LayerNorm):
+    """A layer norm over each cell's channels. For channels-last maps, the permutes copy nothing."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
 class NormedConv(nn.Sequential):
     def __init__(self, inputs: int, kernel: int, stride: int = 1) -> None:
         conv = nn.Conv2d(inputs, WIDTH, kernel, stride, kernel // 2, bias=False)
-        super().__init__(conv, nn.GroupNorm(8, WIDTH))
+        super().__init__(conv, CellNorm(WIDTH))
 
 
 class Late(nn.Module):

@@ -30,7 +30,7 @@ class Objects(NamedTuple):
     """The ground-truth objects of one image, padded to n rows."""
 
     boxes: jax.Array  # [n, 4]
-    labels: jax.Array  # [n], from 1
+    labels: jax.Array  # [n], from 1. IGNORED, in a row that is not valid, marks a region.
     valid: jax.Array  # [n]
 
 

@@ -126,32 +126,29 @@ class Batches:
     def _fill(self, batch: Any, place: int, index: int | None, draw: tuple[int, int]) -> Batch:
         if index is None:
             return batch
-        pixels, boxes, labels, _ = scene = self._scene(index)
         if self.mosaic or self.preprocess.window:
-            rng = np.random.default_rng([self.seed, *draw, 2])
-            scenes = [scene, *self._partners(rng, scene, index, step=draw[0])]
-            scale = self.mosaic.scale_at(draw[0] / self.length if draw[0] < self.length else 1)
-            scenes = [one._replace(size=tuple(np.multiply(one.size, scale))) for one in scenes]
-            rows = batch.objects.valid.shape[1]
-            pixels, boxes, labels, _ = compose(rng, scenes, self.canvas, self.mosaic, rows)
+            rng, rows = np.random.default_rng([self.seed, *draw, 2]), batch.objects.valid.shape[1]
+            progress = draw[0] / self.length if draw[0] < self.length else 1
+            scenes = self._scenes(rng, index)
+            pixels, boxes, labels, _ = compose(
+                rng, scenes, self.canvas, self.mosaic, rows, progress
+            )
+        else:
+            pixels, (boxes, labels) = self._pixels(index), self.examples[index].trained_objects()
         height, width = batch.extents[place] = pixels.shape[:2]
         batch.images[place, :height, :width], batch.real[place] = pixels, True
-        for column, values in zip(batch.objects, (boxes, labels, True), strict=True):
+        for column, values in zip(batch.objects, (boxes, labels, labels > 0), strict=True):
             column[place, : len(labels)] = values
         return batch
 
-    def _scene(self, index: int) -> Scene:
+    def _scenes(self, rng: np.random.Generator, index: int) -> Iterator[Scene]:
+        """Yields an example's scene, and then random ones. A large image is read only once."""
         scale = np.divide(self.canvas, self.preprocess.window or self.canvas)
-        size = tuple(np.multiply(self._whole_size(index), scale))
-        return Scene(self._pixels(index), *self.examples[index].trained_objects(), size)
-
-    def _partners(self, rng: np.random.Generator, own: Scene, index: int, step: int) -> list[Scene]:
-        """Returns a mosaic's other three scenes, or none. A large image fills all four itself."""
-        if rng.random() >= self.mosaic.share or step >= self.mosaic.until * self.length:
-            return []
-        if self._is_large(index):
-            return [own] * 3
-        return [self._scene(other) for other in rng.integers(len(self.examples), size=3).tolist()]
+        while True:
+            example, size = self.examples[index], tuple(self._whole_size(index) * scale)
+            scene = Scene(self._pixels(index), *example.trained_objects(), size)
+            yield from [scene] * (4 if self._is_large(index) else 1)
+            index = int(rng.integers(len(self.examples)))
 
     def _is_large(self, index: int) -> bool:
         window = self.preprocess.window or self.canvas

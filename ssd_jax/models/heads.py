@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.models.layers import DepthwiseConv, NormedConv, conv
+from ssd_jax.models.layers import DepthwiseConv, Norm, NormedConv, conv
 
 
 class ConvHead(nnx.Module):
@@ -23,7 +23,7 @@ class ConvHead(nnx.Module):
 class SharedHead(nnx.Module):
     """One head for all feature maps, so that what it learns at one scale holds at the others.
 
-    It has `depth` 3×3 convolutions with group norm, and then a 1×1 convolution.
+    It has `depth` 3×3 convolutions with a `norm`, and then a 1×1 convolution.
     """
 
     shared = True
@@ -34,11 +34,15 @@ class SharedHead(nnx.Module):
         outputs: int,
         *,
         depth: int = 1,
+        norm: Norm = "group",
         rngs: nnx.Rngs,
         dtype: DTypeLike = jnp.float32,
     ) -> None:
         self.hidden = nnx.List(
-            [NormedConv(channels, channels, 3, rngs=rngs, dtype=dtype) for _ in range(depth)]
+            [
+                NormedConv(channels, channels, 3, norm=norm, rngs=rngs, dtype=dtype)
+                for _ in range(depth)
+            ]
         )
         self.conv = conv(channels, outputs, 1, rngs=rngs, dtype=dtype)
         self.conv.kernel[...] *= 0.05  # so that boxes start at their priors, and scores at the bias

@@ -6,7 +6,7 @@ the plain form, which is the one to read and the one that is exported.
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,12 @@ from ssd_jax.core._cpu import by_platform
 from ssd_jax.core.boxes import widen
 from ssd_jax.models._cpu import convolution
 from ssd_jax.models._cpu.slices import max_of_slices, shift_and_add
+
+Norm = Literal["cell", "group"]
+_NORMS: dict[Norm, Any] = {
+    "cell": nnx.LayerNorm,
+    "group": functools.partial(nnx.GroupNorm, num_groups=8),
+}
 
 
 def conv(
@@ -139,9 +145,11 @@ def batch_norm(channels: int, *, rngs: nnx.Rngs, dtype: DTypeLike) -> nnx.BatchN
 
 
 class NormedConv(nnx.Module):
-    """A convolution followed by group norm.
+    """A convolution followed by a norm that suits any batch size, and a layer that levels share.
 
-    Unlike batch norm, group norm works with any batch size, and in a layer that levels share.
+    The `"cell"` norm takes its statistics over each cell's channels, so an output depends only on
+    its receptive field. The `"group"` norm takes them over the whole feature map. It is the default
+    because stored runs may have parts of their users' own that were built on it.
     """
 
     def __init__(
@@ -151,11 +159,12 @@ class NormedConv(nnx.Module):
         kernel: int,
         *,
         stride: int = 1,
+        norm: Norm = "group",
         rngs: nnx.Rngs,
         dtype: DTypeLike,
     ) -> None:
         self.conv = conv(inputs, outputs, kernel, stride=stride, bias=False, rngs=rngs, dtype=dtype)
-        self.norm = nnx.GroupNorm(outputs, num_groups=8, epsilon=1e-5, dtype=dtype, rngs=rngs)
+        self.norm = _NORMS[norm](outputs, epsilon=1e-5, dtype=dtype, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.norm(self.conv(x))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.models.layers import L2Norm, NormedConv, conv, relu
+from ssd_jax.models.layers import L2Norm, Norm, NormedConv, conv, relu
 
 Extra = tuple[int, int, int, int, int]  # (squeezed channels, outputs, kernel, stride, padding)
 
@@ -84,10 +84,11 @@ class FeaturePyramid(nnx.Module):
         width: int = 64,
         extras: int = 1,
         shared: int = 0,
+        norm: Norm = "group",
         rngs: nnx.Rngs,
         dtype: DTypeLike = jnp.float32,
     ) -> None:
-        layer = functools.partial(NormedConv, rngs=rngs, dtype=dtype)
+        layer = functools.partial(NormedConv, norm=norm, rngs=rngs, dtype=dtype)
         self.laterals = nnx.List([layer(inputs, width, 1) for inputs in channels])
         self.blends = nnx.List([layer(width, width, 3) for _ in channels])
         self.extras = nnx.List([layer(width, width, 3, stride=2) for _ in range(extras)])

@@ -131,7 +131,24 @@ def from_format_4(old: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-MIGRATIONS = {1: from_format_1, 2: from_format_2, 3: from_format_3, 4: from_format_4}
+def from_format_5(old: dict[str, Any]) -> dict[str, Any]:
+    """Returns a record of format 5 as format 6.
+
+    Format 5 had only group norm and one `source`, and its plan chose a mosaic's share and start.
+    """
+    record: dict[str, Any] = old | {"format": 6}
+    for section in record.keys() & {"model", "config"}:
+        for part in record[section]["neck"], record[section]["head"]:
+            if part["call"] in ("ssd_jax.models.FeaturePyramid", "ssd_jax.models.SharedHead"):
+                part["keywords"]["norm"] = "group"
+    for name in "mosaic.share", "mosaic.start":
+        record.get("reasons", {}).pop(name, None)
+    return record
+
+
+MIGRATIONS = dict(
+    enumerate((from_format_1, from_format_2, from_format_3, from_format_4, from_format_5), start=1)
+)
 
 
 def _renamed(value: Any) -> Any:

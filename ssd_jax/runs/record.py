@@ -23,7 +23,7 @@ from ssd_jax.runs.model_files import is_model_file, read_header
 from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.runs.privacy import HIDDEN, with_paths, without_paths
 
-FORMAT = 5
+FORMAT = 6
 RECORD = "run.json"
 PATHS = ".paths.json"
 SCORES = "scores.json"

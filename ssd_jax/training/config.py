@@ -29,6 +29,8 @@ from ssd_jax.training.optimizers import caffe_sgd, step_decay
 _RESERVED = "logits objects priors image levels variances matcher box_loss class_loss".split()  # noqa: SIM905
 _PARTS = "backbone neck head augment objective matcher box_loss optimizer schedule".split()  # noqa: SIM905
 
+USUAL_INPUT, LONGEST_INPUT = 320, 4096  # pixels of a side
+
 
 class Published(NamedTuple):
     """A recipe's published score, and the training data that it holds for."""
@@ -42,7 +44,7 @@ class Published(NamedTuple):
 class Config:
     """One experiment. Where the paper has a value, that is the default."""
 
-    data: str | Callable[[], Any] | None = None
+    data: str | list[str] | Callable[[], Any] | None = None
     """What to train on when no data is given, or a function that fetches it."""
     published: Published | None = None
     """The recipe's published score. A run on other data says that it does not apply."""
@@ -58,8 +60,9 @@ class Config:
     outputs: Mapping[str, int] = dataclasses.field(default_factory=dict)
     """Further outputs, as the numbers for each prior by name. Each gets heads of its own."""
     priors: PriorSpec = VOC300
-    image_size: int | tuple[int, int] = 300
-    """The network's input: a side, or (height,width). The priors follow it."""
+    image_size: int | tuple[int, int] | Auto = 300
+    """The network's input: a side, or (height,width). The priors follow it. auto is 320, or up to
+    640 where small objects need more pixels and large ones then more room."""
     picture_size: int | tuple[int, int] | Auto | None = None
     """A larger size for whole images, of which training then sees windows of image_size."""
     antialias: bool = True
@@ -112,7 +115,8 @@ class Config:
     min_steps: int = 1
     """The shortest run, where steps is None."""
     batch_size: int | Auto = 32
-    """Images in a step, over all devices. auto is 4 on a CPU, and 16 on a GPU or TPU."""
+    """Images in a step, over all devices. auto is 4 on a CPU and 16 on a GPU or TPU, and fewer
+    of a size above 320×320."""
     accumulate: int = 1
     """Split each batch into this many passes, to fit a small memory."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -127,8 +131,9 @@ class Config:
     """Steps between checkpoints."""
     keep_checkpoints: int = 3
     """How many of the newest checkpoints stay."""
-    evaluate_every: int = 5000
-    """Steps between reports of held-out AP, which choose nothing."""
+    evaluate_every: int | Open = 5000
+    """Steps between reports of held-out AP, which choose nothing. With None, there are reports
+    only for callbacks, every 3,000 steps."""
     log_every: int = 10
     """Steps between logged means."""
     logger: Callable[[int, dict[str, float]], Any] | None = None
@@ -153,10 +158,12 @@ class Config:
                 raise ValueError(f"An output needs a name of its own and a width: {name}={width}.")
         if self.outputs.get("offsets", 4) != 4 and not self.decoder:
             raise ValueError("Offsets of another width than 4 need a decoder.")
-        if not all(32 <= side <= 4096 for side in self.size):
+        if not all(32 <= side <= LONGEST_INPUT for side in self.size):
             raise ValueError(f"image_size must lie between 32 and 4096, not {self.image_size}.")
         whole = self.preprocess.size
-        if not all(part <= side <= 4096 for part, side in zip(self.size, whole, strict=True)):
+        if not all(
+            part <= side <= LONGEST_INPUT for part, side in zip(self.size, whole, strict=True)
+        ):
             raise ValueError(f"picture_size must lie between image_size and 4096, not {whole}.")
         if whole != self.size and not self.priors.in_pixels:
             raise ValueError("picture_size needs priors that keep their pixels: PriorSpec.points.")
@@ -183,7 +190,12 @@ class Config:
     @property
     def size(self) -> Size:
         """The (height, width) of the input in training."""
-        return _pair(self.image_size)
+        return _pair(USUAL_INPUT if self.image_size == "auto" else self.image_size)
+
+    @property
+    def steps_between_reports(self) -> float:
+        """The steps between reports of held-out AP, which are infinite if there are none."""
+        return self.evaluate_every or (3000 if self.callbacks else math.inf)
 
     @property
     def preprocess(self) -> Preprocess:

@@ -82,7 +82,7 @@ def run_steps(
 
             # Reading a step's scalars waits for it, so the host stays one step behind, and the
             # device never idles. Only a checkpoint needs every step before it to be known good.
-            last, reviewed = step == steps.stop, step % config.evaluate_every == 0
+            last, reviewed = step == steps.stop, step % config.steps_between_reports == 0
             due, stopping = last or reviewed or step % config.checkpoint_every == 0, False
             while len(unread) > (0 if due or stopping else 1):
                 stopping |= _read(*unread.pop(0), progress, batches)

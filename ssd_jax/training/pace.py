@@ -120,7 +120,7 @@ def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review
     cached = seconds_a_step(unread if count < first_pass else later)
 
     held_out = len(review.held_out)
-    added = CURVE_SHARE * cached + held_out * per_image / config.evaluate_every
+    added = CURVE_SHARE * cached + held_out * per_image / config.steps_between_reports
     return Pace(reading, cached, share, first_pass, added, (held_out + len(fitted)) * per_image)
 
 

@@ -18,9 +18,9 @@ from ssd_jax.inference.overlaps import cross_class_pairs
 from ssd_jax.metrics.coco import most_objects
 from ssd_jax.models.blueprint import USUAL_CAPS
 from ssd_jax.runs.record import Record
-from ssd_jax.training.config import Config
+from ssd_jax.training.config import USUAL_INPUT, Config
 from ssd_jax.training.mirrors import find_mirrored
-from ssd_jax.training.scale import choose_picture_size, choose_start
+from ssd_jax.training.scale import choose_image_size, choose_picture_size
 from ssd_jax.training.settings import open_value, setting, with_settings
 
 LEAST_EPOCHS = 2
@@ -30,13 +30,12 @@ MOST_HIDDEN = 0.02  # the share of a class that one_class_each may hide, which a
 # What each automatic setting becomes if nothing calls for another value, in the order of choosing.
 _USUAL: Mapping[str, Any] = {
     "precision": "float32",
+    "image_size": USUAL_INPUT,
     "batch_size": 4,
     **{f"detection.{name}": cap for name, cap in USUAL_CAPS.items()},
     "tones": None,
     "picture_size": None,
     "augment.flip": True,
-    "mosaic.share": 0.6,
-    "mosaic.start": 1.0,
     "detection.one_class_each": False,
     "threshold": None,  # it is then fitted after training, and is a result
     "epochs": Config.epochs,
@@ -62,7 +61,7 @@ class Plan(NamedTuple):
 
 
 class Budget(NamedTuple):
-    """How large a batch and how long a run suit this kind of machine."""
+    """How large a batch and how long a run suit this kind of machine, in images of 320×320."""
 
     machine: str
     batch_size: int
@@ -116,7 +115,8 @@ def stored_plan(config: Config, record: Record) -> Plan:
     """
     stored, reasons = record.get("config", {}), record.get("reasons", {})
     values = {name: setting(stored, name) for name in automatic_settings(config) if name in reasons}
-    if setting(stored, "image_size") not in (config.image_size, config.size):
+    sizes = values.get("image_size"), config.image_size, config.size
+    if setting(stored, "image_size") not in sizes:
         values.pop("picture_size", None)  # it may be too small for this input
     if "precision" in values:  # the run may have moved to other devices
         values["precision"] = fast_dtype()
@@ -144,6 +144,11 @@ def machine_budget() -> Budget:
     return Budget(name, _USUAL["batch_size"], epochs=30, images=IMAGES_A_CORE * cores)
 
 
+def _cost(config: Config) -> float:
+    """Returns how many of a budget's images one of this config's counts for."""
+    return max(math.prod(config.size) / USUAL_INPUT**2, 1)
+
+
 class _Planner(NamedTuple):
     """A rule for each automatic setting. A rule that returns None leaves the usual value."""
 
@@ -161,8 +166,15 @@ class _Planner(NamedTuple):
         fastest = fast_dtype()
         return (fastest, f"{self.budget.machine} has it") if fastest != "float32" else None
 
-    def batch_size(self, _: Config) -> Choice | None:
-        size = self.budget.batch_size
+    def image_size(self, config: Config) -> Choice | None:
+        if not config.priors.in_pixels:
+            return None
+        most = min(config.preprocess.size) if config.preprocess.window else math.inf
+        side, reason = choose_image_size(self.splits.train, most)
+        return (side, reason) if side != USUAL_INPUT else None
+
+    def batch_size(self, config: Config) -> Choice | None:
+        size = max(round(self.budget.batch_size / _cost(config)), 1)
         return (size, f"it suits {self.budget.machine}") if size != _USUAL["batch_size"] else None
 
     def cap(self, config: Config, field: str) -> Choice | None:
@@ -177,29 +189,13 @@ class _Planner(NamedTuple):
     def picture_size(self, config: Config) -> Choice | None:
         if not config.priors.in_pixels:
             return None
-        return choose_picture_size(self.splits.train, self.classes, config.size)
+        return choose_picture_size(self.splits.train, config.size)
 
     def flip(self, config: Config) -> Choice:
         if not (found := find_mirrored(self.splits.train, config.tones)):
             return True, "no class looks like the mirror image of another"
         name, other = self.classes[found.label - 1], self.classes[found.other - 1]
         return False, f"mirroring makes {found.share:.0%} of {name} look like {other}"
-
-    def share(self, config: Config) -> Choice:
-        boxes = np.concatenate([example.trained_objects()[0] for example in self.splits.train])
-        windows_across = np.divide(config.preprocess.size, config.size)[::-1]
-        sides = (boxes[:, 2:] - boxes[:, :2]) * windows_across
-        if (span := np.median(np.sqrt(sides.prod(axis=1)))) > 0.5:
-            return (
-                0.0,
-                f"the usual object spans {span:.0%} of the input, and would not fit a quarter",
-            )
-        return _USUAL["mosaic.share"], "the usual object fits a quarter of the input"
-
-    def start(self, config: Config) -> Choice | None:
-        if not config.preprocess.window:
-            return None
-        return choose_start(self.splits.train, self.classes, config.preprocess.size)
 
     def one_class_each(self, config: Config) -> Choice | None:
         """Shows one class for each object, unless the ground truth has riders on bicycles."""
@@ -224,7 +220,7 @@ class _Planner(NamedTuple):
         if config.steps or config.minutes:
             return None
         windows_in_an_image = math.prod(config.preprocess.size) / math.prod(config.size)
-        affordable = max(self.budget.images / len(self.splits.train), LEAST_EPOCHS)
+        affordable = max(self.budget.images / _cost(config) / len(self.splits.train), LEAST_EPOCHS)
         return min(affordable, self.budget.epochs * windows_in_an_image), USUAL_REASON
 
     def steps(self, config: Config) -> Choice:

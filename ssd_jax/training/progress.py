@@ -95,7 +95,7 @@ class Progress:
             self._bar.update()
             if step == self._first + 2:  # the time left shows early, even in a log file
                 self._bar.refresh()
-        periods = self._config.log_every, self._config.evaluate_every  # callbacks get the means
+        periods = self._config.log_every, self._config.steps_between_reports  # which get the means
         if any(step % period == 0 for period in periods) or step == self._steps:
             means = {
                 name: sum(one[name] for one in self._window) / len(self._window) for name in scalars

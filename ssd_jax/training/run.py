@@ -112,7 +112,7 @@ def train(
 
     Args:
         config: The experiment.
-        data: A folder, `tfds:NAME` or a `Dataset`. By default, the config's own.
+        data: A folder, `tfds:NAME`, a `Dataset` or a list of them. By default, the config's own.
         workdir: A new or empty folder, or one that holds this very run.
         init: Another run, whose weights to start from.
         fork: Another run on the same data, to go on from with this config's settings.

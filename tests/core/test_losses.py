@@ -186,3 +186,10 @@ def test_contrast_adds_a_positives_cross_entropy_among_the_classes_times_its_aim
     boxes, halves = jnp.array([[0.0, 0, 1, 1]] * 2), jnp.array([[0.0, 0, 1, 0.5]] * 2)
     plain, more = (quality_focal_loss(logits, labels, boxes, halves, contrast=c) for c in (0, 2))
     assert more - plain == pytest.approx(2 * 0.5 * -math.log(3 / 4), rel=1e-5)
+
+
+def test_a_region_that_is_marked_as_ignored_teaches_no_background_but_keeps_its_positives():
+    priors = jnp.array([[x, 0.5, 0.2, 0.2] for x in (0.1, 0.3, 0.5, 0.9)])
+    boxes = jnp.array([[0.2, 0.4, 0.4, 0.6], [0.2, 0.0, 0.6, 1.0]])
+    objects = Objects(boxes, jnp.array([7, -1]), jnp.array([True, False]))
+    assert targets(objects, priors, match(objects, priors)).labels.tolist() == [0, 7, -1, 0]

@@ -42,7 +42,7 @@ PICTURE = noise(128, 384)
 def model(tmp_path_factory):
     made = detector(
         backbone=functools.partial(models.ConvNeXt, width=4, depths=(1, 0, 0, 0)),
-        neck=functools.partial(models.FeaturePyramid, width=16, extras=0),
+        neck=functools.partial(models.FeaturePyramid, width=16, extras=0, norm="cell"),
         head=models.SharedHead,
         scores=ssd_jax.sigmoid_scores,
         priors=ssd_jax.PriorSpec.points(64, (8, 16, 32)).fit((64, 96), [(8, 12), (4, 6), (2, 3)]),

@@ -100,3 +100,12 @@ def test_a_module_may_draw_its_weights_from_the_params_stream():
 
     shapes = Network(tiny.get_config(head=Head).blueprint(["a"])).shapes
     assert shapes["box_heads.0.kernel"] == (8, 8)
+
+
+@pytest.mark.parametrize(("norm", "is_local"), [("cell", True), ("group", False)])
+def test_only_with_the_cell_norm_does_a_far_part_of_the_map_change_nothing(norm, is_local):
+    neck = models.FeaturePyramid([4], width=8, extras=0, shared=1, norm=norm, rngs=nnx.Rngs(0))
+    x = np.random.default_rng(0).standard_normal((1, 4, 12, 4), np.float32)
+    bordered = np.where(np.arange(12)[:, None] < 8, x, 9)
+    near = [nnx.jit(lambda neck, x: neck([x])[0][:, :, :6])(neck, one) for one in (x, bordered)]
+    assert np.allclose(*near, atol=1e-5) == is_local

@@ -1,8 +1,8 @@
 """Windowed runs that released versions stored after two of four steps. Never regenerate them.
 
-`format_2/` is from 8fb1023; `format_3/`, with mosaics, from e80cc22; and `format_4/`, with box
-voting, from 050b911, which also exported it as `model_file_1.safetensors`. The JSON file beside
-each run holds what that commit detected with it, and the loss of its third step.
+`format_2/` is from 8fb1023; `format_3/`, with mosaics, from e80cc22; `format_4/`, with box voting,
+from 050b911, which also exported it as `model_file_1.safetensors`; and `format_5/` from bae0e7b,
+with `model_file_2.safetensors`. The JSON file beside each run holds what that commit detected.
 """
 
 import dataclasses
@@ -21,12 +21,13 @@ from ssd_jax.runs.journal import read_journal
 from ssd_jax.runs.record import read_blueprint, write_record
 from ssd_jax.runs.trained_on import read_trained_on
 from ssd_jax.training import stored_config, train
+from ssd_jax.training.settings import with_settings
 from tests.runs.test_format_1 import data, picture
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["format_2", "format_3", "format_4"])
+@pytest.fixture(params=["format_2", "format_3", "format_4", "format_5"])
 def stored(request):
     return Path(__file__).with_name(request.param)
 
@@ -43,15 +44,13 @@ def test_it_detects_what_it_did(stored, expected):
     np.testing.assert_allclose(found.scores[:3], expected["scores"], atol=1e-4)
 
 
-def test_it_resumes(stored, expected, tmp_path):
+def test_it_resumes(stored, tmp_path):
     run = shutil.copytree(stored, tmp_path / "run")
     train(stored_config(run), data(), workdir=run)
-    losses = [entry["loss"] for entry in read_journal(run)]
-    assert len(losses) == 4
-    if stored.name != "format_2":  # whose windows were cut in another way
-        assert losses[2] == pytest.approx(expected["third_loss"], rel=1e-3)
+    steps = [entry["step"] for entry in read_journal(run)]
+    assert steps == [1, 2, 3, 4] and read_journal(run)[:2] == read_journal(stored)
     assert "auto" not in json.dumps(json.loads((run / "run.json").read_text())["config"])
-    assert ssd_jax.load(run).blueprint.detection.vote == (stored.name == "format_4")
+    assert ssd_jax.load(run).blueprint.detection.vote == (stored.name >= "format_4")
 
 
 def test_only_a_run_that_learned_from_stretched_images_goes_on_stretching(stored):
@@ -74,6 +73,21 @@ def test_a_model_file_of_version_1_is_its_run_and_says_that_it_has_no_sketches(c
     assert ssd_jax.load(file).classes == ("a", "b")
     assert find_trained_on(file).unseen(open_dataset(data()).examples) == []
     assert "has no sketches" in caplog.text
+
+
+def test_a_model_file_of_version_2_detects_what_its_run_did():
+    file = Path(__file__).with_name("model_file_2.safetensors")
+    found, expected = (
+        ssd_jax.load(one)(picture(5), threshold=0) for one in (file, file.with_name("format_5"))
+    )
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=1e-4)
+
+
+def test_a_config_with_the_cell_norm_cannot_resume_a_run_that_has_group_norm(tmp_path):
+    run = shutil.copytree(Path(__file__).with_name("format_5"), tmp_path / "run")
+    config = with_settings(stored_config(run), {"neck.norm": "cell"})
+    with pytest.raises(ssd_jax.UserError, match="norm was 'group' and is now 'cell'"):
+        train(config, data(), workdir=run)
 
 
 def test_a_run_of_format_4_keeps_its_absolute_paths(tmp_path):

@@ -15,7 +15,7 @@ from ssd_jax.training import Config, Interrupted, load_config
 from ssd_jax.training.config_files import shipped_configs
 from ssd_jax.training.plan import Budget, plan, stored_plan
 from ssd_jax.training.review import fit_threshold
-from ssd_jax.training.scale import choose_picture_size
+from ssd_jax.training.scale import choose_image_size, choose_picture_size
 from ssd_jax.training.settings import learned_settings, with_settings
 from tests.training.arrows import arrows
 
@@ -86,42 +86,38 @@ def scenes(height, width, *sides):
 
 
 @pytest.mark.parametrize(
-    ("examples", "size"),
+    ("examples", "window", "size"),
     [
-        (scenes(960, 960, 130), None),  # 43 pixels at 320
-        (scenes(960, 960, 100), (448, 448)),  # 33 pixels, and the least enlargement
-        (scenes(960, 960, 60), (512, 512)),  # 20 pixels, which become 32
-        (scenes(1920, 1920, 64), (960, 960)),  # which gives them 32
-        (scenes(1920, 1920, 32, 200, 200, 200, 200), (960, 960)),  # and the smallest class 16
-        (scenes(384, 1280, 10), (384, 1280)),  # no more than the pictures have
-        (scenes(8000, 8000, 10), (1280, 1280)),
-        (scenes(1920, 1920, 64, 1000), (576, 576)),  # the large ones fit a window at the start
-        (scenes(320, 320, 5), None),
-        (scenes(1920, 1920, *[32] * 59, 1500), None),  # but not at one where the small ones show
-        (scenes(1920, 1920, 100, 1920), (512, 512)),  # 0.6 of which is a window
-        (
-            [dataclasses.replace(scenes(999, 4000, 1)[0], boxes=np.tile([0, 0, 3200, 2], (10, 1)))],
-            None,
-        ),
+        (scenes(960, 960, 130), 320, None),  # 43 pixels at 320
+        (scenes(960, 960, 60), 320, (576, 576)),  # which gives them 36
+        (scenes(1920, 1920, 36, 200, 200, 200, 200), 320, (960, 960)),  # and the least class 18
+        (scenes(384, 1280, 10), 320, (384, 1280)),  # no more than the images have
+        (scenes(2560, 2560, 9), 320, (2560, 2560)),
+        (scenes(8000, 8000, 10), 320, (4096, 4096)),
+        (scenes(320, 320, 5), 320, None),
+        (scenes(1920, 1920, 72, 850), 448, (960, 960)),  # where the large ones have 425 pixels
+        (scenes(960, 960, 72, 960), 512, None),  # objects that fill the image
+        (scenes(2560, 2560, 10, 1280), 640, (1280, 1280)),  # half of which is the largest window
+        (scenes(1920, 1920, 72) * 20 + scenes(1920, 1920, 1920), 320, (960, 960)),  # one outlier
     ],
 )
-def test_the_scale_follows_the_objects(examples, size):
-    assert choose_picture_size(examples, "a" * 60, (320, 320))[0] == size
+def test_images_suit_their_small_objects_and_windows_their_large_ones(examples, window, size):
+    assert choose_image_size(examples)[0] == window
+    assert choose_picture_size(examples, (window, window))[0] == size
 
 
 @pytest.mark.parametrize(
-    ("side", "changes", "start"),
+    ("changes", "chosen"),
     [
-        (40, {}, 0.6),
-        (15, {}, 0.8),  # where they have 12 pixels
-        (8, {}, 1),
-        (8, {"mosaic.start": 0.5}, 0.5),
-        (300, {}, 1),  # whole pictures, which have nothing more to show
+        ({}, (448, (960, 960), 2)),
+        ({"image_size": 320}, (320, (704, 704), 4)),  # where the large objects have 312 pixels
+        ({"picture_size": 384}, (384, 384, 3)),
     ],
 )
-def test_training_starts_at_a_lower_scale_if_every_class_still_shows(side, changes, start):
-    data = types.SimpleNamespace(examples=scenes(1280, 1280, side), classes=("a",))
-    assert finetune_plan(data, **changes, **{"augment.flip": True}).mosaic.scale_at(0) == start
+def test_the_window_the_image_and_the_batch_follow_each_other(changes, chosen):
+    data = types.SimpleNamespace(examples=scenes(1920, 1920, 72, 850), classes=("a", "b"))
+    config = finetune_plan(data, **changes, **{"augment.flip": True})
+    assert (config.image_size, config.picture_size, config.batch_size) == chosen
 
 
 @pytest.mark.parametrize(
@@ -141,12 +137,12 @@ def test_one_class_is_shown_for_each_object_unless_labels_share_boxes(ridden, as
 def test_a_resumed_run_takes_what_its_plan_chose_and_not_what_was_typed():
     record = describe(plan(finetune(batch_size=2, steps=600), SPLITS, "abc"))
     config = stored_plan(finetune(), record).config
-    assert (config.picture_size, config.mosaic.share, config.threshold) == (None, 0.6, None)
+    assert (config.picture_size, config.image_size, config.threshold) == (None, 320, None)
     assert (config.batch_size, config.steps) == ("auto", None)  # so the run is refused
 
 
 def test_a_larger_input_is_a_difference_and_no_error():
-    record = describe(plan(finetune(), Splits(scenes(960, 960, 100), [], "all", "none"), "a"))
+    record = describe(plan(finetune(), Splits(scenes(960, 960, 77), [], "all", "none"), "a"))
     assert stored_plan(finetune(image_size=512), record).config.picture_size == "auto"
 
 
@@ -194,11 +190,11 @@ def test_a_fork_keeps_the_batch_of_its_run_unless_it_has_its_own(on_a_gpu, monke
 
 
 def test_a_fork_plans_for_the_pictures_size_of_its_run():
-    splits = Splits(scenes(960, 960, 100) * 100, [], "all", "none")
+    splits = Splits(scenes(960, 960, 77) * 100, [], "all", "none")
     assert plan(finetune(), splits, "a").config.picture_size == (448, 448)
     record = describe(plan(finetune(picture_size=None), splits, "a"))
     fork = plan(finetune(), splits, "a", forked=record).config
-    assert (fork.picture_size, fork.mosaic.start, fork.steps) == (None, 1, 30 * 100 / 4)
+    assert (fork.picture_size, fork.steps) == (None, 30 * 100 / 4)
 
 
 @pytest.mark.parametrize(("images", "epochs"), [(400, 30), (3_000, 4), (10_000, 2)])
@@ -208,10 +204,3 @@ def test_the_default_length_is_what_the_machine_affords_within_bounds(images, ep
     assert (
         planned(images, steps=None, epochs="auto", batch_size="auto").steps * 4 == images * epochs
     )
-
-
-@pytest.mark.parametrize(("side", "share"), [(0.3, 0.6), (0.7, 0.0)])
-def test_mosaics_are_made_only_of_objects_that_fit_them(side, share):
-    box = side * np.array([[0, 0, EXAMPLE.width, EXAMPLE.height]])
-    one = dataclasses.replace(EXAMPLE, boxes=box, labels=np.ones(1, int), crowd=np.zeros(1, bool))
-    assert plan(finetune(), Splits([one], [], "", ""), "a").config.mosaic.share == share

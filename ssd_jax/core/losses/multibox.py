@@ -48,6 +48,9 @@ def targets(
 ) -> Targets:
     """Returns the offsets and the label that each prior should predict, given its match.
 
+    A row that is not valid and has the label `IGNORED` marks a region, such as an object that a
+    crop cuts off. A prior whose centre lies there is not taught as background.
+
     Returns:
         `offsets` `[P, 4]` toward each prior's object, and `labels` `[P]`. A background prior has
         offsets too, but the loss does not use them.
@@ -58,11 +61,14 @@ def targets(
     >>> targets(objects, priors, match(objects, priors)).labels.tolist()
     [0, 7]
     """
-    objects = cleaned(objects)
     chex.assert_shape([matches.index, matches.positive], (len(priors),))
     check_priors(priors)
+    given, objects = objects, cleaned(objects)
+    (left, top, right, bottom), (x, y) = given.boxes.T[..., None], priors.T[:2]
+    inside = (left < x) & (x < right) & (top < y) & (y < bottom)  # [n, P]
+    unsure = jnp.any(inside & (given.labels == IGNORED)[:, None], axis=0)
     ignored = False if matches.ignored is None else matches.ignored
-    rest = jnp.where(ignored, IGNORED, BACKGROUND)
+    rest = jnp.where(ignored | unsure, IGNORED, BACKGROUND)
     return Targets(
         offsets=encode(objects.boxes[matches.index], priors, variances=variances),
         labels=jnp.where(matches.positive, objects.labels[matches.index], rest),

@@ -12,6 +12,7 @@ from PIL import Image
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
+from ssd_jax.core.structs import IGNORED
 from ssd_jax.data import (
     Dataset,
     Example,
@@ -56,9 +57,10 @@ def training_window(whole: Subject, scale: Size, window: Size) -> tuple[Subject,
     rows = np.arange(len(whole.boxes))  # as labels, they tell which objects a window keeps
     scene, rng = Scene(whole.pixels, whole.boxes, rows, scale), np.random.default_rng(0)
     windows = (compose(rng, [scene], window, Mosaic(), len(rows)) for _ in range(_WINDOWS))
-    best = max(windows, key=lambda one: len(one.labels))
-    names = [whole.names[row] for row in best.labels]
-    return Subject(whole.name, best.pixels, best.boxes, names), best.window
+    best = max(windows, key=lambda one: np.sum(one.labels != IGNORED))
+    kept = best.labels != IGNORED
+    names = [whole.names[row] for row in best.labels[kept]]
+    return Subject(whole.name, best.pixels, best.boxes[kept], names), best.window
 
 
 def from_file(path: Path, boxes: Sequence[str], tones: Tones | None = None) -> Subject:

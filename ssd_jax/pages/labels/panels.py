@@ -51,7 +51,7 @@ def training_views(config: Config, examples: Sequence[Example], classes: Sequenc
         scale = preprocess.input_for((example.height, example.width))
         pixels = load_pixels(example, at_least=scale, tones=preprocess.tones)
         boxes = example.boxes / ((example.width, example.height) * 2)
-        scene = Scene(pixels, boxes, example.labels, scale)
+        scene = Scene(pixels, boxes.clip(0, 1), example.labels, scale)
         composed = compose(rng, [scene], preprocess.window or scale, Mosaic(), len(boxes))
         image = Image.fromarray(composed.pixels)
         image.thumbnail((_VIEW, _VIEW))
