@@ -83,8 +83,9 @@ class Batches:
         than the data needs. One crowded image then slows only its own batch.
         """
         rows, needed, most = 64, self._counts[self.indices(step)].max(), self._counts.max()
-        if self.mosaic.share:  # four windows seldom hold many more objects than a whole image
-            rows, needed, most = 128, 1.5 * needed, max(1.5 * most, min(4 * most, 32))
+        if self.mosaic.share:  # four windows may show four images, but only parts of a large one
+            images = 1.5 if self._is_large(0) else 4
+            needed, most = images * needed, max(images * most, min(4 * most, 32))
         while rows < needed:
             rows *= 4
         return min(rows, 8 * max(math.ceil(most / 8), 1))

@@ -31,7 +31,8 @@ class Mosaic:
     """
 
     share: float = 0.0
-    """The share of images that are cut into four windows at a random point."""
+    """The share of images that are cut into four windows at a random point. Above 0, further
+    windows also fill the room that a small first one leaves."""
     until: float = 0.8
     """The share of the run after which none is cut."""
     zoom: float = 1.0

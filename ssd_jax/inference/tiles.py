@@ -168,8 +168,9 @@ def lay_out(image_size: Size, blueprint: Blueprint) -> tuple[Layout, str]:
             f" and {MOST_IN_TILES:,}: take a lower --scale."
         )
     if blueprint.priors.in_pixels:
-        # No object is larger than what training saw at once, so each lies whole in some tile.
-        overlap = (not preprocess.sees_scenes and preprocess.window) or preprocess.size
+        # Objects are seldom larger than what training saw at once, so each lies whole in a tile.
+        is_small = preprocess.sees_scenes and 4 * math.prod(preprocess.size) <= MOST_AT_ONCE
+        overlap = (not is_small and preprocess.window) or preprocess.size
         height, width = map(_tile_side, zoom * image_size, overlap)
     else:
         height, width = preprocess.size

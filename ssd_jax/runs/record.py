@@ -63,7 +63,7 @@ class _Training(TypedDict, total=False):
     category_ids: Required[dict[str, int]]
     source: Required[str | list[str] | None]  # a list if several data sets are joined
     reading: Required[ReadOptions]
-    operation: dict[str, int | float]  # the settings that may change on the way
+    operation: dict[str, int | float | None]  # the settings that may change on the way
     callbacks: list[str]  # their names
     init: str | None
     fork: _Fork | None

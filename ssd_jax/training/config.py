@@ -61,8 +61,8 @@ class Config:
     """Further outputs, as the numbers for each prior by name. Each gets heads of its own."""
     priors: PriorSpec = VOC300
     image_size: int | tuple[int, int] | Auto = 300
-    """The network's input: a side, or (height,width). The priors follow it. auto is 320, or up to
-    640 where small objects need more pixels and large ones then more room."""
+    """The network's input: a side, or (height,width). The priors follow it. auto is the side from
+    320 to 640 that holds the large objects, at the scale that shows the small ones."""
     picture_size: int | tuple[int, int] | Auto | None = None
     """A larger size for whole images, of which training then sees windows of image_size."""
     antialias: bool = True

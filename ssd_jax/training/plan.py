@@ -120,6 +120,8 @@ def stored_plan(config: Config, record: Record) -> Plan:
         values.pop("picture_size", None)  # it may be too small for this input
     if "precision" in values:  # the run may have moved to other devices
         values["precision"] = fast_dtype()
+    if config.preprocess.window and values.get("image_size", 0) > min(config.preprocess.size):
+        del values["image_size"]  # which is too large for this picture_size
     return Plan(with_settings(config, values), reasons)
 
 
@@ -169,12 +171,13 @@ class _Planner(NamedTuple):
     def image_size(self, config: Config) -> Choice | None:
         if not config.priors.in_pixels:
             return None
-        most = min(config.preprocess.size) if config.preprocess.window else math.inf
-        side, reason = choose_image_size(self.splits.train, most)
+        image = config.preprocess.window and config.preprocess.size
+        side, reason = choose_image_size(self.splits.train, image)
         return (side, reason) if side != USUAL_INPUT else None
 
     def batch_size(self, config: Config) -> Choice | None:
-        size = max(round(self.budget.batch_size / _cost(config)), 1)
+        parts, most = jax.device_count() * config.accumulate, self.budget.batch_size
+        size = min(max(round(most / _cost(config) / parts), 1) * parts, most)
         return (size, f"it suits {self.budget.machine}") if size != _USUAL["batch_size"] else None
 
     def cap(self, config: Config, field: str) -> Choice | None:

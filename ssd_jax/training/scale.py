@@ -17,7 +17,7 @@ from ssd_jax.training.config import LONGEST_INPUT, USUAL_INPUT
 USUAL_SIDE = 36  # pixels that three objects in four should have
 LEAST_SIDE = 18  # and the median object of every class
 FEWEST_OBJECTS = 10  # of a class, for its size to count
-FITTING = 0.9  # the share of images whose largest object must fit a window
+FITTING = 0.9  # the share of each class's objects, and of images' largest, that must fit a window
 LARGEST_WINDOW = 640  # a side, which one step on a CPU can afford
 LEAST_ZOOM = 1.25  # below which a larger image gains too little over one that is a window
 
@@ -26,32 +26,38 @@ class Needs(NamedTuple):
     """What the objects of a data set ask of the sizes."""
 
     image: np.ndarray  # the (height, width) that shows the small objects, at most the images' own
-    largest: np.ndarray  # [n, 2], the greatest height and width of an object in each image then
+    # Heights and widths in fractions of the image: of each image's largest object, and by class.
+    groups: list[np.ndarray]
 
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "Needs":
         own = np.array(PictureSizes.of([(e.height, e.width) for e in examples]).usual)
-        boxes, by_image = zip(*(example.trained_objects() for example in examples), strict=True)
-        spans = [(one[:, 2:] - one[:, :2])[:, ::-1] * own for one in boxes if len(one)]
-        sides, labels = np.sqrt(np.vstack(spans).prod(axis=1)).clip(0.1), np.concatenate(by_image)
+        boxes, labels_by_image = zip(*(e.trained_objects() for e in examples), strict=True)
+        by_image = [(one[:, 2:] - one[:, :2])[:, ::-1] for one in boxes if len(one)]
+        spans, labels = np.vstack(by_image), np.concatenate(labels_by_image)
         counts = np.bincount(labels)
         common = np.flatnonzero(counts >= min(FEWEST_OBJECTS, counts.max()))
+        sides = np.sqrt((spans * own).prod(axis=1)).clip(0.1)
         median = min(np.median(sides[labels == label]) for label in common)
         zoom = min(max(USUAL_SIDE / np.quantile(sides, 0.25), LEAST_SIDE / median), 1)
-        return cls(zoom * own, zoom * np.array([one.max(axis=0) for one in spans]))
+        largest = np.array([one.max(axis=0) for one in by_image])
+        return cls(zoom * own, [largest, *(spans[labels == label] for label in common)])
 
     def windows_across(self, window: Size) -> float:
         """Returns how many times as long as a window the large objects are."""
-        return max(float(np.quantile((self.largest / window).max(axis=1), FITTING)), 1e-6)
+        lengths = ((spans * self.image / window).max(axis=1) for spans in self.groups)
+        return max(float(np.quantile(own, FITTING)) for own in lengths)
 
 
-def choose_image_size(examples: Sequence[Example], most: float = math.inf) -> tuple[int, str]:
-    """Returns the side of a window, which is at most `most`, and the reason."""
+def choose_image_size(examples: Sequence[Example], image: Size | None = None) -> tuple[int, str]:
+    """Returns the side of a window and the reason. `image` is the images' size, if it is set."""
     needs = Needs.of(examples)
+    if image:
+        needs = needs._replace(image=np.array(image))
     side = min(needs.windows_across((1, 1)), math.sqrt(needs.image.prod()))
-    reason = f"large objects span {side:.0f} pixels where the small ones have enough"
-    rounded = math.ceil(side / MULTIPLE) * MULTIPLE
-    return int(min(max(rounded, USUAL_INPUT), LARGEST_WINDOW, most)), reason
+    rounded = max(math.ceil(side / MULTIPLE) * MULTIPLE, USUAL_INPUT)
+    reason = f"the large objects need a window of {side:.0f} pixels"
+    return min(rounded, LARGEST_WINDOW, *(image or ())), reason
 
 
 def choose_picture_size(examples: Sequence[Example], window: Size) -> tuple[Size | None, str]:
