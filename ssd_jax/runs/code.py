@@ -15,8 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-# Bytecode can only be compared within one version of Python.
-VERSION = f"py{sys.version_info.major}.{sys.version_info.minor}"
+# Bytecode can only be compared within one version of Python. The last number rises when one of our
+# parts gains a keyword, because a description holds the defaults of the parts that the code reads.
+VERSION = f"py{sys.version_info.major}.{sys.version_info.minor}-2"
 
 # The folders' names, and not this environment's paths: it may use the system's packages too.
 _INSTALLED = {"site-packages", "dist-packages"}

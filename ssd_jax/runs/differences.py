@@ -19,7 +19,10 @@ def differences(stored: Any, current: Any, path: str = "") -> list[str]:
     if isinstance(stored, dict) and isinstance(current, dict) and not path.endswith("outputs"):
         if stored.get("call") != current.get("call"):
             return differences(stored.get("call"), current.get("call"), path)
-        if not str(stored.get("call", "ssd_jax.")).startswith("ssd_jax."):
+        is_ours = str(stored.get("call", "ssd_jax.")).startswith("ssd_jax.")
+        if not is_ours and _version(stored.get("source", "")) == _version(
+            current.get("source", "")
+        ):
             stored = stored | {"keywords": dict.fromkeys(current["keywords"]) | stored["keywords"]}
         found = []
         for key, value in stored.items():
@@ -38,8 +41,13 @@ def differences(stored: Any, current: Any, path: str = "") -> list[str]:
     return [f"{path} was {stored!r:.80} and is now {current!r:.80}"]
 
 
+def _version(source: Any) -> str:
+    """Returns the versions of Python and of our parts under which a user's code was hashed."""
+    return str(source).rpartition(":")[0]
+
+
 def _edits(stored: str, current: str, path: str) -> list[str]:
-    if stored.rpartition(":")[0] != current.rpartition(":")[0]:
+    if _version(stored) != _version(current):
         log.warning(
             "An edit to %s would go unnoticed: another version of Python or ssd-jax recorded it.",
             path,

@@ -86,7 +86,9 @@ def test_a_small_image_leaves_the_rest_of_the_canvas_to_others():
 
 def batches(**options):
     rows = [(pixels, CORNERS, [*map(str, labels)]) for pixels, labels in map(picture, range(4))]
-    return Batches(from_arrays(rows).examples, 4, (64, 64), 0, mosaic=Mosaic(1), length=10, **options)
+    return Batches(
+        from_arrays(rows).examples, 4, (64, 64), 0, mosaic=Mosaic(1), length=10, **options
+    )
 
 
 def most_pictures_in_an_image(batch):
@@ -98,6 +100,13 @@ def test_mosaics_depend_on_the_step_and_the_slot_alone_and_end_before_the_run():
     late = next(batches().load(range(7, 8), range(2, 4)))
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a[2:], b), loaded[7], late)
     assert [most_pictures_in_an_image(batch) > 1 for batch in loaded] == [True] * 8 + [False] * 2
+
+
+def test_images_with_as_many_objects_each_leave_no_window_of_a_mosaic_empty():
+    boxes = 10 * np.array([(x, y, x + 0.5, y + 0.5) for x in range(5) for y in range(4)])
+    data = from_arrays([(np.zeros((50, 50, 3), np.uint8), boxes, ["a"] * 20)])
+    small = Batches(data.examples, 4, (64, 64), 0, mosaic=Mosaic(1, 0, start=0.5))
+    assert not next(small.load(range(1), range(4))).images.any()
 
 
 def test_a_large_picture_fills_a_mosaic_alone():

@@ -17,7 +17,8 @@ for (left, top, right, bottom), label in zip(CORNERS, LABELS, strict=True):
 
 def window(rng):
     scene = Scene(PIXELS, CORNERS / [400, 200, 400, 200], LABELS, (200, 400))
-    return compose(rng, [scene], (40, 60), Mosaic(), rows=10)[:3]
+    pixels, boxes, labels, _ = compose(rng, [scene], (40, 60), Mosaic(), rows=10)
+    return pixels, boxes[labels > 0], labels[labels > 0]
 
 
 @given(rngs)

@@ -66,7 +66,7 @@ def test_it_resumes(with_config, expected, tmp_path):
     operation = {"checkpoint_every": 2, "log_every": 1}  # which format 1 did not store
     config = CONFIG if with_config else dataclasses.replace(stored_config(run), **operation)
     train(config, data(), workdir=run)
-    assert json.loads((run / "run.json").read_text())["format"] == 5
+    assert json.loads((run / "run.json").read_text())["format"] == 6
     losses = [entry["loss"] for entry in read_journal(run)]
     assert len(losses) == 4
     assert losses[2] == pytest.approx(expected["third_loss"], rel=1e-2)

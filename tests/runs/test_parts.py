@@ -169,3 +169,9 @@ def test_a_library_outside_the_environment_is_not_the_users_code(monkeypatch):
         module.__file__ = file
         monkeypatch.setitem(sys.modules, "lib", module)
         assert code.is_users(module) == is_own
+
+
+def test_a_keyword_that_a_users_part_inherits_from_a_later_release_is_no_difference():
+    stored = {"call": "Neck", "keywords": {"width": 8}, "source": "py3.11:abc"}
+    current = {"call": "Neck", "keywords": {"width": 8, "norm": "group"}, "source": "py3.11-2:abd"}
+    assert differences(stored, current) == []

@@ -99,6 +99,11 @@ def scenes(height, width, *sides):
         (scenes(960, 960, 72, 960), 512, None),  # objects that fill the image
         (scenes(2560, 2560, 10, 1280), 640, (1280, 1280)),  # half of which is the largest window
         (scenes(1920, 1920, 72) * 20 + scenes(1920, 1920, 1920), 320, (960, 960)),  # one outlier
+        (
+            scenes(1280, 1280, 10) * 20 + scenes(1280, 1280, 10, 900),
+            640,
+            (896, 896),
+        ),  # a rare class
     ],
 )
 def test_images_suit_their_small_objects_and_windows_their_large_ones(examples, window, size):
@@ -111,7 +116,8 @@ def test_images_suit_their_small_objects_and_windows_their_large_ones(examples, 
     [
         ({}, (448, (960, 960), 2)),
         ({"image_size": 320}, (320, (704, 704), 4)),  # where the large objects have 312 pixels
-        ({"picture_size": 384}, (384, 384, 3)),
+        ({"picture_size": 1280}, (576, 1280, 1)),  # where they have 567
+        ({"picture_size": 1280, "accumulate": 2}, (576, 1280, 2)),
     ],
 )
 def test_the_window_the_image_and_the_batch_follow_each_other(changes, chosen):

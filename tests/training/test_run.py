@@ -16,7 +16,7 @@ from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.claim import claim
 from ssd_jax.runs.journal import read_journal
-from ssd_jax.training import Interrupted, progress, train
+from ssd_jax.training import Interrupted, progress, stored_config, train
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -55,7 +55,7 @@ def at_step(monkeypatch, when, action):
 
 def test_a_run_records_what_happened(tiny_run):
     record = json.loads((tiny_run / "run.json").read_text())
-    assert record["format"] == 5
+    assert record["format"] == 6
     assert record["versions"]["jax"] == jax.__version__
     assert record["config"]["matcher"]["keywords"]["threshold"] == 0.5
     assert (record["data"]["train"]["images"], record["data"]["test"]["images"]) == (13, 7)
@@ -198,3 +198,10 @@ def test_when_no_checkpoint_can_be_read_nothing_is_touched(run, monkeypatch):
     with pytest.raises(UserError, match="No checkpoint"):
         train(tiny.get_config(), workdir=run)
     assert contents(run) == before
+
+
+def test_a_run_without_reports_logs_no_held_out_ap_and_reopens(tmp_path):
+    train(tiny.get_config(evaluate_every=None), workdir=tmp_path)
+    assert not any("map_area" in entry for entry in read_journal(tmp_path))
+    assert stored_config(tmp_path).evaluate_every is None
+    assert tiny.get_config(evaluate_every=None, callbacks=[print]).steps_between_reports == 3000
