@@ -18,7 +18,7 @@ from ssd_jax.core.structs import IGNORED
 FILL = (123, 117, 104)
 AROUND_OBJECTS = 0.8  # the share of windows that are placed by an object; the others lie anywhere
 LEAST_SIDE = 12  # pixels, below which the chosen object is not shrunk
-LEAST_SEEN = 0.6  # of an object's area, for it to keep its box
+LEAST_SEEN = 0.3  # of an object's area, for it to keep its box
 NARROWEST = 0.2  # of the canvas's side: a narrower strip stays a plain border
 
 

@@ -17,9 +17,9 @@ from ssd_jax.training.config import LONGEST_INPUT, USUAL_INPUT
 USUAL_SIDE = 36  # pixels that three objects in four should have
 LEAST_SIDE = 18  # and the median object of every class
 FEWEST_OBJECTS = 10  # of a class, for its size to count
-FITTING = 0.9  # the share of each class's objects, and of images' largest, that must fit a window
+FITTING = 0.75  # the share of each class's objects, and of images' largest, that must fit a window
 LARGEST_WINDOW = 640  # a side, which one step on a CPU can afford
-LEAST_ZOOM = 1.25  # below which a larger image gains too little over one that is a window
+LEAST_ZOOM = 1.15  # below which a larger image gains too little over one that is a window
 
 
 class Needs(NamedTuple):
@@ -55,7 +55,7 @@ def choose_image_size(examples: Sequence[Example], image: Size | None = None) ->
     if image:
         needs = needs._replace(image=np.array(image))
     side = min(needs.windows_across((1, 1)), math.sqrt(needs.image.prod()))
-    rounded = max(math.ceil(side / MULTIPLE) * MULTIPLE, USUAL_INPUT)
+    rounded = max(round(side / MULTIPLE) * MULTIPLE, USUAL_INPUT)
     reason = f"the large objects need a window of {side:.0f} pixels"
     return min(rounded, LARGEST_WINDOW, *(image or ())), reason
 
@@ -63,11 +63,10 @@ def choose_image_size(examples: Sequence[Example], image: Size | None = None) ->
 def choose_picture_size(examples: Sequence[Example], window: Size) -> tuple[Size | None, str]:
     """Returns the (height, width) for whole images, or None for the window's, and the reason."""
     needs = Needs.of(examples)
-    height, width = needs.image
-    reason = f"the small objects call for {height:.0f}×{width:.0f} pixels"
-    size = needs.image / max(across := needs.windows_across(window), 1)
-    if across > 1.1:
-        reason += ", but large ones would then outgrow a window"
+    size = needs.image
+    reason = f"the small objects call for {size[0]:.0f}×{size[1]:.0f} pixels"
+    if (across := needs.windows_across(window)) > 1.1:  # more than a window's side is rounded by
+        size, reason = size / across, f"{reason}, but large ones would then outgrow a window"
     if size.prod() < LEAST_ZOOM**2 * math.prod(window):
         return None, reason
     height, width = np.clip((size / MULTIPLE).round() * MULTIPLE, window, LONGEST_INPUT)

@@ -50,11 +50,11 @@ def test_each_box_is_tight_and_no_part_of_an_object_is_background(rng, scale, pr
 
 
 @given(rngs, st.floats(0.5, 2))
-def test_an_object_keeps_its_box_only_if_most_of_it_shows(rng, scale):
+def test_an_object_keeps_its_box_only_if_enough_of_it_shows(rng, scale):
     _, boxes, labels, window = compose(rng, sources(1, scale), (60, 60), Mosaic(), 3)
     for box, label in zip(boxes[labels > 0], labels[labels > 0], strict=True):
         seen = (box[2:] - box[:2]) * (window[2:] - window[:2]) * (200, 100)
-        assert seen.prod() > 0.6 * np.prod(CORNERS[label - 1, 2:] - CORNERS[label - 1, :2])
+        assert seen.prod() > 0.3 * np.prod(CORNERS[label - 1, 2:] - CORNERS[label - 1, :2])
 
 
 @given(rngs, st.integers(1, 1000), st.integers(1, 1000), st.floats(0.1, 1))
