@@ -35,7 +35,7 @@ def get_config() -> Config:
             min_scale=1.0,
             flip="auto",
         ),
-        mosaic=Mosaic(share=0.6, zoom=2.0, stretch=1.2, start=0.6),
+        mosaic=Mosaic(share="auto", zoom=2.0, stretch=1.2, start="auto"),
         canvas_scale=1.0,
         matcher=functools.partial(ssd_jax.match_adaptive, deviations=0.5),
         box_loss=ssd_jax.giou_loss,

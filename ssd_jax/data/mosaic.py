@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from ssd_jax.core.priors import Size
-from ssd_jax.core.structs import IGNORED
+from ssd_jax.core.structs import IGNORED, Auto
 
 FILL = (123, 117, 104)
 AROUND_OBJECTS = 0.8  # the share of windows that are placed by an object; the others lie anywhere
@@ -30,24 +30,26 @@ class Mosaic:
     With its defaults a `Mosaic` does nothing, and is false.
     """
 
-    share: float = 0.0
+    share: float | Auto = 0.0
     """The share of images that are cut into four windows at a random point. Above 0, further
-    windows also fill the room that a small first one leaves."""
+    windows also fill the room that a small first one leaves. With auto, none are where objects
+    are large."""
     until: float = 0.8
     """The share of the run after which none is cut."""
     zoom: float = 1.0
     """A window's scale varies by up to this factor, either way, and mostly by much less."""
     stretch: float = 1.0
     """A window's aspect varies by up to this factor, either way."""
-    start: float = 1.0
+    start: float | Auto = 1.0
     """The scale at the first step, as a share of detection's, which it reaches with the last.
-    Early steps then see more objects."""
+    Early steps then see more objects. With auto, 0.6 where there are mosaics or windows."""
 
     def __post_init__(self) -> None:
-        shares, factors = (self.until, self.share), (self.zoom, self.stretch)
+        shares = [x for x in (self.until, self.share) if x != "auto"]
+        factors = (self.zoom, self.stretch)
         if not (all(0 <= x <= 1 for x in shares) and all(1 <= x <= 10 for x in factors)):
             raise ValueError("Need share and until from 0 to 1, and zoom and stretch from 1 to 10.")
-        if not 0.1 <= self.start <= 1:
+        if self.start != "auto" and not 0.1 <= self.start <= 1:
             raise ValueError(f"start must lie between 0.1 and 1, not {self.start}.")
 
     def __bool__(self) -> bool:
@@ -72,7 +74,7 @@ class Scene(NamedTuple):
 
 
 class Composed(NamedTuple):
-    """A training image and its objects. One that a window cuts off has the label `IGNORED`."""
+    """A training image and its objects. One that is mostly cut off has the label `IGNORED`."""
 
     pixels: np.ndarray
     boxes: np.ndarray  # [n, 4] corners in fractions

@@ -134,15 +134,13 @@ def from_format_4(old: dict[str, Any]) -> dict[str, Any]:
 def from_format_5(old: dict[str, Any]) -> dict[str, Any]:
     """Returns a record of format 5 as format 6.
 
-    Format 5 had only group norm and one `source`, and its plan chose a mosaic's share and start.
+    Format 5 had only group norm and one `source`.
     """
     record: dict[str, Any] = old | {"format": 6}
     for section in record.keys() & {"model", "config"}:
         for part in record[section]["neck"], record[section]["head"]:
             if part["call"] in ("ssd_jax.models.FeaturePyramid", "ssd_jax.models.SharedHead"):
                 part["keywords"]["norm"] = "group"
-    for name in "mosaic.share", "mosaic.start":
-        record.get("reasons", {}).pop(name, None)
     return record
 
 

@@ -36,6 +36,8 @@ _USUAL: Mapping[str, Any] = {
     "tones": None,
     "picture_size": None,
     "augment.flip": True,
+    "mosaic.share": 0.6,
+    "mosaic.start": 0.6,
     "detection.one_class_each": False,
     "threshold": None,  # it is then fitted after training, and is a result
     "epochs": Config.epochs,
@@ -199,6 +201,22 @@ class _Planner(NamedTuple):
             return True, "no class looks like the mirror image of another"
         name, other = self.classes[found.label - 1], self.classes[found.other - 1]
         return False, f"mirroring makes {found.share:.0%} of {name} look like {other}"
+
+    def share(self, config: Config) -> Choice:
+        boxes = np.concatenate([example.trained_objects()[0] for example in self.splits.train])
+        windows_across = np.divide(config.preprocess.size, config.size)[::-1]
+        sides = (boxes[:, 2:] - boxes[:, :2]) * windows_across
+        if (span := np.median(np.sqrt(sides.prod(axis=1)))) > 0.5:
+            return (
+                0.0,
+                f"the usual object spans {span:.0%} of the input, and would not fit a quarter",
+            )
+        return _USUAL["mosaic.share"], "the usual object fits a quarter of the input"
+
+    def start(self, config: Config) -> Choice | None:
+        if config.mosaic.share or config.preprocess.window:
+            return None
+        return 1.0, "without mosaics or windows, smaller images would show no more objects"
 
     def one_class_each(self, config: Config) -> Choice | None:
         """Shows one class for each object, unless the ground truth has riders on bicycles."""

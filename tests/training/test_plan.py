@@ -96,7 +96,7 @@ def scenes(height, width, *sides):
         (scenes(8000, 8000, 10), 320, (4096, 4096)),
         (scenes(320, 320, 5), 320, None),
         (scenes(1920, 1920, 72, 850), 448, (960, 960)),  # where the large ones have 425 pixels
-        (scenes(960, 960, 72, 960), 512, None),  # objects that fill the image
+        (scenes(960, 960, 74, 960), 448, None),  # objects that fill the image
         (scenes(2560, 2560, 10, 1280), 640, (1280, 1280)),  # half of which is the largest window
         (scenes(1920, 1920, 72) * 20 + scenes(1920, 1920, 1920), 320, (960, 960)),  # one outlier
         (
@@ -210,3 +210,11 @@ def test_the_default_length_is_what_the_machine_affords_within_bounds(images, ep
     assert (
         planned(images, steps=None, epochs="auto", batch_size="auto").steps * 4 == images * epochs
     )
+
+
+@pytest.mark.parametrize(("side", "share", "start"), [(0.3, 0.6, 0.6), (0.7, 0.0, 1.0)])
+def test_mosaics_are_made_only_of_objects_that_fit_them(side, share, start):
+    box = side * np.array([[0, 0, EXAMPLE.width, EXAMPLE.height]])
+    one = dataclasses.replace(EXAMPLE, boxes=box, labels=np.ones(1, int), crowd=np.zeros(1, bool))
+    mosaic = plan(finetune(), Splits([one], [], "", ""), "a").config.mosaic
+    assert (mosaic.share, mosaic.start) == (share, start)
