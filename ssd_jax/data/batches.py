@@ -146,8 +146,9 @@ class Batches:
         """Yields an example's scene, and then random ones. A large image is read only once."""
         scale = np.divide(self.canvas, self.preprocess.window or self.canvas)
         while True:
-            example, size = self.examples[index], tuple(self._whole_size(index) * scale)
-            scene = Scene(self._pixels(index), *example.trained_objects(), size)
+            height, width = self._whole_size(index) * scale
+            objects = self.examples[index].trained_objects()
+            scene = Scene(self._pixels(index), *objects, (height, width))
             yield from [scene] * (4 if self._is_large(index) else 1)
             index = int(rng.integers(len(self.examples)))
 
