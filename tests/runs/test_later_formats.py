@@ -48,7 +48,7 @@ def test_it_resumes(stored, tmp_path):
     run = shutil.copytree(stored, tmp_path / "run")
     train(stored_config(run), data(), workdir=run)
     steps = [entry["step"] for entry in read_journal(run)]
-    assert steps == [1, 2, 3, 4] and read_journal(run)[:2] == read_journal(stored)
+    assert steps == [1, 2, 3, 4] and read_journal(run)[:2] == read_journal(stored)[:2]
     assert "auto" not in json.dumps(json.loads((run / "run.json").read_text())["config"])
     assert ssd_jax.load(run).blueprint.detection.vote == (stored.name >= "format_4")
 
