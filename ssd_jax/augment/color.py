@@ -53,10 +53,8 @@ def distort_colors(
 
 
 def saturate(image: jax.Array, saturation: jax.Array) -> jax.Array:
-    """Returns what `adjust_hsv` does without a rotation, in a fifth of the time."""
-    red, green, blue = image[..., 0], image[..., 1], image[..., 2]
-    value = jnp.maximum(red, jnp.maximum(green, blue))
-    chroma = value - jnp.minimum(red, jnp.minimum(green, blue))
+    """Returns what `adjust_hsv` does without a rotation, and spares the work on the hue."""
+    value, chroma = _value_and_chroma(image)
     gain = jnp.minimum(saturation, value / jnp.where(chroma > 0, chroma, 1))
     return value[..., None] - gain[..., None] * (value[..., None] - image)
 
@@ -68,8 +66,7 @@ def adjust_hsv(image: jax.Array, saturation: jax.Array, degrees: jax.Array) -> j
     [0.0, 255.0, 0.0]
     """
     red, green, blue = image[..., 0], image[..., 1], image[..., 2]
-    value = jnp.maximum(red, jnp.maximum(green, blue))
-    chroma = value - jnp.minimum(red, jnp.minimum(green, blue))
+    value, chroma = _value_and_chroma(image)
     rise = jnp.where(
         value == red,
         green - blue,
@@ -80,3 +77,10 @@ def adjust_hsv(image: jax.Array, saturation: jax.Array, degrees: jax.Array) -> j
     position = sextant[..., None] + jnp.array([5, 3, 1])  # of red, green and blue
     position -= 6 * jnp.floor(position / 6)
     return value[..., None] - chroma[..., None] * jnp.minimum(position, 4 - position).clip(0, 1)
+
+
+def _value_and_chroma(image: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns each pixel's greatest channel, and how far its least lies below that."""
+    red, green, blue = image[..., 0], image[..., 1], image[..., 2]
+    value = jnp.maximum(red, jnp.maximum(green, blue))
+    return value, value - jnp.minimum(red, jnp.minimum(green, blue))

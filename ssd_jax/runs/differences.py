@@ -20,9 +20,8 @@ def differences(stored: Any, current: Any, path: str = "") -> list[str]:
         if stored.get("call") != current.get("call"):
             return differences(stored.get("call"), current.get("call"), path)
         is_ours = str(stored.get("call", "ssd_jax.")).startswith("ssd_jax.")
-        if not is_ours and _version(stored.get("source", "")) == _version(
-            current.get("source", "")
-        ):
+        versions = {_version(part.get("source", "")) for part in (stored, current)}
+        if not is_ours and len(versions) == 1:  # in another version, it may inherit new keywords
             stored = stored | {"keywords": dict.fromkeys(current["keywords"]) | stored["keywords"]}
         found = []
         for key, value in stored.items():

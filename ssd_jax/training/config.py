@@ -159,12 +159,16 @@ class Config:
         if self.outputs.get("offsets", 4) != 4 and not self.decoder:
             raise ValueError("Offsets of another width than 4 need a decoder.")
         if not all(32 <= side <= LONGEST_INPUT for side in self.size):
-            raise ValueError(f"image_size must lie between 32 and 4096, not {self.image_size}.")
+            raise ValueError(
+                f"image_size must lie between 32 and {LONGEST_INPUT}, not {self.image_size}."
+            )
         whole = self.preprocess.size
         if not all(
             part <= side <= LONGEST_INPUT for part, side in zip(self.size, whole, strict=True)
         ):
-            raise ValueError(f"picture_size must lie between image_size and 4096, not {whole}.")
+            raise ValueError(
+                f"picture_size must lie between image_size and {LONGEST_INPUT}, not {whole}."
+            )
         if whole != self.size and not self.priors.in_pixels:
             raise ValueError("picture_size needs priors that keep their pixels: PriorSpec.points.")
         if self.threshold not in ("auto", None) and not 0 <= self.threshold <= 1:
