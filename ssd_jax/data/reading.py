@@ -129,7 +129,7 @@ def _read(source: Source, options: ReadOptions, images: bool) -> Reading:
     folder, implied_format = _list_files(Path(source).expanduser(), options)
     reader = _READERS[implied_format or _choose_format(folder, options)]
     reading = reader.read(folder, options.box_layout)
-    reading.root = folder.root
+    reading.root, reading.problems = folder.root, folder.problems
     # A folder with no images at all gets one message, and not one for each annotation.
     if images and reading.records and not (folder.images or reading.records[0].image):
         message = f"has no image: there are none in {folder.root}. Pass the folder that holds both"

@@ -1,7 +1,7 @@
 """Measures ground truth on the host: its table, areas and IoUs, and which objects priors reach."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from ssd_jax.core.priors import PriorSpec
 from ssd_jax.data.example import Example
 
 REACH = 0.5  # the IoU from which a prior is matched without being forced
+
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 class Labelled(NamedTuple):
@@ -36,6 +39,18 @@ class Labelled(NamedTuple):
     def shares(self) -> np.ndarray:
         """Returns each object's (width, height) in fractions of its image."""
         return self.boxes[:, 2:] - self.boxes[:, :2]
+
+
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """Returns the items that have each key. Keys and items keep the order in which they came.
+
+    >>> group_by(["cat", "ox", "dog"], len)
+    {3: ['cat', 'dog'], 2: ['ox']}
+    """
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def grouped(keys: np.ndarray) -> dict[int, np.ndarray]:

@@ -4,11 +4,12 @@ import collections
 import dataclasses
 import enum
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ssd_jax.core.structs import BACKGROUND
+from ssd_jax.data.sizes import group_by
 from ssd_jax.metrics.coco import SIZES, size_of
 from ssd_jax.metrics.suspects import FITS, Suspect
 from ssd_jax.metrics.thresholds import Tally
@@ -102,11 +103,9 @@ class Mistakes:
 
     def by_size(self) -> dict[str, Tally]:
         """Returns the counts for each of COCO's object sizes, which leave out false positives."""
-        sized: dict[str, list[Pair]] = {size: [] for size in SIZES}
-        for pair in self.pairs:
-            if pair.object is not None:
-                sized[size_of(pair.image.example, pair.object)].append(pair)
-        return {size: _tally(pairs)._replace(false_alarms=0) for size, pairs in sized.items()}
+        objects = (pair for pair in self.pairs if pair.object is not None)
+        sized = group_by(objects, lambda pair: size_of(pair.image.example, cast(int, pair.object)))
+        return {size: _tally(sized.get(size, []))._replace(false_alarms=0) for size in SIZES}
 
     def confusion(self) -> collections.Counter[tuple[int, int]]:
         """Returns the counts by (true label, detected label), with background for a missing one."""
@@ -142,12 +141,10 @@ def find_mistakes(
     True positives follow VOC's rule. A mistake that involves one of the `suspects` is attributed to
     the annotations.
     """
-    doubted = collections.defaultdict(list)
-    for suspect in suspects:
-        doubted[id(suspect.image.prediction)].append(suspect)
+    doubted = group_by(suspects, lambda suspect: id(suspect.image.prediction))
     pairs = []
     for image in images:
-        own = doubted[id(image.prediction)]
+        own = doubted.get(id(image.prediction), [])
         objects = {row for suspect in own for row in suspect.objects[:1]}
         detections = {suspect.detection for suspect in own} - {None}
         for pair in _pairs(image, threshold):

@@ -19,7 +19,7 @@ from ssd_jax.data.discovery.neighbours import (
     slopes,
     squared_distances,
 )
-from ssd_jax.data.sizes import area, iou
+from ssd_jax.data.sizes import area, group_by, iou
 
 MAX_VERSIONS = 10  # if more images share a source name, such as "image_jpg", they are unrelated
 
@@ -68,14 +68,12 @@ def find_copies(pictures: Sequence[Signature], known: Sequence[Signature]) -> di
     """Returns, by index into `pictures`, the known image that each is a copy of, if any."""
     # A digest alone may miss the low bits of a 16-bit image.
     exact = {(p.digest, p.thumbnail): p for p in known if p.digest}
-    versions = defaultdict(list)
-    for picture in known:
-        if picture.thumbnail and (source := source_name(picture.name)):
-            versions[source].append(picture)
+    versions = group_by((p for p in known if p.thumbnail), lambda p: source_name(p.name))
     nominees = _nominate(pictures, known)
     copies = {}
     for index, picture in enumerate(pictures):
-        namesakes = versions.get(source_name(picture.name) or "", []) if picture.thumbnail else []
+        source = source_name(picture.name)
+        namesakes = versions.get(source, []) if source and picture.thumbnail else []
         twins = itertools.chain(
             filter(None, [exact.get((picture.digest, picture.thumbnail))]),
             (known[each.known] for each in nominees.get(index, ()) if each.matches(picture, known)),

@@ -1,5 +1,6 @@
 """Indexes a data set's files, and finds the one that a name in an annotation or a list means."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -10,6 +11,8 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, FileError, find_images
+from ssd_jax.data.example import Problem
+from ssd_jax.data.sizes import group_by
 
 SPLIT_WORDS = {
     "train": "train",
@@ -91,15 +94,18 @@ def fold(name: str) -> str:
 
 
 class Folder:
-    """The files of a data set below `root`, indexed by suffix, and its images also by name."""
+    """The files of a data set below `root`, indexed by suffix, and its images also by name.
+
+    Attributes:
+        problems: What the reader of its format has reported about the files.
+    """
 
     def __init__(self, root: Path, files: Iterable[Path], image_dir: Path | None = None) -> None:
         self.root = root
+        self.problems: list[Problem] = []
         self._prefix = f"{root}{os.sep}"
         self._image_prefix = f"{image_dir}{os.sep}"  # counts only where it lies outside the root
-        self._by_suffix: dict[str, list[Path]] = defaultdict(list)
-        for path in files:
-            self._by_suffix[path.suffix.lower()].append(path)
+        self._by_suffix = group_by(files, lambda path: path.suffix.lower())
         images = find_images(image_dir) if image_dir else self.with_suffix(*IMAGE_SUFFIXES)
         images.sort(key=str)
         self.images = [path for path in images if not _is_mask(path)]
@@ -112,15 +118,27 @@ class Folder:
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         """Returns the files that have one of these lower-case suffixes, in any letter case."""
-        return [path for suffix in suffixes for path in self._by_suffix[suffix]]
+        return [path for suffix in suffixes for path in self._by_suffix.get(suffix, ())]
 
     def count_suffixes(self) -> Counter[str]:
         """Returns the number of files with each suffix."""
-        return +Counter({suffix: len(paths) for suffix, paths in self._by_suffix.items()})
+        return Counter({suffix: len(paths) for suffix, paths in self._by_suffix.items()})
 
     def show(self, path: Path) -> str:
         """Returns a file's name for a message: its path from the root, if it lies below that."""
         return "." if path == self.root else str(path).removeprefix(self._prefix)
+
+    def report(self, path: Path, message: str, *, fatal: bool = False) -> None:
+        """Adds a problem with one of the files or folders to `problems`."""
+        self.problems.append(Problem(self.show(path), message, fatal))
+
+    @contextlib.contextmanager
+    def reporting(self, path: Path) -> Iterator[None]:
+        """Ends the block at a `FileError`, and reports that as a fatal problem with this file."""
+        try:
+            yield
+        except FileError as error:
+            self.report(path, str(error), fatal=True)
 
     def key(self, path: Path) -> str:
         """Returns a file's path from the root, with forward slashes and without its suffix."""
@@ -166,9 +184,7 @@ class Index:
 
     def __init__(self, folder: Folder, paths: Iterable[Path]) -> None:
         self._folder = folder
-        self._by_stem: dict[str, list[Path]] = defaultdict(list)
-        for path in paths:
-            self._by_stem[fold(_stem(path.name))].append(path)
+        self._by_stem = group_by(paths, lambda path: fold(_stem(path.name)))
         self._tables: dict[tuple[_Trait, ...], dict[_Trait, list[Path]]] = {}
         self._traits = functools.lru_cache(maxsize=_FEW)(self._list_traits)
 

@@ -18,7 +18,7 @@ import numpy as np
 from ssd_jax.data.discovery.copies import MAX_VERSIONS, source_name, turned_pairs
 from ssd_jax.data.discovery.neighbours import Gallery, Signature, candidates, squared_distances
 from ssd_jax.data.example import Example
-from ssd_jax.data.sizes import grouped
+from ssd_jax.data.sizes import group_by, grouped
 
 MOST_OF_A_CLASS = 0.7  # the largest share of a class's images that may be held out
 
@@ -80,11 +80,9 @@ def _choose_groups(
 
 def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
     """Yields ways to group the examples' indices. Later ones have smaller groups, and leak more."""
-    versions = defaultdict(list)
-    for index, example in enumerate(examples):
-        if source := source_name(example.name):
-            versions[source].append(index)
-    copies: list[Link] = [link for link in versions.values() if len(link) <= MAX_VERSIONS]
+    indices = range(len(examples))
+    versions = group_by(indices, lambda index: source_name(examples[index].name))
+    copies: list[Link] = [v for source, v in versions.items() if source and len(v) <= MAX_VERSIONS]
     if all(example.thumbnail for example in examples) and len(examples) > 2:
         gallery = Gallery([Signature.of(example) for example in examples])
         copies += turned_pairs(gallery.pictures)
@@ -113,9 +111,8 @@ def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
         yield _join(len(examples), itertools.chain(copies, *shots))
         parts = (_cut_last_fifth(sequence, examples) for sequence in sequences)
         yield _join(len(examples), itertools.chain(copies, *parts))
-    twins = defaultdict(list)
-    for index, example in enumerate(examples):
-        twins[example.digest or example.name, example.thumbnail].append(index)
+    contents = [(example.digest or example.name, example.thumbnail) for example in examples]
+    twins = group_by(indices, contents.__getitem__)
     yield _join(len(examples), [*copies, *twins.values()])
 
 

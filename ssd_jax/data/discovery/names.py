@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from ssd_jax.data.sizes import group_by
+
 
 def short_names(keys: Sequence[str]) -> list[str]:
     """Returns a unique name for each path: its stem, after any folders that tell namesakes apart.
@@ -12,11 +14,8 @@ def short_names(keys: Sequence[str]) -> list[str]:
     >>> short_names(["images/train/a", "images/train/b", "images/val/b", "../c", "../c"])
     ['a', 'train/b', 'val/b', 'c', 'c~2']
     """
-    namesakes = defaultdict(list)
-    for key in keys:
-        namesakes[key.rpartition("/")[2]].append(key)
     names: dict[str, str] = {}
-    for stem, group in namesakes.items():
+    for stem, group in group_by(keys, lambda key: key.rpartition("/")[2]).items():
         names |= {group[0]: stem} if len(group) == 1 else _told_apart(stem, group)
     return _numbered([names[key] for key in keys])
 
@@ -40,9 +39,7 @@ def output_names(paths: Sequence[Path]) -> dict[Path, str]:
     >>> list(output_names(paths).values())
     ['a/x', 'a/x~2', 'b/x', 'y']
     """
-    groups = defaultdict(list)
-    for path in paths:
-        groups[path.stem.casefold()].append(path)
+    groups = group_by(paths, lambda path: path.stem.casefold())
     names: dict[Path, str] = {}
     for twins in sorted(groups.values(), key=len):
         root = os.path.commonpath([path.parent for path in twins])

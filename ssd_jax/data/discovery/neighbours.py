@@ -9,6 +9,7 @@ import numpy as np
 
 from ssd_jax.data import thumbnails
 from ssd_jax.data.example import Example
+from ssd_jax.data.sizes import grouped
 
 _WINDOW = 128  # an image is compared with at least this many on either side, in each sort order
 
@@ -127,10 +128,8 @@ def candidates(queries: Gallery, known: Gallery) -> Iterator[tuple[np.ndarray, n
     for asked, stored in zip(queries.keys, known.keys, strict=True):
         order = np.argsort(stored, kind="stable")
         places = np.searchsorted(stored[order], asked) // _WINDOW
-        by_place = np.argsort(places, kind="stable")
-        for rows in np.split(by_place, np.flatnonzero(np.diff(places[by_place])) + 1):
-            start = int(places[rows[0]]) * _WINDOW
-            yield rows, order[max(start - _WINDOW, 0) : start + 2 * _WINDOW]
+        for place, rows in grouped(places).items():
+            yield rows, order[max(place - 1, 0) * _WINDOW : (place + 2) * _WINDOW]
 
 
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:

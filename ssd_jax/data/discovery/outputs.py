@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Literal
@@ -11,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, MAX_INDEX_BYTES, FileError, read_bytes
+from ssd_jax.data.sizes import group_by
 from ssd_jax.data.text import printable
 
 log = logging.getLogger(__name__)
@@ -89,9 +89,7 @@ def without_outputs(files: Sequence[Path], root: Path) -> list[Path]:
 
 def _outputs(files: Sequence[Path], root: Path) -> tuple[set[Path], dict[Path, set[Path]]]:
     """Returns the result files that `predict` wrote, and its pre-label files by their folder."""
-    folders = defaultdict(list)
-    for path in files:
-        folders[path.parts[:-1]].append(path)
+    folders = group_by(files, lambda path: path.parts[:-1])
     results = {path for paths in folders.values() for path in _signed(paths)}
     labels = {}
     for folder, kind, receipt in _receipts(list(folders), root):

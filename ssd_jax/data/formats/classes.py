@@ -1,12 +1,13 @@
 """Decides which spellings of a name are one class, and in what order the classes stand."""
 
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats.records import Reading
 from ssd_jax.data.options import ReadOptions, setting
+from ssd_jax.data.sizes import group_by
 from ssd_jax.data.text import count
 
 _INVISIBLE = str.maketrans("", "", "\0\ufeff\u200b")
@@ -47,9 +48,7 @@ def settle_classes(
 
 def case_variants(names: Sequence[str]) -> list[list[str]]:
     """Returns the groups of names that differ only in letter case, width or a final period."""
-    groups = defaultdict(list)
-    for name in names:
-        groups[unicodedata.normalize("NFKC", name).casefold().rstrip(".") or name].append(name)
+    groups = group_by(names, lambda n: unicodedata.normalize("NFKC", n).casefold().rstrip(".") or n)
     return [sorted(group) for group in groups.values() if len(group) > 1]
 
 

@@ -1,7 +1,6 @@
 """Reads COCO JSON: the official layout, and the exports of CVAT, Label Studio and Roboflow."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from ssd_jax.data.formats.records import (
     stated_side,
 )
 from ssd_jax.data.options import BoxLayout
+from ssd_jax.data.sizes import group_by
 from ssd_jax.data.text import count
 
 # Beside instances_*.json, these describe the same images for other tasks.
@@ -92,20 +92,13 @@ def candidates(folder: Folder) -> list[Path]:
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     """Returns the records, classes, category ids and splits of all the folder's COCO files."""
-    reading = Reading()
-    files = _annotation_files(folder, reading.problems)
+    files = _annotation_files(folder)
     found = [_read_file(path, split, folder, box_layout) for path, split in files.items()]
-    found = layout.without_results(found, folder, reading)
-    by_image = layout.join_listings(found, reading)
-    ids: dict[str, list[dict[str, int]]] = defaultdict(list)
-    for listing in found:
-        for split in ("all", listing.split):
-            if split and listing.category_ids is not None:
-                ids[split].append(listing.category_ids)
-    reading.category_ids = {split: _join_ids(tables) for split, tables in ids.items()}
-    reading.classes = list(reading.category_ids.get("all", ()))
-    layout.add_implied_splits(reading, folder, by_image)
-    reading.problems += layout.unannotated(folder, reading.records)
+    found = layout.without_results(found, folder)
+    reading = layout.join_listings(found, folder)
+    by_split = group_by(found, lambda listing: listing.split or "all") | {"all": found}
+    reading.category_ids = {split: _join_ids(listings) for split, listings in by_split.items()}
+    reading.classes = list(reading.category_ids["all"])
     return reading
 
 
@@ -133,10 +126,9 @@ def _shows_labels(path: Path) -> bool:
     return ('"annotations"' in start or may_follow) and '"score"' not in start
 
 
-def _annotation_files(folder: Folder, problems: list[Problem]) -> dict[Path, str | None]:
+def _annotation_files(folder: Folder) -> dict[Path, str | None]:
     """Returns the split of each file to read. Training's is first, so its class order leads."""
-    paths = candidates(folder)
-    paths = layout.drop_backups(folder, paths, "annotations", problems)
+    paths = layout.drop_backups(folder, candidates(folder), "annotations")
     homes = {path.parent for path in paths if path.name.startswith("instances")}
     paths = [p for p in paths if not (p.parent in homes and p.name.startswith(_OTHER_TASKS))]
     # COCO 2014 and 2017 cut the same photographs differently, so they must not be mixed.
@@ -201,9 +193,8 @@ def _read_document(
     if strays:
         message = f"left out {count(len(strays), 'annotation')} whose image_id is not among the "
         message += f"images, such as {strays[0].image_id!r}"
-        listing.problems.append(
-            Problem(folder.show(path), message, len(strays) == len(document.annotations))
-        )
+        fatal = len(strays) == len(document.annotations)
+        listing.problems.append(Problem(folder.show(path), message, fatal))
     names, listing.category_ids = _categories(document)
     split = folder.split_of_file(path)
     tool = str(document.info.get("contributor")) if type(document.info) is dict else ""
@@ -263,13 +254,11 @@ def _categories(document: _Document) -> tuple[dict[int, str], dict[str, int]]:
         if not name or names.setdefault(category.id, name) != name:
             raise FileError(f"category {category.id} needs exactly one name")
     used = {annotation.category_id for annotation in document.annotations}
-    children = defaultdict(set)
-    for category in document.categories:
-        children[category.supercategory].add(category.id)
+    parents = {category.supercategory for category in document.categories}
     ids: dict[str, int] = {}
     for category in document.categories:
         id_, name = category.id, names[category.id]
-        is_parent = category.supercategory != category.name and children[category.name]
+        is_parent = category.supercategory != category.name and category.name in parents
         if id_ in used or not (is_parent or name in ids):
             ids[name] = id_
     return names, ids
@@ -296,15 +285,15 @@ def _add_objects(record: ImageRecord, objects: list[_Annotation], names: dict[in
     record.crowd = [bool(each.iscrowd) or each.ignore in _SET for each in objects]
 
 
-def _join_ids(tables: Iterable[dict[str, int]]) -> dict[str, int]:
+def _join_ids(listings: Iterable[Listing]) -> dict[str, int]:
     """Returns several files' category ids as one table.
 
     A class keeps its first id, unless another class already has that.
     """
     joined: dict[str, int] = {}
-    for table in tables:
+    for listing in listings:
         taken = set(joined.values())
-        for name, id_ in table.items():
+        for name, id_ in listing.category_ids.items():
             if name not in joined:
                 joined[name] = max(taken) + 1 if id_ in taken else id_
                 taken.add(joined[name])

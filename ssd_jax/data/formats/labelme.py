@@ -11,7 +11,6 @@ import msgspec
 
 from ssd_jax.data.discovery.files import MIB, FileError, peek, read_json
 from ssd_jax.data.discovery.folder import Folder
-from ssd_jax.data.example import Problem
 from ssd_jax.data.formats import layout
 from ssd_jax.data.formats.records import ImageRecord, Reading, enclose, stated_side
 from ssd_jax.data.options import BoxLayout
@@ -60,13 +59,12 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
 
     Its shapes are lists of points, so `box_layout` does not apply.
     """
-    reading = Reading()
     paths = [path for path in folder.with_suffix(".json") if _is_annotation(path, folder)]
-    paths = layout.drop_backups(folder, paths, "annotations", reading.problems)
-    records = {path: _read_file(path, folder, reading.problems) for path in paths}
-    reading.records = list(records.values())
+    paths = layout.drop_backups(folder, paths, "annotations")
+    records = {path: _read_file(path, folder) for path in paths}
+    reading = Reading(list(records.values()))
     layout.add_implied_splits(reading, folder, records)
-    reading.problems += layout.unannotated(folder, reading.records)
+    layout.report_unannotated(folder, reading.records)
     return reading
 
 
@@ -78,14 +76,14 @@ def _is_annotation(path: Path, folder: Folder) -> bool:
     )
 
 
-def _read_file(path: Path, folder: Folder, problems: list[Problem]) -> ImageRecord:
+def _read_file(path: Path, folder: Folder) -> ImageRecord:
     """Returns one file's record, whose image is a file of the folder or else the one embedded."""
     record = ImageRecord(key=folder.key(path), file=folder.show(path))
     try:
         document = read_json(path, _Document, _KIND, MAX_BYTES)
         if skipped := _add_objects(record, document.shapes):
             message = f"left out {count(skipped, 'shape')}: points, lines and {_NO_CLASSES[0]}"
-            problems.append(Problem(record.file, f"{message} or {_NO_CLASSES[1]} are no objects"))
+            folder.report(path, f"{message} or {_NO_CLASSES[1]} are no objects")
     except FileError as error:
         record.error = str(error)
         return record

@@ -21,12 +21,11 @@ from ssd_jax.data.discovery.folder import (
 from ssd_jax.data.example import Problem
 from ssd_jax.data.formats.records import ImageRecord, Reading
 from ssd_jax.data.options import setting
+from ssd_jax.data.sizes import group_by
 from ssd_jax.data.text import count, some
 
 
-def drop_backups(
-    folder: Folder, paths: Sequence[Path], standard: str, problems: list[Problem]
-) -> list[Path]:
+def drop_backups(folder: Folder, paths: Sequence[Path], standard: str) -> list[Path]:
     """Returns the paths without those in the siblings of a standard annotation folder.
 
     A folder is standard if its name matches the pattern `standard`. Its siblings, such as
@@ -51,7 +50,7 @@ def drop_backups(
     }
     for home in sorted(ignored):
         message = f"ignored {count(sizes[home], 'file')} beside the standard annotation folder"
-        problems.append(Problem("/".join(home), message))
+        folder.report(folder.root.joinpath(*home), message)
     return [path for path, home in homes.items() if home not in ignored]
 
 
@@ -66,7 +65,7 @@ def add_implied_splits(
     lists = {p: name for p, name in list_names(named_lists(folder)).items() if name not in declared}
     index = Index(folder, records if lists else ())
     for path, name in lists.items():
-        members = [records[match] for match in read_list(path, folder, index, reading.problems)]
+        members = [records[match] for match in read_list(path, folder, index)]
         reading.splits.setdefault(name, []).extend(members)
     declared = set(reading.splits)
     placed = {record for members in reading.splits.values() for record in members}
@@ -144,44 +143,35 @@ def _first_line(path: Path) -> str:
     return peek(path).strip().partition("\n")[0].strip()
 
 
-def read_list(path: Path, folder: Folder, index: Index, problems: list[Problem]) -> list[Path]:
+def read_list(path: Path, folder: Folder, index: Index) -> list[Path]:
     """Returns the files of `index` that a list names, and reports the lines that name none."""
     found, missing = [], []
     split = split_named(path.stem)
-    try:
+    with folder.reporting(path):
         for line in read_lines(path, MAX_INDEX_BYTES):
             name = line.strip('"')
             if match := index.find(name, near=path, prefer=split):
                 found.append(match)
             elif not line.startswith("#"):
                 missing.append(name)
-    except FileError as error:
-        problems.append(Problem(folder.show(path), str(error), fatal=True))
-        return []
-    if missing:
-        # A list that matches nothing is misspelt, and its test images would be trained on.
-        fatal = not found and not any(name in folder.image_index for name in missing)
-        message = f"no annotated image for {count(len(missing), 'line')}: {some(missing)}"
-        problems.append(Problem(folder.show(path), message, fatal))
-    return found
+        if missing:
+            # A list that matches nothing is misspelt, and its test images would be trained on.
+            fatal = not found and not any(name in folder.image_index for name in missing)
+            message = f"no annotated image for {count(len(missing), 'line')}: {some(missing)}"
+            folder.report(path, message, fatal=fatal)
+        return found
+    return []
 
 
-def unannotated(folder: Folder, records: Sequence[ImageRecord]) -> list[Problem]:
-    """Returns notes on the unannotated images that lie in a split or among annotated ones."""
+def report_unannotated(folder: Folder, records: Sequence[ImageRecord]) -> None:
+    """Reports the unannotated images that lie in a split or among annotated ones."""
     used = {record.image for record in records if isinstance(record.image, Path)}
-    spare = defaultdict(list)
-    for image in folder.images:
-        if image not in used:
-            spare[image.parent].append(image.name)
+    spare = group_by((image for image in folder.images if image not in used), lambda p: p.parent)
     homes = {image.parent for image in used} if spare else set()
-    return [
-        Problem(
-            folder.show(home),
-            f"left out {count(len(names), 'image')} with no annotation: {some(names)}",
-        )
-        for home, names in spare.items()
-        if home in homes or folder.split_of(home / names[0])
-    ]
+    for home, images in spare.items():
+        if home in homes or folder.split_of(images[0]):
+            message = f"left out {count(len(images), 'image')} with no annotation"
+            folder.report(home, f"{message}: {some([image.name for image in images])}")
 
 
 @dataclasses.dataclass
@@ -193,7 +183,7 @@ class Listing:
     records: list[ImageRecord] = dataclasses.field(default_factory=list)
     problems: list[Problem] = dataclasses.field(default_factory=list)
     lowest_score: float | None = None  # where every object has a score
-    category_ids: dict[str, int] | None = None
+    category_ids: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
 def family(path: Path) -> tuple[str, ...]:
@@ -242,7 +232,7 @@ def _take_image(record: ImageRecord, folder: Folder, search: Iterable[Path | Non
         record.image_error = f"{error}; choose with {setting('image_dir=FOLDER')}"
 
 
-def without_results(listings: Sequence[Listing], folder: Folder, reading: Reading) -> list[Listing]:
+def without_results(listings: Sequence[Listing], folder: Folder) -> list[Listing]:
     """Returns the listings without those that are a detector's results, saved among the data.
 
     Ground truth has scores too where a model proposed it. So a file with scores is kept if no other
@@ -256,7 +246,6 @@ def without_results(listings: Sequence[Listing], folder: Folder, reading: Readin
     families = {family(each.path) for each in models}
     kept = []
     for each in listings:
-        file = folder.show(each.path)
         if each.lowest_score is None:
             kept.append(each)
         elif labelled.isdisjoint(map(_identity, each.records)) and (
@@ -265,9 +254,9 @@ def without_results(listings: Sequence[Listing], folder: Folder, reading: Readin
             kept.append(each)
             if each.lowest_score != 1:
                 message = "taken as ground truth, though its boxes have scores"
-                each.problems.append(Problem(file, message))
+                each.problems.append(Problem(folder.show(each.path), message))
         else:
-            reading.problems.append(Problem(file, "ignored: a detector's results"))
+            folder.report(each.path, "ignored: a detector's results")
     return kept
 
 
@@ -276,15 +265,18 @@ def _identity(record: ImageRecord) -> Path | str:
     return record.image if isinstance(record.image, Path) else record.key.rpartition("/")[2]
 
 
-def join_listings(listings: Sequence[Listing], reading: Reading) -> dict[Path, ImageRecord]:
-    """Adds the listings' content to a reading, and returns the records by their image file."""
+def join_listings(listings: Sequence[Listing], folder: Folder) -> Reading:
+    """Returns the records and the splits of all the listings, and reports their problems."""
+    reading = Reading()
     by_image: dict[Path, ImageRecord] = {}
     for each in listings:
-        reading.problems += each.problems
+        folder.problems += each.problems
         members = [_merge(record, each.split, by_image, reading.records) for record in each.records]
         if each.split:
             reading.splits.setdefault(each.split, []).extend(members)
-    return by_image
+    add_implied_splits(reading, folder, by_image)
+    report_unannotated(folder, reading.records)
+    return reading
 
 
 def _merge(

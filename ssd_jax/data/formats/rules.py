@@ -1,7 +1,7 @@
 """The rules that turn any format's records into examples that are safe to train on."""
 
 import base64
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from ssd_jax.data.formats.classes import settle_classes
 from ssd_jax.data.formats.records import ImageRecord, Reading
 from ssd_jax.data.images import ImageFacts
 from ssd_jax.data.options import ReadOptions, setting
+from ssd_jax.data.sizes import group_by
 from ssd_jax.data.text import count, some
 
 MAX_OBJECTS = 2000  # in one image
@@ -232,11 +233,7 @@ def labelled_unrotated(facts: Mapping[ImageRecord, ImageFacts]) -> set[ImageReco
     state the stored size of an image that they showed upright. So the boxes and the tool count too,
     and an image with no evidence follows the majority in its folder, or else in the data set.
     """
-    folders: dict[Path | None, dict[ImageRecord, ImageFacts]] = defaultdict(dict)
-    for record, seen in facts.items():
-        if seen.turned and not record.error:
-            folders[record.image.parent if isinstance(record.image, Path) else None][record] = seen
-    turned = {record: seen for folder in folders.values() for record, seen in folder.items()}
+    turned = {record: seen for record, seen in facts.items() if seen.turned and not record.error}
     fits = {record: _fits_only_stored(record, seen) for record, seen in turned.items()}
     # A stated size that equals the stored one is no evidence if such boxes mostly fit only upright.
     tally = Counter(fits[r] for r, seen in turned.items() if states_stored_size(r, seen))
@@ -257,6 +254,7 @@ def labelled_unrotated(facts: Mapping[ImageRecord, ImageFacts]) -> set[ImageReco
     verdicts = {record: told(record, seen) for record, seen in turned.items()}
     everywhere = Counter(verdicts.values())
     unrotated = {record for record, verdict in verdicts.items() if verdict}
+    folders = group_by(turned, lambda r: r.image.parent if isinstance(r.image, Path) else None)
     for folder in folders.values():
         votes = Counter(verdicts[record] for record in folder)
         votes = votes if votes[True] != votes[False] else everywhere

@@ -5,19 +5,18 @@ import csv
 import io
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import MIB, FileError, peek, read_text
 from ssd_jax.data.discovery.folder import Folder, split_named
-from ssd_jax.data.example import Problem
 from ssd_jax.data.formats import layout
 from ssd_jax.data.formats.box_layouts import to_corners
 from ssd_jax.data.formats.layout import Listing
 from ssd_jax.data.formats.records import Box, ImageRecord, Reading, enclose, stated_side
 from ssd_jax.data.formats.table_columns import Header, find_header
 from ssd_jax.data.options import BoxLayout, setting
+from ssd_jax.data.sizes import group_by
 from ssd_jax.data.text import some
 
 SUFFIXES = (".csv", ".tsv")
@@ -130,20 +129,13 @@ def candidates(folder: Folder) -> list[Path]:
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     """Returns the records and splits of all the folder's tables of boxes."""
-    reading = Reading()
     paths = candidates(folder) or folder.with_suffix(*SUFFIXES)
-    paths = layout.drop_backups(folder, paths, "annotations", reading.problems)
     found = []
-    for path in paths:
-        try:
+    for path in layout.drop_backups(folder, paths, "annotations"):
+        with folder.reporting(path):
             found += _read_file(path, folder, box_layout)
-        except FileError as error:
-            reading.problems.append(Problem(folder.show(path), str(error), fatal=True))
     found.sort(key=lambda listing: (listing.split != "train", listing.split is None))
-    by_image = layout.join_listings(layout.without_results(found, folder, reading), reading)
-    layout.add_implied_splits(reading, folder, by_image)
-    reading.problems += layout.unannotated(folder, reading.records)
-    return reading
+    return layout.join_listings(layout.without_results(found, folder), folder)
 
 
 def _peek_header(path: Path) -> Header | None:
@@ -158,19 +150,17 @@ def _only_lists_images(path: Path) -> bool:
 
 def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list[Listing]:
     """Returns a listing for each split that one table holds."""
-    own_split = folder.split_of_file(path)
-    images: dict[tuple[str | None, str], list[_Row]] = defaultdict(list)
-    for row in _rows(path):
-        if not row.text("image"):
-            raise FileError(f"line {row.line}: names no image")
-        images[split_named(row.text("split")) or own_split, row.text("image")].append(row)
-    _refuse_thousands_points([row for rows in images.values() for row in rows])
+    own_split, rows = folder.split_of_file(path), list(_rows(path))
+    if nameless := next((row for row in rows if not row.text("image")), None):
+        raise FileError(f"line {nameless.line}: names no image")
+    _refuse_thousands_points(rows)
+    images = group_by(rows, lambda r: (split_named(r.text("split")) or own_split, r.text("image")))
     by_split = {split: Listing(path, split) for split, _ in images}
-    classes = {row.text("class") for rows in images.values() for row in rows if row.has_box()}
-    for (split, name), rows in images.items():
+    classes = {row.text("class") for row in rows if row.has_box()}
+    for (split, name), own_rows in images.items():
         record = layout.listed_record(name, path, split, folder)
         try:
-            _fill(record, rows, classes, box_layout)
+            _fill(record, own_rows, classes, box_layout)
         except FileError as error:
             record.error = str(error)
         by_split[split].records.append(record)
@@ -185,9 +175,9 @@ def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list
             "does not say whether x and y are a box's centre or its corner: pass "
             f"{setting('box_layout=centre-size')}, or box_layout=corner-size"
         )
-    scores = [row.optional("score") for rows in images.values() for row in rows]
-    for listing in by_split.values():
-        if None not in scores:
+    scores = [row.optional("score") for row in rows]
+    if None not in scores:
+        for listing in by_split.values():
             listing.lowest_score = min(score or 0 for score in scores)
     return list(by_split.values())
 

@@ -17,7 +17,6 @@ from ssd_jax.data.discovery.files import (
     read_text,
 )
 from ssd_jax.data.discovery.folder import Folder, Index, split_named
-from ssd_jax.data.example import Problem
 from ssd_jax.data.formats import layout
 from ssd_jax.data.formats.box_layouts import to_corners
 from ssd_jax.data.formats.records import Box, ImageRecord, Reading, enclose, enclose_rotated
@@ -41,26 +40,29 @@ def find_evidence(folder: Folder) -> Path | None:
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     """Returns the records and splits of a VOC folder. `Reading.fill` parses the XML later."""
-    reading = Reading()
-    paths = layout.drop_backups(
-        folder, folder.with_suffix(".xml"), f"Annotations|{_YEAR}", reading.problems
-    )
     records = {}
-    for path in paths:
+    for path in layout.drop_backups(folder, folder.with_suffix(".xml"), f"Annotations|{_YEAR}"):
         if _is_annotation(path, folder):
             records[path] = ImageRecord(folder.key(path), folder.show(path))
             layout.pair_with_image(records[path], path, folder, [path.stem])
         else:
-            reading.problems.append(Problem(folder.show(path), "ignored: not a VOC annotation"))
-    reading.records = list(records.values())
+            folder.report(path, "ignored: not a VOC annotation")
+    unparsed = {record: path for path, record in records.items()}
     parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
-    reading.fill = functools.partial(
-        _fill, dict(zip(reading.records, records, strict=True)), parser, box_layout
-    )
-    reading.splits = _read_splits(folder, records, reading.problems)
+
+    def fill(record: ImageRecord) -> None:
+        """Parses a record's XML file into it, once. A fault becomes the record's `error`."""
+        try:
+            if path := unparsed.pop(record, None):
+                _read_tree(_parse(path, parser), record, box_layout or "corners")
+                record.layout = None if box_layout else "corners"
+        except FileError as error:
+            record.error = str(error)
+
+    reading = Reading(list(records.values()), _read_splits(folder, records), fill=fill)
     if not reading.splits.keys() & {"train", "trainval", "val", "test"}:
         layout.add_implied_splits(reading, folder, records)
-    reading.problems += layout.unannotated(folder, reading.records)
+    layout.report_unannotated(folder, reading.records)
     return reading
 
 
@@ -70,21 +72,6 @@ def _is_annotation(path: Path, folder: Folder) -> bool:
     if placed and path.name != "annotations.xml":
         return True
     return re.search(r"<(\w+:)?annotation[\s>]", peek(path), re.IGNORECASE) is not None
-
-
-def _fill(
-    paths: dict[ImageRecord, Path],
-    parser: etree.XMLParser,
-    box_layout: BoxLayout | None,
-    record: ImageRecord,
-) -> None:
-    """Parses a record's XML file into it, once. A fault becomes the record's `error`."""
-    try:
-        if path := paths.pop(record, None):
-            _read_tree(_parse(path, parser), record, box_layout or "corners")
-            record.layout = None if box_layout else "corners"
-    except FileError as error:
-        record.error = str(error)
 
 
 def _parse(path: Path, parser: etree.XMLParser) -> etree._Element:
@@ -105,8 +92,8 @@ def _parse(path: Path, parser: etree.XMLParser) -> etree._Element:
 
 def _read_tree(root: etree._Element, record: ImageRecord, box_layout: BoxLayout) -> None:
     """Gives a record the objects, the size and the tool that its XML states."""
-    if root.getroottree().docinfo.doctype:
-        _refuse_entities(root)
+    if root.getroottree().docinfo.doctype and _has_entities(root):
+        raise FileError("uses XML entities, which are never expanded; write their text in place")
     if _tag(root) != "annotation":
         raise FileError(f"holds <{_tag(root)}> where VOC XML has <annotation>")
     objects = []
@@ -124,12 +111,11 @@ def _read_tree(root: etree._Element, record: ImageRecord, box_layout: BoxLayout)
         record.names, record.boxes, record.difficult = zip(*objects, strict=True)
 
 
-def _refuse_entities(root: etree._Element) -> None:
+def _has_entities(root: etree._Element) -> bool:
+    """Returns whether an XML document defines an entity, or refers to one."""
     definitions = root.getroottree().docinfo.internalDTD
-    if (definitions is not None and definitions.entities()) or any(
-        True for _ in root.iter(etree.Entity)
-    ):
-        raise FileError("uses XML entities, which are never expanded; write their text in place")
+    defined = definitions is not None and definitions.entities()
+    return bool(defined or list(root.iter(etree.Entity)))
 
 
 def _object(element: etree._Element, box_layout: BoxLayout) -> tuple[str, Box, bool]:
@@ -214,9 +200,7 @@ def _number(element: etree._Element) -> float:
         ) from None
 
 
-def _read_splits(
-    folder: Folder, records: dict[Path, ImageRecord], problems: list[Problem]
-) -> dict[str, list[ImageRecord]]:
+def _read_splits(folder: Folder, records: dict[Path, ImageRecord]) -> dict[str, list[ImageRecord]]:
     """Returns the splits that the lists in `ImageSets/Main` declare."""
     index = Index(folder, records)
     paths = [
@@ -224,10 +208,8 @@ def _read_splits(
         for path in folder.with_suffix(".txt")
         if [name.lower() for name in path.parts[-3:-1]] == ["imagesets", "main"]
     ]
-    if plain := [path for path in paths if not _flags_a_class(path, index)]:
-        splits = _plain_splits(plain, folder, index, problems)
-    else:
-        splits = _class_splits(paths, folder, index, problems)
+    plain = [path for path in paths if not _flags_a_class(path, index)]
+    splits = _plain_splits(plain, folder, index) if plain else _class_splits(paths, folder, index)
     return {name: [records[path] for path in members] for name, members in splits.items()}
 
 
@@ -237,9 +219,7 @@ def _flags_a_class(path: Path, index: Index) -> bool:
     return bool(_FLAGGED.fullmatch(first)) and first not in index if first else "_" in path.stem
 
 
-def _plain_splits(
-    paths: list[Path], folder: Folder, index: Index, problems: list[Problem]
-) -> dict[str, list[Path]]:
+def _plain_splits(paths: list[Path], folder: Folder, index: Index) -> dict[str, list[Path]]:
     """Returns each split's files, joined over the years. Names like `2012-val` hold one year's."""
     names = layout.list_names(paths)
     years = {path: "".join(re.findall(_YEAR, path.parents[2].name)) for path in names}
@@ -249,26 +229,22 @@ def _plain_splits(
         name = names[path]
         if name == "test" and year not in ("", "2007") and "2007" in years.values():
             continue  # only 2007's test annotations are public
-        members = layout.read_list(path, folder, index, problems)
+        members = layout.read_list(path, folder, index)
         splits.setdefault(name, []).extend(members)
         if several_years and year:
             splits[f"{year}-{name}"] = members
     return splits
 
 
-def _class_splits(
-    paths: list[Path], folder: Folder, index: Index, problems: list[Problem]
-) -> dict[str, list[Path]]:
+def _class_splits(paths: list[Path], folder: Folder, index: Index) -> dict[str, list[Path]]:
     """Returns each split's files from lists such as `dog_val.txt`, as VoTT writes them."""
     splits: dict[str, list[Path]] = {}
     for path in paths:
         if not (split := split_named(path.stem.rpartition("_")[2])):
             continue
-        try:
+        with folder.reporting(path):
             lines = read_lines(path, MAX_INDEX_BYTES)
             names = [found[1] if (found := _FLAGGED.fullmatch(line)) else line for line in lines]
             matches = [index.find(name, near=path, prefer=split) for name in names]
             splits.setdefault(split, []).extend(filter(None, matches))
-        except FileError as error:
-            problems.append(Problem(folder.show(path), str(error), fatal=True))
     return splits

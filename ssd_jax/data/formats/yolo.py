@@ -29,44 +29,40 @@ def find_evidence(folder: Folder) -> Path | None:
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     """Returns the records, classes and splits of a YOLO folder, with its background images."""
-    reading = Reading()
-    problems = reading.problems
     try:
         declaration = yolo_config.read_declaration(folder)
     except FileError as error:
-        file = folder.show(yolo_config.find_declarations(folder)[0])
-        return Reading(problems=[Problem(file, str(error), fatal=True)])
-    names = ClassNames(folder, declaration, problems)
+        folder.report(yolo_config.find_declarations(folder)[0], str(error), fatal=True)
+        return Reading()
+    names = ClassNames(folder, declaration)
     by_image: dict[Path, ImageRecord] = {}
     labels: dict[Path, ImageRecord] = {}
     orphans = []
-    for path in _label_files(folder, problems):
+    for path in _label_files(folder):
         names.for_folder(path.parent)
         record = ImageRecord(folder.key(path), folder.show(path), fractions=True)
         layout.pair_with_image(record, path, folder, [path.stem])
         if record.image or record.image_error:
             labels[path] = record
-            reading.records.append(record)
             if isinstance(record.image, Path):
                 record.key = folder.key(record.image)
                 by_image.setdefault(record.image, record)
         elif _ROW.match(peek(path, 256)):
             orphans.append(path)
-    keypoints = declaration is not None and declaration.keypoints
-    problems += _fill_all(labels, names, RowForm.KEYPOINTS if keypoints else None, box_layout)
-    splits = _declared_splits(declaration, folder, problems) if declaration else {}
-    background = _background(folder, by_image, splits)
-    problems += _pairing_problems(folder, background, orphans)
+    form = RowForm.KEYPOINTS if declaration and declaration.keypoints else None
+    folder.problems += _fill_all(labels, names, form, box_layout)
+    declared = _declared_splits(declaration, folder) if declaration else {}
+    background = _background(folder, by_image, declared)
+    _report_unpaired(folder, background, orphans)
     for image in background:
         file = folder.show(image)
         by_image[image] = ImageRecord(folder.key(image), file, image, image_file=file)
-        reading.records.append(by_image[image])
-    reading.splits = {
-        name: [by_image[image] for image in images] for name, images in splits.items()
-    }
+    records = [*labels.values(), *(by_image[image] for image in background)]
+    splits = {name: [by_image[image] for image in images] for name, images in declared.items()}
+    reading = Reading(records, splits)
     layout.add_implied_splits(reading, folder, by_image)
-    reading.classes = names.in_use() or _numbered_classes(reading)
-    problems += layout.unannotated(folder, reading.records)
+    reading.classes = names.in_use() or _numbered_classes(records, folder)
+    layout.report_unannotated(folder, records)
     return reading
 
 
@@ -82,11 +78,11 @@ def _is_label(path: Path, folder: Folder) -> bool:
     )
 
 
-def _label_files(folder: Folder, problems: list[Problem]) -> list[Path]:
+def _label_files(folder: Folder) -> list[Path]:
     others = {*name_list_files(folder), *layout.named_lists(folder)}
     texts = [path for path in folder.with_suffix(".txt") if path not in others]
     labels = [path for path in texts if _is_label(path, folder)]
-    return layout.drop_backups(folder, labels, "labels", problems)
+    return layout.drop_backups(folder, labels, "labels")
 
 
 def _fill_all(
@@ -172,18 +168,16 @@ def _class_name(index: float, names: Sequence[str] | None) -> str:
     )
 
 
-def _numbered_classes(reading: Reading) -> list[str]:
+def _numbered_classes(records: list[ImageRecord], folder: Folder) -> list[str]:
     """Returns the class numbers in use as names, for a folder that has no list of classes."""
-    classes = sorted({name for record in reading.records for name in record.names}, key=int)
+    classes = sorted({name for record in records for name in record.names}, key=int)
     if classes:
         message = "has no data.yaml, classes.txt or .names file, so classes are named by number"
-        reading.problems.append(Problem(".", message))
+        folder.report(folder.root, message)
     return classes
 
 
-def _declared_splits(
-    declaration: Declaration, folder: Folder, problems: list[Problem]
-) -> dict[str, list[Path]]:
+def _declared_splits(declaration: Declaration, folder: Folder) -> dict[str, list[Path]]:
     """Returns the images of each split that `data.yaml` or `obj.data` declares."""
     splits: dict[str, list[Path]] = {}
     for split, entries in declaration.splits.items():
@@ -191,11 +185,11 @@ def _declared_splits(
             place = yolo_config.locate(entry, declaration, folder)
             if place is None:
                 message = f"no images were found at {entry!r}, where it puts {split}"
-                problems.append(Problem(folder.show(declaration.path), message))
+                folder.report(declaration.path, message)
             elif place.is_dir():
                 splits.setdefault(split, []).extend(folder.images_below(place))
             else:
-                images = layout.read_list(place, folder, folder.image_index, problems)
+                images = layout.read_list(place, folder, folder.image_index)
                 splits.setdefault(split, []).extend(images)
     return splits
 
@@ -213,21 +207,18 @@ def _background(
     ]
 
 
-def _pairing_problems(folder: Folder, background: list[Path], orphans: list[Path]) -> list[Problem]:
-    """Returns notes on images without labels and labels without images. Having both is fatal."""
-    images = some([folder.show(image) for image in background])
+def _report_unpaired(folder: Folder, background: list[Path], orphans: list[Path]) -> None:
+    """Reports the images without labels and the labels without images. Having both is fatal."""
+    images, names = count(len(background), "image"), some([*map(folder.show, background)])
     if background and orphans:
         message = (
-            f"{count(len(orphans), 'label file')} like this had no image, and "
-            f"{count(len(background), 'image')} had no label file ({images}). Their names probably "
-            "differ: make them match, or give each background image an empty label file"
+            f"{count(len(orphans), 'label file')} like this had no image, and {images} had no "
+            f"label file ({names}). Their names probably differ: make them match, or give each "
+            "background image an empty label file"
         )
-        return [Problem(folder.show(orphans[0]), message, fatal=True)]
-    if background:
-        message = (
-            f"took {count(len(background), 'image')} with no label file as background: {images}"
-        )
-        return [Problem(folder.show(background[0]), message)]
-    return [
-        Problem(folder.show(path), "left out: it has no image of the same name") for path in orphans
-    ]
+        folder.report(orphans[0], message, fatal=True)
+    elif background:
+        folder.report(background[0], f"took {images} with no label file as background: {names}")
+    else:
+        for path in orphans:
+            folder.report(path, "left out: it has no image of the same name")

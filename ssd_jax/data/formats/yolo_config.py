@@ -13,7 +13,6 @@ import yaml
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.files import MIB, FileError, peek, read_json, read_lines, read_text
 from ssd_jax.data.discovery.folder import Folder, fold, path_parts, split_named
-from ssd_jax.data.example import Problem
 from ssd_jax.data.formats.classes import tidy
 from ssd_jax.data.formats.coco import Category
 from ssd_jax.data.text import printable
@@ -70,9 +69,8 @@ def read_declaration(folder: Folder) -> Declaration | None:
     """Returns the folder's `data.yaml` or `obj.data`, or None. Raises if there are several."""
     paths = find_declarations(folder)
     if len(paths) > 1:
-        raise UserError(
-            printable(f"Both {paths[0]} and {paths[1]} describe a data set. Pass one as the data.")
-        )
+        message = f"Both {paths[0]} and {paths[1]} describe a data set. Pass one as the data."
+        raise UserError(printable(message))
     if not paths:
         return None
     return _read_darknet(paths[0]) if paths[0].suffix.lower() == ".data" else _read_yaml(paths[0])
@@ -183,10 +181,8 @@ class ClassNames:
     A name is empty where its number is not in use.
     """
 
-    def __init__(
-        self, folder: Folder, declaration: Declaration | None, problems: list[Problem]
-    ) -> None:
-        self._folder, self._problems = folder, problems
+    def __init__(self, folder: Folder, declaration: Declaration | None) -> None:
+        self._folder = folder
         self._declared = (
             {declaration.path: declaration.names} if declaration and declaration.names else {}
         )
@@ -206,7 +202,7 @@ class ClassNames:
                     source, names = (path, names) if numbered == names else (source, numbered)
                 self._lists[path.parent][source] = names
             except FileError as error:
-                problems.append(Problem(folder.show(source), str(error), fatal=True))
+                folder.report(source, str(error), fatal=True)
 
     def for_folder(self, home: Path) -> list[str] | None:
         """Returns the class names for the label files in a folder, or None if no list exists."""
@@ -229,13 +225,11 @@ class ClassNames:
             return None
         source, longest = max(candidates.items(), key=lambda item: len(item[1]))
         if not longest:
-            self._problems.append(Problem(self._folder.show(source), "lists no class", fatal=True))
+            self._folder.report(source, "lists no class", fatal=True)
         for path, names in candidates.items():
             if any(a and b and a != b for a, b in zip(names, longest, strict=False)):
-                message = (
-                    f"lists other classes than {self._folder.show(source)}; keep the right one"
-                )
-                self._problems.append(Problem(self._folder.show(path), message, fatal=True))
+                message = f"lists other classes than {self._folder.show(source)}"
+                self._folder.report(path, f"{message}; keep the right one", fatal=True)
         return longest
 
 
