@@ -1,5 +1,6 @@
 """Loads a backbone's pretrained weights from Hugging Face or a file, without PyTorch."""
 
+import functools
 import json
 import logging
 import re
@@ -132,19 +133,24 @@ def locate(source: str) -> tuple[Path, str | None]:
     name, _, revision = source.partition("@")
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or path.suffix in _FILE_SUFFIXES:
         raise UserError(f"The weights file {source} does not exist.")
-    import huggingface_hub
-
     try:
-        snapshot = huggingface_hub.snapshot_download(
-            name, revision=revision or None, allow_patterns=[_WEIGHTS, *_CONFIGS]
-        )
+        snapshot = _snapshot(name, revision or None)
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the OS's
         raise UserError(
             f"Could not fetch {source} from Hugging Face: {str(error).splitlines()[0]}\n"
             f"Offline, download its {_WEIGHTS} and config.json elsewhere, into one folder, and"
             f" pass --config.weights=FOLDER/{_WEIGHTS}."
         ) from None
-    return Path(snapshot, _WEIGHTS), Path(snapshot).name
+    return snapshot / _WEIGHTS, snapshot.name
+
+
+@functools.cache  # so that the backbone is chosen and loaded from one commit, with one request
+def _snapshot(name: str, revision: str | None) -> Path:
+    """Returns the folder with the weights and the configs of a model on Hugging Face."""
+    import huggingface_hub
+
+    files = [_WEIGHTS, *_CONFIGS]
+    return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=files))
 
 
 def stated_normalization(weights: Path) -> Normalization | None:

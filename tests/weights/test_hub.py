@@ -1,5 +1,6 @@
 import json
 import types
+from unittest import mock
 
 import huggingface_hub.constants
 import numpy as np
@@ -9,6 +10,9 @@ from flax import nnx
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.models import IMAGENET
+from ssd_jax.training import Config
+from ssd_jax.training.overrides import override
+from ssd_jax.weights import pretrained
 from ssd_jax.weights.pretrained import load_backbone
 
 COMMIT = "0123456789abcdef" * 2 + "01234567"
@@ -33,6 +37,7 @@ def snapshot(tmp_path, monkeypatch):
     """The model `some/model`, in the client's cache, with the client offline."""
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    pretrained._snapshot.cache_clear()
     model = tmp_path / "models--some--model"
     (model / "refs").mkdir(parents=True)
     (model / "refs/main").write_text(COMMIT)
@@ -75,6 +80,14 @@ def test_a_revision_can_be_asked_for(network, snapshot):
     assert load_backbone(network, f"some/model@{older.name}").revision == older.name
     with pytest.raises(UserError, match="Could not fetch some/model"):
         load_backbone(network, "some/model")
+
+
+def test_choosing_the_backbone_and_loading_it_ask_the_hub_once(network, snapshot):
+    (snapshot / "config.json").write_text(json.dumps({"architecture": "resnet34"}))
+    with mock.patch("huggingface_hub.snapshot_download", return_value=str(snapshot)) as download:
+        config = override(Config(), {"weights": "some/model"})
+        assert load_backbone(network, config.weights).revision == COMMIT
+    assert (config.backbone.keywords, download.call_count) == ({"depth": 34}, 1)
 
 
 def test_a_square_linear_layer_computes_what_pytorchs_does(network, snapshot):
