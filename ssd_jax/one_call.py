@@ -30,9 +30,8 @@ def train(
     config: Config | str | os.PathLike[str] | None,
     workdir: str | os.PathLike[str] | None,
     settings: dict[str, Any],
-    profile: bool = False,
 ) -> Result:
-    """Does the work of the command and of `ssd_jax.train`, which describes the arguments."""
+    """Does the work of `ssd_jax.train`, which describes the arguments."""
     origin = {name: settings.pop(name, None) for name in ("init", "fork", "step")}
     with _log_shown():
         if config is None:
@@ -42,8 +41,23 @@ def train(
         name = "config" if isinstance(config, Config) else os.fspath(config)
         base = config if isinstance(config, Config) else config_or_stored(name)
         chosen, folder = prepare(name, base, data, workdir, origin, settings, settings)
-        result = training.train(chosen, data, workdir=folder, profile=profile, **origin)
-    _draw_detections(result)
+        return train_and_draw(chosen, data, workdir=folder, **origin)
+
+
+def train_and_draw(config: Config, data: Any, **options: Any) -> Result:
+    """Trains a config from `prepare`, and draws the first held-out images into the run's folder.
+
+    The `options` are those of `training.train`.
+    """
+    result = training.train(config, data, **options)
+    if result.scores and jax.process_index() == 0:
+        preprocess, shown = result.detector.blueprint.preprocess, result.held_out[:6]
+        size = max(preprocess.size[0], 400), max(preprocess.size[1], 400)
+        images = [load_pixels(example, at_least=size, tones=preprocess.tones) for example in shown]
+        detector = result.detector.with_scale("whole")  # they are decoded at less than their size
+        drawn = [draw_prediction(pixels, detector(pixels)) for pixels in images]
+        with (result.workdir / DETECTIONS).open("wb") as file:
+            contact_sheet(drawn).save(file, "PNG")
     return result
 
 
@@ -90,19 +104,6 @@ def _has_code(settings: Mapping[str, Any]) -> bool:
     """Returns whether the settings hold parts or callbacks. A run does not record its logger."""
     given = jax.tree.leaves([value for name, value in settings.items() if name != "logger"])
     return any(map(callable, given))
-
-
-def _draw_detections(result: Result) -> None:
-    """Writes the first held-out images, with their detections, into the run's folder."""
-    if not result.scores or jax.process_index() > 0:
-        return
-    preprocess = result.detector.blueprint.preprocess
-    size = max(preprocess.size[0], 400), max(preprocess.size[1], 400)
-    images = [load_pixels(e, at_least=size, tones=preprocess.tones) for e in result.held_out[:6]]
-    detector = result.detector.with_scale("whole")  # they are decoded at less than their size
-    drawn = [draw_prediction(pixels, detector(pixels)) for pixels in images]
-    with (result.workdir / DETECTIONS).open("wb") as file:
-        contact_sheet(drawn).save(file, "PNG")
 
 
 @contextlib.contextmanager

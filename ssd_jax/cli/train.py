@@ -14,7 +14,7 @@ from ssd_jax.cli.overrides import changes, mirror, typed_names
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.devices import Cluster
-from ssd_jax.one_call import DETECTIONS, default_config, prepare, train
+from ssd_jax.one_call import DETECTIONS, default_config, prepare, train_and_draw
 from ssd_jax.runs.record import read_blueprint
 from ssd_jax.training import Result
 from ssd_jax.training.config_files import config_or_stored
@@ -84,9 +84,8 @@ class Train(Process):
 
     def run(self) -> int:
         try:
-            result = train(
-                self.data or None, self.settings, self.workdir, self._origin, self.profile
-            )
+            options = {"workdir": self.workdir, "profile": self.profile, **self._origin}
+            result = train_and_draw(self.settings, self.data or None, **options)
         except CannotGoOn as error:
             commands = (f"{one.purpose}:\n  {self._command(one)}" for one in error.remedies)
             raise UserError("\n".join([error.cause, *commands])) from None
