@@ -9,7 +9,7 @@ import numpy as np
 from ssd_jax.core import confidence_loss, giou_loss, localization_loss, quality_focal_loss
 from ssd_jax.core.losses.confidence import hard_negatives
 from ssd_jax.core.losses.localization import smooth_l1
-from ssd_jax.core.losses.multibox import divisor, summed_loss, terms
+from ssd_jax.core.losses.multibox import divisor, summed_loss, targets, terms
 from ssd_jax.core.structs import BACKGROUND, IGNORED
 from ssd_jax.data.text import count
 from ssd_jax.pages.explain.study import Chapter, Study
@@ -126,9 +126,10 @@ def _other_class_loss(study: Study) -> Chapter:
     """Returns the chapter for any other class loss, which ranks the negatives by their gradient."""
     if not study.method.detector:
         return Chapter("class_loss")
-    ignored = False if study.matches.ignored is None else study.matches.ignored
-    labels = np.where(study.matches.positive, 1, np.where(ignored, IGNORED, BACKGROUND))
     gradients = np.abs(study.watched.gradients["logits"]).sum(axis=1)
+    labels = np.asarray(jax.jit(targets)(study.objects, study.priors, study.matches).labels)
+    # A user's objective may teach as background what `multibox_loss` would ignore.
+    labels = np.where((labels == IGNORED) & (gradients > 0), BACKGROUND, labels)
     return Chapter("class_loss", **_hardest(study, labels, gradients, "gradient"))
 
 

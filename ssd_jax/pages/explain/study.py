@@ -1,7 +1,6 @@
 """Runs the library on the image. The chapters of the page only arrange these results."""
 
 import functools
-import math
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from PIL import Image
 from ssd_jax.core.boxes import iou, to_corners
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import make_priors, prior_levels
-from ssd_jax.core.structs import Matches, Objects, pad_objects
+from ssd_jax.core.structs import IGNORED, Matches, Objects
 from ssd_jax.data import Example, printable
 from ssd_jax.drawing.boxes import Colour, class_colour
 from ssd_jax.models import Network
@@ -49,6 +48,7 @@ class Study:
         scale: The (height, width) to which training resizes the whole image.
         blueprint: The detector at the input size of training. `detecting` has that of detection.
         choices: The indices of the objects that the page's menu offers.
+        objects: The ground truth of `subject`, as the objective gets it.
         priors: `[P, 4]` in centre form. `corners` has them as corners, and `levels` their maps.
         outputs: The network's outputs by name, or zeros if there is no run.
         boxes: `[P, 4]` corners that are decoded from the outputs, with `[P, C]` `scores`.
@@ -73,9 +73,7 @@ class Study:
         self.choices = range(min(len(self.subject.boxes), MOST_CHOICES))
         self.priors = np.asarray(make_priors(self.blueprint.priors))
         self.levels = prior_levels(self.blueprint.priors)
-        # With few sizes of padding, the next image finds its programs in the compilation cache.
-        rows = 32 * math.ceil(len(self.subject.boxes) / 32)
-        self.objects = pad_objects(self.subject.boxes, self.labels_of(self.subject), size=rows)
+        self.objects = self._padded(self.subject)
         self._input = self.blueprint.preprocess.apply(self.subject.pixels).astype(np.float32)
         self.network = Network(self.blueprint)
         self.apply = jax.jit(self.network.apply)
@@ -87,6 +85,15 @@ class Study:
         results = jax.device_get(jax.jit(self._decode)(self.objects, self.priors, self.outputs))
         self.corners, self.boxes, self.scores, *ious = results
         self.prior_ious, self.box_ious = (table[: len(self.subject.boxes)] for table in ious)
+
+    def _padded(self, subject: Subject) -> Objects:
+        """Returns the objects as a batch holds them, followed by the cut-off ones as `IGNORED`."""
+        boxes = np.vstack([subject.boxes, subject.cut_off], dtype=np.float32)
+        labels = np.pad(self.labels_of(subject), (0, len(subject.cut_off)), constant_values=IGNORED)
+        # With few sizes of padding, the next image finds its programs in the compilation cache.
+        padding = 0, -len(labels) % 32
+        boxes, labels = np.pad(boxes, (padding, (0, 0))), np.pad(labels, padding)
+        return jax.device_put(Objects(boxes, labels, labels > 0))  # type: ignore[arg-type]
 
     def _decode(self, objects: Objects, priors: jax.Array, outputs: Any) -> Any:
         """Returns the priors' corners, the decoded boxes and scores, and both tables of IoUs."""

@@ -40,6 +40,8 @@ class Subject:
     pixels: np.ndarray
     boxes: np.ndarray  # [n, 4] corners in fractions of the image, n > 0
     names: Sequence[str]  # [n], each object's class
+    # [k, 4] corners of what a window shows of the objects that it mostly cuts off
+    cut_off: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 4)))
 
     @functools.cached_property
     def thumbnail(self) -> Image.Image:
@@ -60,7 +62,7 @@ def training_window(whole: Subject, scale: Size, window: Size) -> tuple[Subject,
     best = max(windows, key=lambda one: np.sum(one.labels != IGNORED))
     kept = best.labels != IGNORED
     names = [whole.names[row] for row in best.labels[kept]]
-    return Subject(whole.name, best.pixels, best.boxes[kept], names), best.window
+    return Subject(whole.name, best.pixels, best.boxes[kept], names, best.boxes[~kept]), best.window
 
 
 def from_file(path: Path, boxes: Sequence[str], tones: Tones | None = None) -> Subject:

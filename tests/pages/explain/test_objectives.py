@@ -10,6 +10,7 @@ import pytest
 
 import ssd_jax
 from ssd_jax import models
+from ssd_jax.core.structs import IGNORED
 from ssd_jax.data.batches import Batch
 from ssd_jax.pages.explain import Subject, choose_method, explain
 from ssd_jax.pages.explain.subject import training_window
@@ -22,12 +23,13 @@ from tests.pages.explain.untrained import CLASSES, SETTINGS, make_run
 pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "distribution_focal.py"
-# The network's input, with two objects. A windowed run gets the larger image, with a third.
+# The network's input, with two objects. A windowed run gets the larger image, with a third that
+# its window mostly cuts off.
 WHOLE = np.random.default_rng(0).integers(0, 256, (128, 192, 3), np.uint8)
 PIXELS = WHOLE[:64, :96]
 BOXES = np.array([[9, 7, 46, 44], [31, 13, 62, 49]])
 FRACTIONS = BOXES / (96, 64, 96, 64)
-ALL_BOXES = np.vstack([[150, 90, 180, 120], BOXES])
+ALL_BOXES = np.vstack([[70, 50, 150, 110], BOXES])
 LARGE = Subject("noise", WHOLE, ALL_BOXES / (192, 128, 192, 128), (CLASSES[1], *CLASSES))
 SMALL = {name: SETTINGS[name] for name in ("backbone", "neck", "priors", "image_size")}
 POINTS = {
@@ -66,7 +68,7 @@ def network_input(config):
         return PIXELS, FRACTIONS
     window = training_window(LARGE, (128, 192), (64, 96))[1]
     left, top = (window[:2] * (192, 128)).round().astype(int)
-    boxes = BOXES - (left, top, left, top)
+    boxes = ALL_BOXES[[1, 2, 0]] - (left, top, left, top)
     return WHOLE[top : top + 64, left : left + 96], (boxes / (96, 64, 96, 64)).clip(0, 1)
 
 
@@ -78,7 +80,8 @@ def logged_by_training(config, detector):
     network = models.Network(detector.blueprint.for_training(), frozen_batch_norm=True)
     step = TrainStep(config, network, 10)
     pixels, boxes = network_input(config)
-    objects = jax.tree.map(lambda rows: rows[None], ssd_jax.pad_objects(boxes, [1, 2], 8))
+    labels = np.int32([[1, 2, IGNORED][: len(boxes)]])
+    objects = ssd_jax.Objects(np.float32(boxes[None]), labels, labels > 0)
     batch = Batch(pixels[None], objects, np.ones(1, bool))
 
     def losses(weights):
@@ -125,9 +128,18 @@ def test_the_chapters_losses_add_up_to_the_terms(visit, explained):
         assert parts == pytest.approx(sums[term], rel=1e-4, abs=3e-3)
 
 
+def test_priors_on_an_object_that_the_window_cuts_off_are_no_negatives(visit, explained):
+    config, detector, path = explained("finetune")
+    low, high = network_input(config)[1][2].reshape(2, 2)
+    centres = np.asarray(ssd_jax.make_priors(detector.blueprint.for_training().priors))[:, :2]
+    inside = ((low < centres) & (centres < high)).all(axis=1).sum()
+    name, priors, loss = table(visit(path), "#negatives")[-1]
+    assert (name, number(priors), number(loss)) == ("Neither object nor background", inside, 0)
+
+
 def test_an_adaptive_threshold_is_the_mean_and_half_a_deviation_of_the_nearest(visit, explained):
     config, detector, path = explained("finetune")
-    boxes = network_input(config)[1]
+    boxes = network_input(config)[1][:2]
     spec = detector.blueprint.for_training().priors
     priors, levels = np.asarray(ssd_jax.make_priors(spec)), ssd_jax.prior_levels(spec)
     overlaps = np.asarray(ssd_jax.iou(boxes, ssd_jax.to_corners(priors)))

@@ -233,7 +233,7 @@ def test_a_configs_own_matcher_is_followed_and_named(visit, tmp_path):
     overlaps = ious(np.asarray(ssd_jax.make_priors(method.config.blueprint(CLASSES).priors), float))
     rows = table(page, "#negatives")
     assert number(rows[0][1]) == (overlaps[:, -24:].max(axis=0) >= 0.2).sum()
-    assert rows[3][:2] == ["Ignored by the matcher", str(8 * 12 * 4)]
+    assert rows[3][:2] == ["Neither object nor background", str(8 * 12 * 4)]
     assert "config's coarsest_only decides" in page.locator("#overlaps").inner_text()
     assert "threshold" not in page.locator("main").inner_text()
     assert "unchanged" in page.locator("#augmentation").inner_text()
