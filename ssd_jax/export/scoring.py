@@ -13,7 +13,7 @@ from ssd_jax.core.structs import Prediction
 from ssd_jax.data import Dataset, Example, Splits, choose_splits
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.export import safetensors
-from ssd_jax.export.check import Outputs, by_image
+from ssd_jax.export.check import Outputs, Runner, by_image
 from ssd_jax.export.files import ExportOptions, format_of
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.inputs import full_batches, pixels_of
@@ -48,20 +48,25 @@ def score_file(
     if format_of(path) is safetensors:
         return predict_and_score(detector.with_weights(read_weights(path)), examples, classes)[1]
     blueprint = form.shaped(detector.blueprint)
-    found = list(_predictions(path, form, blueprint, examples))
-    return score_predictions(found, blueprint, examples, classes)
-
-
-def _predictions(
-    path: Path, form: ExportOptions, blueprint: Blueprint, examples: Sequence[Example]
-) -> Iterator[Prediction]:
-    """Yields the detections of an ONNX or StableHLO file for each example.
-
-    Where the file leaves out resizing, decoding or suppression, the blueprint's own is used.
-    """
     run = format_of(path).load(path.read_bytes())
     # A batch needs images of one size, and XLA would compile StableHLO anew for each size.
     resized = path.suffix.lower() != ".onnx" or bool(form.batch) or form.is_partial
+    found = list(predictions(run, form, blueprint, examples, resized))
+    return score_predictions(found, blueprint, examples, classes)
+
+
+def predictions(
+    run: Runner,
+    form: ExportOptions,
+    blueprint: Blueprint,
+    examples: Sequence[Example],
+    resized: bool,
+) -> Iterator[Prediction]:
+    """Yields the detections of a loaded ONNX or StableHLO file for each example.
+
+    With `resized`, the file is given images that are already of the network's size. Where it leaves
+    out decoding or suppression, the blueprint's own is used.
+    """
     load = functools.partial(_input, form=form, blueprint=blueprint, resized=resized)
     inputs = prefetch(load, examples, ahead=4)
     if form.batch or form.is_partial:
