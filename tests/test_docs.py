@@ -13,7 +13,7 @@ from PIL import Image
 
 import ssd_jax
 from ssd_jax import training
-from ssd_jax.cli.main import COMMANDS
+from ssd_jax.cli.main import COMMANDS, command_class
 from ssd_jax.data import from_arrays, open_dataset
 from ssd_jax.models import Network
 from ssd_jax.training.feed import make_batches
@@ -137,8 +137,8 @@ def test_commands_parse(page, monkeypatch, tmp_path):
     monkeypatch.setattr("ssd_jax.cli.train.start_jax", mock.Mock())
     for line in re.findall(r"^ssd-jax ([^[\n]*)$", page.read_text(), re.MULTILINE):
         name, *arguments = shlex.split(re.sub(r"--(fork|init)=\S+", "", line), comments=True)
-        module, _, class_name = COMMANDS[name].partition(".")
-        command = getattr(importlib.import_module(f"ssd_jax.cli.{module}"), class_name)
+        assert name in COMMANDS
+        command = command_class(name)
         parse = getattr(command, "parse", None)
         assert isinstance(parse(arguments) if parse else tyro.cli(command, args=arguments), command)
 

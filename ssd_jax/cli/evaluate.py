@@ -31,6 +31,7 @@ from ssd_jax.pages.report import Evaluation, write_report
 
 if TYPE_CHECKING:
     from ssd_jax.inference.detector import Detector
+    from ssd_jax.runs.record import Record
 
 log = logging.getLogger(__name__)
 
@@ -118,24 +119,24 @@ class Evaluate(Loading):
                 raise UserError("No image is left to score. Name a --split to score it anyway.")
         elif seen := len(examples) - len(trained_on.unseen(examples)):
             log.warning("The model was trained on %d of them, so this is no held-out score.", seen)
-        detector = self._with_room(detector, run, examples)
+        detector = self._with_room(detector, record, examples)
         _, scores = predict_and_score(detector, examples, dataset.classes)
         training_split = record["data"]["train"]["split"] if own else None
         # In tiles, an object's share of its image says nothing of its size in the input.
         size = detector.blueprint.preprocess.size if self.scale in (None, "auto", "whole") else None
         return Evaluation(split, examples, scores, seen, training_split, size)
 
-    def _with_room(self, detector: "Detector", run: str, examples: Sequence[Example]) -> "Detector":
+    def _with_room(
+        self, detector: "Detector", record: "Record", examples: Sequence[Example]
+    ) -> "Detector":
         """Returns the detector with its caps raised if these images are more crowded than its own.
 
         A cap that the user chose stays as it is.
         """
         from ssd_jax.inference.detector import Detector
-        from ssd_jax.runs.record import read_record
         from ssd_jax.training import load_config
 
-        record, caps = read_record(run), detector.blueprint.detection
-        own = set(self.detection.given())
+        caps, own = detector.blueprint.detection, set(self.detection.given())
         if self.config:
             own |= load_config(self.config).detection.given().keys()
         elif "reasons" in record:

@@ -58,7 +58,7 @@ class Export(Loading):
         start_jax()
         detector = self.load(run, "float32")
         splits, classes = self._data_if_any(run)
-        paths = export(
+        model, *beside = export(
             detector,
             self.out,
             run=run,
@@ -66,7 +66,6 @@ class Export(Loading):
             overwrite=self.overwrite,
             **vars(self.form),
         )
-        model, *beside = paths
         more = "".join(f", and {path}" for path in beside)
         print(f"Wrote {model}, {model.stat().st_size / 1e6:.1f} MB{more}")
         if splits and self.scored:

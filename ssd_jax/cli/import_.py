@@ -17,9 +17,7 @@ class Import:
     """A PyTorch or safetensors file. No code in it is run."""
     out: Annotated[str, tyro.conf.arg(metavar="RUN")]
     """A new or empty folder."""
-    conventions: tyro.conf.OmitArgPrefixes[Conventions] = dataclasses.field(
-        default_factory=Conventions
-    )
+    conventions: tyro.conf.OmitArgPrefixes[Conventions]
 
     def run(self) -> int:
         import_checkpoint(self.checkpoint, self.out, self.conventions)

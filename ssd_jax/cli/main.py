@@ -7,6 +7,7 @@ import contextlib
 import gc
 import importlib
 import io
+import keyword
 import logging
 import os
 import re
@@ -15,26 +16,16 @@ import sys
 import time
 import traceback
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ssd_jax import __version__
+from ssd_jax.cli.signals import handling
 
 INTERRUPTED = 130  # not 0, so that a script or a scheduler does not take the command for finished
 
-# Each is a dataclass of its arguments, imported only when it is the one to run.
-COMMANDS = {
-    "train": "train.Train",
-    "evaluate": "evaluate.Evaluate",
-    "predict": "predict.Predict",
-    "sweep": "sweep.Sweep",
-    "compare": "compare.Compare",
-    "check": "check.Check",
-    "export": "export.Export",
-    "explain": "explain.Explain",
-    "import": "import_.Import",
-}
+COMMANDS = "train evaluate predict sweep compare check export explain import".split()  # noqa: SIM905
 _JOIN_DATA = ("train", "check", "evaluate")
 
 
@@ -69,16 +60,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(INTERRUPTED)
 
 
+def command_class(name: str) -> Any:
+    """Imports and returns the dataclass of a command's arguments, such as `train.Train`."""
+    module = f"{name}_" if keyword.iskeyword(name) else name
+    return getattr(importlib.import_module(f"ssd_jax.cli.{module}"), name.capitalize())
+
+
 def _run(name: str, arguments: list[str], log: logging.Logger) -> int:
     # The slow imports abort if they are interrupted, and nothing needs cleaning up yet.
-    with _on_ctrl_c(lambda *_: os._exit(INTERRUPTED)):
+    with handling(signal.SIGINT, by=lambda *_: os._exit(INTERRUPTED)):
         import tyro
         from tqdm.contrib.logging import logging_redirect_tqdm
 
         from ssd_jax.core.errors import UserError
 
-        module, _, class_name = COMMANDS[name].partition(".")
-        command = getattr(importlib.import_module(f"ssd_jax.cli.{module}"), class_name)
+        command = command_class(name)
     try:
         # Of a repeated argument, the parser would silently keep only the last.
         if name not in _JOIN_DATA and [a.partition("=")[0] for a in arguments].count("--data") > 1:
@@ -122,22 +118,10 @@ def _dependable_ctrl_c() -> Iterator[None]:
 
     hook, sys.unraisablehook = sys.unraisablehook, on_dropped
     try:
-        with _on_ctrl_c(on_signal):
+        with handling(signal.SIGINT, by=on_signal):
             yield
     finally:
         sys.unraisablehook = hook
-
-
-@contextlib.contextmanager
-def _on_ctrl_c(handler: Callable[[int, types.FrameType | None], None]) -> Iterator[None]:
-    """Handles Ctrl-C in this way, unless the process ignores it, as a background job does."""
-    earlier = signal.getsignal(signal.SIGINT)
-    if earlier is signal.default_int_handler:
-        signal.signal(signal.SIGINT, handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, earlier)
 
 
 def _fail(message: str) -> NoReturn:

@@ -1,6 +1,5 @@
 """`ssd-jax predict`."""
 
-import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -18,6 +17,7 @@ from tqdm import tqdm
 
 from ssd_jax.cli.loading import Loading, reading_for
 from ssd_jax.cli.runtime import start_jax
+from ssd_jax.cli.signals import handling
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example, ReadOptions, open_dataset, printable, require_usable
 from ssd_jax.inference.detector import Detector, weights_digest
@@ -36,7 +36,8 @@ log = logging.getLogger(__name__)
 
 
 Words = Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="NAME,...")]
-_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+# Ctrl-C, `kill` and a closed terminal. Windows lacks the last.
+_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _RESERVE = 64 * 2**20  # free bytes that are enough to complete a recording's files
 
 
@@ -92,7 +93,8 @@ class Predict(Loading):
             threshold = min(threshold, tracker.weak_threshold)
         found = detector.stream(frames, threshold, on_error=selection.skip)
         results = _results(tracker.follow(found) if tracker else found, selection, job)
-        with _on_stop(recording.stop if selection.camera else signal.default_int_handler):
+        on_stop = recording.stop if selection.camera else signal.default_int_handler
+        with handling(*_STOP_SIGNALS, by=on_stop):
             write_results(results, formats, job, self._identity(detector, job), self.overwrite)
         objects = {name: tracker.counts()[name] for name in job.chosen} if tracker else None
         print((selection.as_json if self.json else selection.summary)(out, objects))
@@ -196,21 +198,6 @@ def _coco_ids(
             "For it, predict one split at a time."
         )
     return known, dataset.category_ids_for(list(known.values()))
-
-
-@contextlib.contextmanager
-def _on_stop(handler: Callable[[int, Any], Any]) -> Iterator[None]:
-    """Calls `handler` on Ctrl-C, `kill` or a closed terminal, unless that signal is ignored.
-
-    `nohup` makes a process ignore the closing of its terminal.
-    """
-    heeded = [each for each in _SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
-    before = {each: signal.signal(each, handler) for each in heeded}
-    try:
-        yield
-    finally:
-        for each, earlier in before.items():
-            signal.signal(each, earlier)
 
 
 class _Recording:

@@ -14,7 +14,7 @@ from tests.cli.test_commands import write_coco
 from tests.data.exports import BOX, voc
 
 
-@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"train", "check", "evaluate"}))
+@pytest.mark.parametrize("name", sorted(set(COMMANDS) - {"train", "check", "evaluate"}))
 def test_a_command_that_takes_one_data_set_refuses_two(command, name):
     assert "cannot take several --data" in command(name, "--data=A", "--data", "B", fails=True)
 

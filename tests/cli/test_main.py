@@ -22,7 +22,7 @@ def exit_code_of(monkeypatch):
     def exit_code_of(function):
         command = types.SimpleNamespace(parse=lambda _: types.SimpleNamespace(run=function))
         monkeypatch.setitem(sys.modules, "ssd_jax.cli.fake", types.SimpleNamespace(Fake=command))
-        monkeypatch.setitem(cli.COMMANDS, "fake", "fake.Fake")
+        monkeypatch.setattr(cli, "COMMANDS", ["fake"])
         with pytest.raises(SystemExit) as stopped:
             main(["fake"])
         return stopped.value.code
