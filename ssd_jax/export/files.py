@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import importlib
-import json
 import logging
 import os
 from collections.abc import Sequence
@@ -14,18 +13,16 @@ from typing import Any, Literal, TypeVar, get_args
 import jax
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.priors import make_priors
 from ssd_jax.drafts import draft_for, find_signature, require_replaceable
 from ssd_jax.export import check, safetensors
+from ssd_jax.export.facts import settings_file
 from ssd_jax.inference.detector import AnyImage, Detector, weights_digest
 from ssd_jax.inference.inputs import full_batches, pixels_of
-from ssd_jax.inference.overlaps import same_object
 from ssd_jax.inference.tiles import resized
 from ssd_jax.models import Blueprint
 from ssd_jax.models.network import Weights
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.model_files import HUB_PREFIX, Run
-from ssd_jax.runs.parts import describe
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +136,8 @@ def export(
             )
             model = checked_model(backend, detector, chosen, calibration)
             contents = [backend.serialize(model, detector.blueprint, stamp)]
-            contents += [_settings_file(detector.blueprint, chosen, stamp)] if paths[1:] else []
+            if chosen.is_partial:
+                contents.append(settings_file(detector.blueprint, stamp, raw=chosen.raw))
     with draft_for(out.parent, _stale_settings_files(out, paths)) as draft:
         for path, content in zip(paths, contents, strict=True):
             (draft / path.name).write_bytes(content)
@@ -179,36 +177,9 @@ def _stale_settings_files(out: Path, written: Sequence[Path]) -> list[Path]:
     """
     if out.suffix.lower() != ".onnx" or out.with_suffix(".stablehlo").exists():
         return []
-    beside, stamp = (
-        map(out.with_suffix, (_BESIDE_RAW, _BESIDE_FIXED)),
-        find_signature(out, ANY_STAMP),
-    )
-    return [
-        path for path in beside if path not in written and stamp and find_signature(path, stamp)
-    ]
-
-
-def _settings_file(blueprint: Blueprint, form: ExportOptions, stamp: str) -> bytes:
-    """Returns the JSON that a program needs to resize and suppress for a `fixed` or `raw` model."""
-    settings = dataclasses.asdict(blueprint.detection)
-    del settings["fixed_caps"], settings["one_class_each"]
-    facts = {
-        "stamp": stamp,
-        "classes": blueprint.classes,
-        "image_size": blueprint.preprocess.size,
-        "antialias": blueprint.preprocess.antialias,
-        "tones": blueprint.preprocess.tones,
-        "threshold": blueprint.threshold,
-        "same_object": same_object(blueprint.detection),
-        **settings,
-    }
-    if form.raw:
-        facts["scores"] = describe(blueprint.decoder or blueprint.scores)["call"]
-        facts |= {
-            "variances": blueprint.variances,
-            "priors": make_priors(blueprint.priors).tolist(),
-        }
-    return json.dumps(facts).encode()
+    stamp = find_signature(out, ANY_STAMP)
+    unwritten = {out.with_suffix(_BESIDE_RAW), out.with_suffix(_BESIDE_FIXED)} - set(written)
+    return [path for path in unwritten if stamp and find_signature(path, stamp)]
 
 
 def checked_model(

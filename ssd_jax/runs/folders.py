@@ -68,7 +68,7 @@ def read_locally(folder: epath.Path) -> Iterator[epath.Path]:
 
 
 def copy_folder(source: epath.Path, target: epath.Path) -> None:
-    """Copies a tree to a new place. Either may be in a bucket."""
+    """Copies a tree. Either end may be in a bucket, and a target on a disk must be new."""
     if not is_remote(target):
         target.mkdir()
     for name in names_in(source):

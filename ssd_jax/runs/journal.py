@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from etils import epath
 
-from ssd_jax.runs.folders import is_remote, names_in, run_folder
+from ssd_jax.runs.folders import copy_folder, is_remote, names_in, run_folder
 from ssd_jax.runs.model_files import is_model_file
 from ssd_jax.runs.record import write_whole
 
@@ -64,8 +64,7 @@ class Journal:
     def publish(self) -> None:
         """Uploads the log's files, if the run is in a bucket."""
         if self._folder != self._run:
-            for path in self._folder.iterdir():
-                (self._run / path.name).write_bytes(path.read_bytes())
+            copy_folder(self._folder, self._run)
 
     def close(self) -> None:
         """Closes the TensorBoard file, and deletes the local copy of a bucket's log."""

@@ -11,12 +11,12 @@ import onnx
 from onnx import ModelProto
 
 from ssd_jax.export.check import Runner
+from ssd_jax.export.facts import metadata
 from ssd_jax.export.onnx.detecting import decoding, detection
 from ssd_jax.export.onnx.graphs import chain, convert, parse, session_for
 from ssd_jax.export.onnx.precision import halved, quantized
 from ssd_jax.export.onnx.resizing import resize
 from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.overlaps import same_object
 from ssd_jax.models import Blueprint
 
 __all__ = [
@@ -72,15 +72,8 @@ def join_fixed(network: ModelProto, decoding: ModelProto) -> ModelProto:
 def serialize(model: ModelProto, blueprint: Blueprint, stamp: str = "") -> bytes:
     """Returns a model's bytes, with the class names and thresholds as JSON in its metadata."""
     model.producer_name, model.graph.name, model.doc_string = "ssd-jax", "ssd", stamp
-    facts = {
-        "classes": blueprint.classes,
-        "tones": blueprint.preprocess.tones,
-        "threshold": blueprint.threshold,
-        "same_object": same_object(blueprint.detection),
-    }
-    onnx.helper.set_model_props(
-        model, {k: json.dumps(v) for k, v in facts.items() if v is not None}
-    )
+    facts = metadata(blueprint).items()
+    onnx.helper.set_model_props(model, {k: json.dumps(v) for k, v in facts if v is not None})
     return model.SerializeToString()
 
 

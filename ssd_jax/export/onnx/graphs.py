@@ -77,6 +77,11 @@ def _simplified(model: ModelProto) -> ModelProto:
         graph = onnx.load(options.optimized_model_filepath).graph
     del graph.value_info[:]
     _unshare_settings(graph)
+    return model_of(graph)
+
+
+def model_of(graph: GraphProto) -> ModelProto:
+    """Returns a graph as a model of our opset."""
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     return onnx.helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets)
 

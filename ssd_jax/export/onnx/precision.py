@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from ssd_jax.export.onnx.graphs import session_for
+from ssd_jax.export.onnx.graphs import model_of, session_for
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ class _Rewriter:
     """
 
     def __init__(self, model: ModelProto) -> None:
-        self._model, self._names = model, dict[tuple[Any, ...], str]()
+        self._graph, self._names = model.graph, dict[tuple[Any, ...], str]()
         self.nodes: list[NodeProto] = []
         self.constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
 
@@ -57,13 +57,10 @@ class _Rewriter:
 
     def finish(self) -> ModelProto:
         """Returns the new model."""
-        model, old = self._model, self._model.graph
+        old = self._graph
         read = {name for node in self.nodes for name in node.input}
         kept = [numpy_helper.from_array(v, n) for n, v in self.constants.items() if n in read]
-        graph = helper.make_graph(self.nodes, old.name, old.input, old.output, kept)
-        return helper.make_model(
-            graph, ir_version=model.ir_version, opset_imports=model.opset_import
-        )
+        return model_of(helper.make_graph(self.nodes, old.name, old.input, old.output, kept))
 
 
 def halved(network: ModelProto) -> ModelProto:
