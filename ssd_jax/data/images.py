@@ -22,7 +22,7 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data.example import Example, ImageSource, Tones
 from ssd_jax.data.prefetch import prefetch, usable_cores
 from ssd_jax.data.text import printable
-from ssd_jax.data.thumbnails import LEAST_DECODED, make_thumbnail
+from ssd_jax.data.thumbnails import LEAST_DECODED, make_thumbnail, turn_grid
 from ssd_jax.data.tones import apply_tones, own_tones
 from ssd_jax.data.truncation import CutShortError, Jpeg, lacks_pages, refuse_zero_filled
 
@@ -50,6 +50,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_GRID_TURNS = {2: 1, 3: 3, 4: 2, 5: 4, 6: 5, 7: 7, 8: 6}  # the same as `_UPRIGHT`, for `turn_grid`
 
 
 class ImageFacts(NamedTuple):
@@ -314,7 +315,7 @@ def _deep_values(page: "tifffile.TiffPage") -> np.ndarray | None:
     elif values.dtype != np.uint16 or not any(page.extrasamples):  # infrared is no alpha
         values = values[..., :3]
     values = values.astype(np.float32) if values.dtype == np.float16 else values
-    return _turn(values, page.tags.valueof("Orientation", 1))
+    return turn_grid(values, _GRID_TURNS.get(page.tags.valueof("Orientation", 1), 0))
 
 
 def _decode_16_bit_colour_png(
@@ -326,16 +327,9 @@ def _decode_16_bit_colour_png(
     _limit_pixels(*image.size)
     turn = _orientation(image) if upright else 1
     file.seek(0)
-    values = _turn(imagecodecs.png_decode(file.read()), turn)
+    values = turn_grid(imagecodecs.png_decode(file.read()), _GRID_TURNS.get(turn, 0))
     height, width, _ = values.shape
     return values, ImageFacts(height, width, turn in _SIDEWAYS, turned=turn in _UPRIGHT)
-
-
-def _turn(values: np.ndarray, orientation: int) -> np.ndarray:
-    """Returns an array with an EXIF orientation applied, for values that Pillow cannot hold."""
-    values = values.swapaxes(0, 1) if orientation in _SIDEWAYS else values
-    mirrors = ((3, 4, 7, 8), (2, 3, 6, 7))
-    return np.flip(values, tuple(axis for axis in (0, 1) if orientation in mirrors[axis]))
 
 
 def _limit_pixels(height: int, width: int) -> None:

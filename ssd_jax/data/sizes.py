@@ -66,7 +66,16 @@ def grouped(keys: np.ndarray) -> dict[int, np.ndarray]:
 
 def area(boxes: np.ndarray) -> np.ndarray:
     """Returns the areas of boxes that are given as `[..., 4]` corners."""
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(axis=-1)
+    return np.maximum(boxes[..., 2:] - boxes[..., :2], 0).prod(axis=-1)
+
+
+def intersection(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Returns the `[n, m]` areas that the boxes of two sets of corners share."""
+    width, height = (
+        np.minimum(a[:, None, axis + 2], b[:, axis + 2]) - np.maximum(a[:, None, axis], b[:, axis])
+        for axis in (0, 1)
+    )
+    return np.maximum(width, 0) * np.maximum(height, 0)
 
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -74,11 +83,7 @@ def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
     `ssd_jax.iou` would compile anew for each number of boxes.
     """
-    width, height = (
-        np.minimum(a[:, None, axis + 2], b[:, axis + 2]) - np.maximum(a[:, None, axis], b[:, axis])
-        for axis in (0, 1)
-    )
-    shared = width.clip(0) * height.clip(0)
+    shared = intersection(a, b)
     return shared / np.maximum(area(a)[:, None] + area(b) - shared, 1e-12)
 
 

@@ -29,14 +29,12 @@ def class_colour(label: int) -> Colour:
     return red, green, blue
 
 
-def draw_prediction(
-    pixels: np.ndarray, prediction: Prediction, tracks: np.ndarray | None = None
-) -> Image.Image:
+def draw_prediction(pixels: np.ndarray, prediction: Prediction) -> Image.Image:
     """Returns a copy of uint8 `[h, w, 3]` pixels with each detection's box, class and score.
 
     No tag covers another. Among many boxes, a tag shows only the score or is left out, and the
-    box's colour tells its class. The objects' numbers in `tracks` take the place of the scores, and
-    are drawn even where they hide a box.
+    box's colour tells its class. If the prediction has `tracks`, those numbers take the place of
+    the scores, and are drawn even where they hide a box.
     """
     image = Image.fromarray(pixels)
     if not len(prediction.labels):
@@ -50,7 +48,7 @@ def draw_prediction(
     # The lowest scores are drawn first, so that the best boxes lie on top. Tags lie over all boxes.
     for box, colour in reversed(list(zip(boxes.tolist(), colours, strict=True))):
         _draw_box(canvas, box, colour, max(1, round(text_size / 6)))
-    for index, place, words in _tags(prediction, tracks, boxes, text_size, image.size):
+    for index, place, words in _tags(prediction, boxes, text_size, image.size):
         canvas.rectangle(place, fill=colours[index])
         left, top = place[:2]
         for word in words:
@@ -88,14 +86,11 @@ def _text_size(image_size: tuple[int, int], boxes: np.ndarray) -> int:
 
 
 def _tags(
-    prediction: Prediction,
-    tracks: np.ndarray | None,
-    boxes: np.ndarray,
-    text_size: int,
-    image_size: tuple[int, int],
+    prediction: Prediction, boxes: np.ndarray, text_size: int, image_size: tuple[int, int]
 ) -> Iterator[tuple[int, Rectangle, list[Image.Image]]]:
     """Yields the detection's index, the place and the word masks of each tag that finds room."""
     placer, names, margin = TagPlacer(image_size, boxes), prediction.names, _margin(text_size)
+    tracks = getattr(prediction, "tracks", None)  # only a detector's predictions have the field
     # Each class's best detection goes first and keeps its name, which explains the class's colour.
     firsts = set(np.unique(prediction.labels, return_index=True)[1].tolist())
     for index in sorted(range(len(boxes)), key=lambda index: index not in firsts):

@@ -89,7 +89,7 @@ class Prediction(structs.Prediction):
         pixels = pixels_of(self.source if image is None else image, self.tones, bgr=self.bgr)
         if pixels.shape[:2] != self.size:
             raise UserError(f"These boxes are for an image of {self.size}, not {pixels.shape[:2]}.")
-        return draw_prediction(pixels, self, self.tracks)
+        return draw_prediction(pixels, self)
 
     def to_supervision(self) -> "supervision.Detections":
         """Returns the detections for supervision's trackers and annotators, with ids from 0."""
@@ -112,7 +112,7 @@ class Prediction(structs.Prediction):
         height, width = (max(round(side * share), 1) for side in self.size)
         small = dataclasses.replace(self, boxes=self.boxes * share)
         file, pixels = io.BytesIO(), resize(pixels, (height, width))
-        draw_prediction(pixels, small, self.tracks).save(file, "JPEG", quality=90)
+        draw_prediction(pixels, small).save(file, "JPEG", quality=90)
         return file.getvalue()
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
+from ssd_jax.data.sizes import area
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +52,8 @@ def coco_figures(
 
 def size_of(example: Example, row: int) -> str:
     """Returns which of COCO's `SIZES` one of an example's objects has."""
-    x0, y0, x1, y1 = example.boxes[row].tolist()
-    area = (x1 - x0) * (y1 - y0) if example.areas is None else example.areas[row]
-    return SIZES[bisect.bisect((32**2, 96**2), area)]
+    pixels = area(example.boxes[row]) if example.areas is None else example.areas[row]
+    return SIZES[bisect.bisect((32**2, 96**2), pixels)]
 
 
 def _truths(image_id: int, example: Example) -> _Boxes:

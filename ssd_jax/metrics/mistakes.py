@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ssd_jax.core.structs import BACKGROUND
-from ssd_jax.data.sizes import group_by
+from ssd_jax.data.sizes import area, group_by
 from ssd_jax.metrics.coco import SIZES, size_of
 from ssd_jax.metrics.suspects import FITS, Suspect
 from ssd_jax.metrics.thresholds import Tally
@@ -56,8 +56,7 @@ class Pair(NamedTuple):
     def share(self) -> float:
         """Returns the share of its image's area that the object's box covers."""
         example = self.image.example
-        x0, y0, x1, y1 = example.boxes[self.object]
-        return float((x1 - x0) * (y1 - y0) / (example.width * example.height))
+        return float(area(example.boxes[self.object]) / (example.width * example.height))
 
     @property
     def found_at(self) -> float | None:

@@ -1,6 +1,5 @@
 """Reads any detector's result files, the VOC devkit's or COCO's, as predictions for a data set."""
 
-import itertools
 import json
 import math
 import re
@@ -71,8 +70,7 @@ def read_detections(
     sizes = np.array([(example.width, example.height) for example in examples]).reshape(-1, 2)
     _check_boxes(boxes[images >= 0], sizes[images[images >= 0]], layout, path)
     order = np.lexsort((-scores, images))
-    starts = np.searchsorted(images[order], np.arange(len(examples) + 1))
-    groups = (order[start:end] for start, end in itertools.pairwise(starts))
+    groups = np.split(order, np.searchsorted(images[order], np.arange(len(examples))))[1:]
     return [Prediction(boxes[group], labels[group], scores[group], classes) for group in groups]
 
 

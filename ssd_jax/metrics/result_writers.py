@@ -7,13 +7,13 @@ import hashlib
 import itertools
 import json
 import re
-import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.core.structs import Prediction
+from ssd_jax.data.discovery.folder import fold
 from ssd_jax.data.discovery.outputs import DEVKIT_RESULTS, RESULTS_INDEX
 from ssd_jax.data.text import printable
 from ssd_jax.drafts import draft_for
@@ -186,8 +186,8 @@ def file_stems(names: Sequence[str]) -> dict[str, str]:
     >>> list(file_stems(["traffic light", "../x", "A", "a"]).values())
     ['traffic light', '..%2Fx', '%41', 'a']
     """
-    counts = collections.Counter(map(_folded, names))
-    return {name: _stem(name, has_twin=counts[_folded(name)] > 1) for name in names}
+    counts = collections.Counter(map(fold, names))
+    return {name: _stem(name, has_twin=counts[fold(name)] > 1) for name in names}
 
 
 def folder_names(names: Sequence[str]) -> dict[str, str]:
@@ -210,7 +210,3 @@ def _stem(name: str, has_twin: bool) -> str:
 
 def _percent_encoded(found: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFD", name).casefold()

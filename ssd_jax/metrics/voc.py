@@ -9,6 +9,9 @@ import numpy as np
 
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
+from ssd_jax.data.sizes import area, intersection, iou
+
+_INCLUSIVE = np.array([0, 0, 1, 1])  # in the devkit, a side is max - min + 1
 
 
 class Outcome(enum.IntEnum):
@@ -126,10 +129,9 @@ def judge(
     outcomes = np.full(len(objects), Outcome.WRONG, np.int8)
     outcomes[hits] = Outcome.DUPLICATE
     # A crowd's box holds many objects, so what counts is the share of the detection inside it.
-    inside = _intersections(prediction.boxes, example.boxes[example.crowd])
-    in_crowd = same_class[:, example.crowd] & (
-        inside > threshold * _areas(prediction.boxes)[:, None]
-    )
+    boxes, crowds = prediction.boxes + _INCLUSIVE, example.boxes[example.crowd] + _INCLUSIVE
+    inside = intersection(boxes, crowds) > threshold * area(boxes)[:, None]
+    in_crowd = same_class[:, example.crowd] & inside
     outcomes[in_crowd.any(axis=1)] = Outcome.IGNORED
     outcomes[hits[first]] = Outcome.RIGHT
     outcomes[hits[example.difficult[objects[hits]]]] = Outcome.IGNORED
@@ -175,21 +177,9 @@ def precision_recall(
 
 def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Returns the `[len(a), len(b)]` IoUs of boxes in pixels, with the devkit's inclusive sides."""
-    shared = _intersections(a, b)
-    return shared / np.maximum(_areas(a)[:, None] + _areas(b) - shared, 1e-12)
+    return iou(a + _INCLUSIVE, b + _INCLUSIVE)
 
 
 def _owners(images: Sequence[np.ndarray]) -> np.ndarray:
     """Returns the index of each row's image, once the images' rows are concatenated."""
     return np.repeat(np.arange(len(images)), [len(rows) for rows in images])
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    """Returns the areas of boxes as the devkit has them, where a side is max - min + 1."""
-    sides = np.maximum(boxes[..., 2:] - boxes[..., :2] + 1, 0)
-    return sides[..., 0] * sides[..., 1]
-
-
-def _intersections(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    low, high = np.maximum(a[:, None, :2], b[:, :2]), np.minimum(a[:, None, 2:], b[:, 2:])
-    return _areas(np.concatenate([low, high], axis=-1))

@@ -49,7 +49,7 @@ class DrawnImages(Output):
 
     def prepare(self, result: ImageResult) -> "VideoFrame | None":
         shown = result.prediction if result.objects is None else self.kept(result.objects)
-        image = draw_prediction(result.frame.pixels, shown, shown.tracks)
+        image = draw_prediction(result.frame.pixels, shown)
         if result.frame.rate:
             return to_video_frame(image)
         save_signed(image, self.place(f"{result.name}.jpg"))

@@ -90,7 +90,7 @@ def _words(name: str) -> list[str]:
 
 def fold(name: str) -> str:
     """Returns a name without the differences of case and accents' form that file systems ignore."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 class Folder:

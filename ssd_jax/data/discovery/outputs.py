@@ -3,7 +3,7 @@
 import contextlib
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Literal
 
@@ -92,12 +92,15 @@ def _outputs(files: Sequence[Path], root: Path) -> tuple[set[Path], dict[Path, s
     folders = group_by(files, lambda path: path.parts[:-1])
     results = {path for paths in folders.values() for path in _signed(paths)}
     labels = {}
-    for folder, kind, receipt in _receipts(list(folders), root):
-        listed = {folder / name for name in receipt.files}
-        if kind == LABELS:
-            labels[folder] = listed
-        else:  # a photograph may have taken the place of a drawn image
-            results |= {p for p in listed - results if p.suffix != ".jpg" or drawn_by_us(p)}
+    depth = len(root.parts)
+    homes = {Path(*home[:end]) for home in folders for end in range(depth, len(home) + 1)}
+    for folder in homes:  # from the root down to each folder that has files
+        for kind, receipt in read_receipts(folder).items():
+            listed = {folder / name for name in receipt.files}
+            if kind == LABELS:
+                labels[folder] = listed
+            else:  # a photograph may have taken the place of a drawn image
+                results |= {p for p in listed - results if p.suffix != ".jpg" or drawn_by_us(p)}
     return results, labels
 
 
@@ -111,11 +114,3 @@ def _signed(paths: Sequence[Path]) -> list[Path]:
     if any(map(drawn_by_us, jpegs[:1] + jpegs[-1:])):  # opening every image would be slow
         return [*named, *filter(drawn_by_us, jpegs)]
     return named
-
-
-def _receipts(homes: Sequence[tuple[str, ...]], root: Path) -> Iterator[tuple[Path, str, Receipt]]:
-    """Yields the folder, kind and content of each receipt from `root` down to these folders."""
-    depth = len(root.parts)
-    for parts in {home[:end] for home in homes for end in range(depth, len(home) + 1)}:
-        for kind, receipt in read_receipts(Path(*parts)).items():
-            yield Path(*parts), kind, receipt

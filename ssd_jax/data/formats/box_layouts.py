@@ -75,10 +75,8 @@ def _compare(
     low, high = corners[:, :2], corners[:, 2:]
     first = (low + high) / 2 if layout == "centre-size" else low
     second = high if layout == "corners" else high - low
-    counts = {
-        other: misfits(np.stack(to_corners(other, *first.T, *second.T), axis=1), sizes, slack).sum()
-        for other in MEANINGS
-    }
+    numbers = np.hstack([first, second])
+    counts = {name: misfits(all_to_corners(name, numbers), sizes, slack).sum() for name in MEANINGS}
     best = min(counts, key=counts.__getitem__)
     # Numbers seldom fit as corners by chance, but a few boxes easily fit when shifted.
     enough = len(np.unique(corners[wrong], axis=0)) >= (2 if best == "corners" else least)

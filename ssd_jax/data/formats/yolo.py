@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ssd_jax.data.discovery.files import FileError, peek, read_text
 from ssd_jax.data.discovery.folder import Folder
-from ssd_jax.data.example import Problem
 from ssd_jax.data.formats import layout, yolo_config, yolo_rows
 from ssd_jax.data.formats.records import Box, ImageRecord, Reading
 from ssd_jax.data.formats.yolo_config import MAX_CLASSES, ClassNames, Declaration, name_list_files
@@ -50,7 +49,9 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
         elif _ROW.match(peek(path, 256)):
             orphans.append(path)
     form = RowForm.KEYPOINTS if declaration and declaration.keypoints else None
-    folder.problems += _fill_all(labels, names, form, box_layout)
+    # Files with rows longer than a box are read last, once a sample of them has shown their form.
+    if waiting := _fill_all(labels, names, form, box_layout):
+        _fill_all(waiting, names, _form_of(list(waiting), folder), box_layout)
     declared = _declared_splits(declaration, folder) if declaration else {}
     background = _background(folder, by_image, declared)
     _report_unpaired(folder, background, orphans)
@@ -90,35 +91,30 @@ def _fill_all(
     names: ClassNames,
     form: RowForm | None,
     box_layout: BoxLayout | None,
-) -> list[Problem]:
-    """Gives every record its objects, and returns a note if their rows held more than boxes.
-
-    Files with rows longer than a box are read last, once a sample of them has shown their form.
-    """
-
-    def fill(path: Path, form: RowForm | None) -> bool:
-        record = labels[path]
+) -> dict[Path, ImageRecord]:
+    """Gives the records their objects, and returns those that cannot be read without a `form`."""
+    waiting = {}
+    for path, record in labels.items():
         record.layout = None if box_layout else "centre-size"
         try:
-            return _fill(record, path, names.for_folder(path.parent), form, box_layout)
+            if not _fill(record, path, names.for_folder(path.parent), form, box_layout):
+                waiting[path] = record
         except FileError as error:
             record.error = str(error)
-            return True
+    return waiting
 
-    if not (waiting := [path for path in labels if not fill(path, form)]):
-        return []
+
+def _form_of(paths: list[Path], folder: Folder) -> RowForm:
+    """Returns the form of these files' long rows, and reports it unless they are polygons."""
     sample = []
-    for path in waiting[:: 1 + len(waiting) // _SAMPLE]:
+    for path in paths[:: 1 + len(paths) // _SAMPLE]:
         with contextlib.suppress(FileError):
             rows = [yolo_rows.read_numbers(line)[1:] for _, line in _lines(path)]
             sample += [row for row in rows if len(row) > 4][:_SAMPLE]
-    form = yolo_rows.choose_form(sample)
-    for path in waiting:
-        fill(path, form)
-    if form is RowForm.POLYGONS:
-        return []
-    message = f"kept only the boxes of {count(len(waiting), 'file')} whose rows hold {form.value}"
-    return [Problem(labels[waiting[0]].file, message)]
+    if (form := yolo_rows.choose_form(sample)) is not RowForm.POLYGONS:
+        files = count(len(paths), "file")
+        folder.report(paths[0], f"kept only the boxes of {files} whose rows hold {form.value}")
+    return form
 
 
 def _fill(

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ssd_jax.data.discovery.files import FileError
-from ssd_jax.data.formats.box_layouts import misfits, to_corners
+from ssd_jax.data.formats.box_layouts import all_to_corners, misfits, to_corners
 from ssd_jax.data.formats.records import Box, enclose
 from ssd_jax.data.options import BoxLayout
 
@@ -122,7 +122,7 @@ def _fit(boxes: np.ndarray, share: float = _MOST) -> bool:
     """Returns whether at least `share` of `[n, 4]` centres and sizes are boxes in the image."""
     if not len(boxes):
         return True
-    corners = np.stack(to_corners("centre-size", *boxes.T), axis=1)
+    corners = all_to_corners("centre-size", boxes)
     return bool(np.mean(~misfits(corners, 1) & (boxes[:, 2:] > 0).all(axis=1)) >= share)
 
 
