@@ -68,8 +68,8 @@ class Augmentation:
         window_key, color_key = jax.random.split(key)
         objects = objects._replace(boxes=objects.boxes.clip(0, 1))
         window = self.window(window_key, objects)
-        image, inside = resample(image, window, size, extent)
-        image = jax.lax.optimization_barrier(image)  # or XLA resamples again for each channel's use
+        # Without the barrier, XLA draws the window and resamples again for each channel's use.
+        image, inside = jax.lax.optimization_barrier(resample(image, window, size, extent))
         # Under `jit` the values are not checked again, where a dark crop could pass for 0 to 1.
         image = jax.jit(distort_colors, static_argnames="hue")(
             color_key,
@@ -79,7 +79,8 @@ class Augmentation:
             saturation=self.saturation,
             hue=self.hue,
         )
-        image = jnp.where(inside[..., None], image, jnp.array(self.fill, image.dtype))
+        shown = inside[..., None].astype(image.dtype)  # on a CPU, `where` takes four times as long
+        image = shown * image + (1 - shown) * jnp.array(self.fill, image.dtype)
         return image, crop_objects(objects, window)
 
     def window(self, key: jax.Array, objects: Objects) -> jax.Array:

@@ -111,6 +111,18 @@ def _suppress(
     return jax.lax.scan(pick, start, length=max_out)[1]
 
 
+def _suppress_sorted(
+    boxes: jax.Array, groups: jax.Array, valid: jax.Array, threshold: float
+) -> jax.Array:
+    """Marks the valid `[n, 4]` boxes, sorted best first, that suppression within groups keeps."""
+
+    def drop_worse(row: jax.Array, kept: jax.Array) -> jax.Array:
+        rivals = kept[row] & (groups == groups[row]) & (jnp.arange(len(kept)) > row)
+        return kept & ~(rivals & (iou(boxes[row][None], boxes)[0] > threshold))
+
+    return jax.lax.fori_loop(0, len(boxes), drop_worse, valid)
+
+
 @with_mesh
 def detect(
     offsets: jax.Array,
@@ -210,14 +222,9 @@ def keep_best(
     if vote:
         kept = jax.lax.map(refined, (kept, group), batch_size=_ROWS_AT_ONCE).clip(0, 1)
         # Voting has moved some boxes onto better ones, so they are suppressed once more.
-        in_group = valid & (group == jnp.arange(len(best))[:, None])
-        _, rows, valid = _suppress(
-            jnp.broadcast_to(kept, (len(best), *kept.shape)),
-            jnp.where(in_group, best[group, index], -jnp.inf),
-            nms_threshold,
-            max_detections,
-        )
-        kept, group, index = kept[rows], group[rows], index[rows]
+        valid = _suppress_sorted(kept, group, valid, nms_threshold)
+        rows = jnp.argsort(~valid, stable=True)
+        kept, group, index, valid = kept[rows], group[rows], index[rows], valid[rows]
     return Detections(
         boxes=jnp.where(valid[:, None], kept.clip(0, 1), 0),
         labels=jnp.where(valid, 1 + group + index // per_class, 0),

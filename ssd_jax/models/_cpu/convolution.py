@@ -22,6 +22,7 @@ class Geometry(NamedTuple):
 
 
 _KEEPS_SIZE = Geometry((1, 1), ((1, 1), (1, 1)), (1, 1))
+_HALVES = _KEEPS_SIZE._replace(strides=(2, 2))
 
 
 def is_faster(x: jax.Array, kernel: jax.Array) -> bool:
@@ -44,6 +45,8 @@ def _convolve(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
     # With few channels, the transforms cost more than the products that they save.
     if _suits_winograd(kernel, geometry) and min(kernel.shape[2:]) >= 64:
         return winograd.convolve(x, kernel)
+    if geometry == _HALVES and kernel.shape[:3] == (3, 3, 3) and x.shape[2] % 8 == 0:
+        return _in_fours(x, kernel)
     return _direct(x, kernel, geometry)
 
 
@@ -80,6 +83,17 @@ def _direct(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
     strides, padding, dilation = geometry
     layout = "NHWC", "HWIO", "NHWC"
     return jax.lax.conv_general_dilated(x, kernel, strides, padding, None, dilation, layout)
+
+
+def _in_fours(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Returns a convolution of stride 2, by a wider kernel that gives four cells of a row at once.
+
+    That takes three times the products and a third of the time, since XLA's form for so small a
+    kernel is slow.
+    """
+    shifted = [jnp.pad(kernel, ((0, 0), (left, 6 - left), (0, 0), (0, 0))) for left in (0, 2, 4, 6)]
+    y = _direct(x, jnp.concatenate(shifted, axis=3), _HALVES._replace(strides=(2, 8)))
+    return y.reshape(*y.shape[:2], -1, kernel.shape[3])
 
 
 def _as_product(x: jax.Array, kernel: jax.Array, geometry: Geometry) -> jax.Array:
