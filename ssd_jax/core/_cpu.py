@@ -95,6 +95,19 @@ def stop_early_on_cpu(
     )
 
 
+def any_marked(
+    test: Callable[..., jax.Array], boxes: jax.Array, marked: jax.Array, priors: jax.Array
+) -> jax.Array:
+    """Returns `test(boxes, marked, priors)`, a `[P]` mask, by a loop over only the marked boxes."""
+    rows = jnp.argsort(~marked)[:, None]
+
+    def add(turn: jax.Array, mask: jax.Array) -> jax.Array:
+        return mask | test(boxes[rows[turn]], marked[rows[turn]], priors)
+
+    none = varying_like(jnp.zeros(len(priors), bool), boxes, marked, priors)
+    return jax.lax.fori_loop(0, marked.sum(), add, none)
+
+
 @jax.custom_batching.sequential_vmap  # or each image would loop as long as the most crowded one
 def visit_objects(boxes: jax.Array, valid: jax.Array, corners: jax.Array) -> tuple[Best, Best]:
     """Returns the same as `best_pairs`, with a loop over the objects that skips the padding."""

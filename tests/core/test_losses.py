@@ -10,6 +10,7 @@ from hypothesis import given
 
 import ssd_jax
 from ssd_jax import (
+    Matches,
     Objects,
     hard_negatives,
     match,
@@ -21,7 +22,8 @@ from ssd_jax import (
     softmax_scores,
     targets,
 )
-from tests.strategies import random_objects, rngs
+from ssd_jax.core.losses.multibox import _covered
+from tests.strategies import random_boxes, random_objects, rngs
 
 PRIORS = ssd_jax.make_priors()
 
@@ -193,3 +195,23 @@ def test_a_region_that_is_marked_as_ignored_teaches_no_background_but_keeps_its_
     boxes = jnp.array([[0.2, 0.4, 0.4, 0.6], [0.2, 0.0, 0.6, 1.0]])
     objects = Objects(boxes, jnp.array([7, -1]), jnp.array([True, False]))
     assert targets(objects, priors, match(objects, priors)).labels.tolist() == [0, 7, -1, 0]
+
+
+@jax.jit
+def ignored_in_both_forms(boxes, labels, priors):
+    objects = Objects(boxes, labels, labels > 0)
+    nothing = Matches(*jnp.zeros((2, len(priors)), int), jnp.zeros(len(priors), bool))
+    return targets(objects, priors, nothing).labels == -1, _covered(boxes, labels == -1, priors)
+
+
+@pytest.mark.slow
+@given(rngs)
+def test_ignored_regions_cover_the_centres_that_lie_in_them(rng):
+    boxes, labels = random_boxes(rng, 6), rng.integers(-1, 2, 6)
+    priors = rng.uniform(0.01, 1, (40, 4)).astype(np.float32)
+    expected = [
+        any((box[:2] < centre).all() and (centre < box[2:]).all() for box in boxes[labels == -1])
+        for centre in priors[:, :2]
+    ]
+    for found in ignored_in_both_forms(boxes, labels, priors):
+        assert found.tolist() == expected

@@ -1,5 +1,6 @@
 """The multibox loss (section 2.2 of the paper): from matches to targets, to a batch's mean loss."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ssd_jax.core._cpu import any_marked, by_platform
 from ssd_jax.core.boxes import VARIANCES, decode, encode
 from ssd_jax.core.checks import (
     LARGEST_FRACTION,
@@ -63,16 +65,21 @@ def targets(
     """
     chex.assert_shape([matches.index, matches.positive], (len(priors),))
     check_priors(priors)
-    given, objects = objects, cleaned(objects)
-    (left, top, right, bottom), (x, y) = given.boxes.T[..., None], priors.T[:2]
-    inside = (left < x) & (x < right) & (top < y) & (y < bottom)  # [n, P]
-    unsure = jnp.any(inside & (given.labels == IGNORED)[:, None], axis=0)
+    regions = jax.lax.stop_gradient((objects.boxes, objects.labels == IGNORED, priors))
+    unsure = by_platform(*regions, cpu=functools.partial(any_marked, _covered), default=_covered)
+    objects = cleaned(objects)
     ignored = False if matches.ignored is None else matches.ignored
     rest = jnp.where(ignored | unsure, IGNORED, BACKGROUND)
     return Targets(
         offsets=encode(objects.boxes[matches.index], priors, variances=variances),
         labels=jnp.where(matches.positive, objects.labels[matches.index], rest),
     )
+
+
+def _covered(boxes: jax.Array, marked: jax.Array, priors: jax.Array) -> jax.Array:
+    """Marks the priors whose centres lie in one of the `marked` boxes."""
+    (left, top, right, bottom), (x, y) = boxes.T[..., None], priors.T[:2]
+    return jnp.any(marked[:, None] & (left < x) & (x < right) & (top < y) & (y < bottom), axis=0)
 
 
 @with_mesh
