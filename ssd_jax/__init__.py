@@ -49,7 +49,7 @@ def train(
         data: A folder of labelled images, `tfds:NAME`, or data that is already in Python. A list
             of these is joined.
         config: A config, its file, or the name of a shipped one. The default for a fork, or for a
-            `workdir` that has begun, is that run's.
+            `workdir` that has begun, is that run's. A long run on large objects gets `accurate`.
         workdir: The run's folder. By default it is `runs/CONFIG-DATA-seedN`.
         **settings: Any of the config's fields, such as `minutes=10` or `steps=300`, and `init`,
             `fork` and `step`. A dotted name reaches into a part: `**{"augment.flip": False}`.

@@ -11,18 +11,24 @@ from typing import Any
 import jax
 
 from ssd_jax import training
-from ssd_jax.data import load_pixels
+from ssd_jax.data import load_pixels, open_dataset
 from ssd_jax.data.reading import locations
 from ssd_jax.drawing.boxes import contact_sheet, draw_prediction
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import is_run, read_record
-from ssd_jax.training import Config, Result
+from ssd_jax.training import Config, Result, load_config
 from ssd_jax.training.config_files import config_or_stored
 from ssd_jax.training.overrides import override, require_model_of
+from ssd_jax.training.scale import has_large_objects
+from ssd_jax.training.settings import MODEL
 from ssd_jax.training.workdir import has_begun
 
 DETECTIONS = "detections.png"
+LONG_RUN = 30  # minutes
+_OF_THE_MODEL = (*MODEL, "picture_size", "frozen_stages", "optimizer")
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -34,12 +40,14 @@ def train(
     """Does the work of `ssd_jax.train`, which describes the arguments."""
     origin = {name: settings.pop(name, None) for name in ("init", "fork", "step")}
     with _log_shown():
-        if config is None:
+        if is_default := config is None:
             # A stored config cannot be rebuilt if its run was given code, as this call is.
             resumed = None if _has_code(settings) else workdir
             config = default_config(data, resumed, origin["fork"])
         name = "config" if isinstance(config, Config) else os.fspath(config)
         base = config if isinstance(config, Config) else config_or_stored(name)
+        if is_default and suits_accurate(name, base, data, origin, settings, settings):
+            name, base = "accurate", load_config("accurate")
         chosen, folder = prepare(name, base, data, workdir, origin, settings, settings)
         return train_and_draw(chosen, data, workdir=folder, **origin)
 
@@ -70,6 +78,36 @@ def default_config(data: Any, workdir: str | os.PathLike[str] | None, fork: Any)
     if fork:
         read_record(fork)  # which refuses a folder that is no run
     return str(run_folder(fork)) if fork else "finetune"
+
+
+def suits_accurate(
+    name: str,
+    default: Config,
+    data: Any,
+    origin: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    named: Collection[str],
+) -> bool:
+    """Returns whether `accurate` replaces the default config of this name, and logs why if so.
+
+    That takes a long run, in which the user chose nothing of the model, and large objects. Small
+    ones gain more from the four times as many steps of `finetune`.
+    """
+    is_long = (settings.get("minutes") or 0) >= LONG_RUN
+    chose_model = origin["init"] or any(each.partition(".")[0] in _OF_THE_MODEL for each in named)
+    if name != "finetune" or data is None or chose_model or not is_long:
+        return False
+    config = override(default, settings, named)
+    splits = [config.train_split] if config.train_split else ["trainval", "train"]
+    examples = open_dataset(data, config.reading, images=False, only=splits).examples
+    if not has_large_objects(examples):
+        return False
+    log.info(
+        "Chose config=accurate: large objects and %g minutes repay a larger backbone. The config"
+        " finetune gives a detector that is nine times as small and as fast.",
+        config.minutes,
+    )
+    return True
 
 
 def prepare(
@@ -111,16 +149,16 @@ def _log_shown() -> Iterator[None]:
     """Prints the run's messages as the command does, unless the user has set the logger's level."""
     from tqdm.contrib.logging import logging_redirect_tqdm
 
-    log = logging.getLogger("ssd_jax")
-    if log.level:
+    logger = logging.getLogger("ssd_jax")
+    if logger.level:
         yield
         return
     with contextlib.ExitStack() as stack:
-        stack.callback(log.setLevel, logging.NOTSET)
-        stack.callback(setattr, log, "propagate", log.propagate)
-        stack.callback(log.removeHandler, handler := logging.StreamHandler())
-        log.addHandler(handler)
-        log.setLevel(logging.INFO)
-        log.propagate = False
-        stack.enter_context(logging_redirect_tqdm([log]))
+        stack.callback(logger.setLevel, logging.NOTSET)
+        stack.callback(setattr, logger, "propagate", logger.propagate)
+        stack.callback(logger.removeHandler, handler := logging.StreamHandler())
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+        stack.enter_context(logging_redirect_tqdm([logger]))
         yield

@@ -13,6 +13,7 @@ from PIL import Image
 
 import ssd_jax
 from ssd_jax import models, one_call
+from ssd_jax.cli.train import Train
 from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.runs.parts import describe
@@ -177,3 +178,39 @@ def test_a_part_takes_a_setting_that_is_given_beside_it():
     assert override(load_config("voc"), given).augment == ssd_jax.Augmentation(hue=1, flip=False)
     with pytest.raises(ssd_jax.UserError, match="flipp"):
         override(load_config("voc"), {"augment.flipp": False})
+
+
+def scenes(folder, side):
+    """Writes YOLO images of 1280×1280 with one object of this share of their side."""
+    for part in "images", "labels":
+        (folder / part).mkdir()
+    for number in range(3):
+        Image.new("RGB", (1280, 1280), (number, 0, 0)).save(folder / f"images/{number}.jpg")
+        (folder / f"labels/{number}.txt").write_text(f"0 0.5 0.5 {side} {side}")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("side", "settings", "backbone"),
+    [
+        (0.3, {"minutes": 30}, models.ConvNeXt),
+        (0.3, {"minutes": 30, "seed": 1}, models.ConvNeXt),
+        (0.3, {"minutes": 29}, models.MobileNetV3),
+        (0.02, {"minutes": 30}, models.MobileNetV3),
+        (0.3, {"minutes": 30, "config": "finetune"}, models.MobileNetV3),
+        (0.3, {"minutes": 30, "frozen_stages": 3}, models.MobileNetV3),
+        (0.3, {"minutes": 30, "neck.width": 32}, models.MobileNetV3),
+    ],
+)
+def test_only_a_long_run_on_large_objects_with_no_chosen_model_is_accurate(
+    side, settings, backbone, tmp_path, monkeypatch
+):
+    data, own = scenes(tmp_path, side), ("minutes", "config")
+    typed = [f"--{'config.' * (name not in own)}{name}={to}" for name, to in settings.items()]
+    command = Train.parse([f"--data={data}", *typed])
+    monkeypatch.setattr(one_call, "train_and_draw", lambda config, _, **rest: (config, rest))
+    config, options = ssd_jax.train(data, **settings)
+    assert config.backbone is command.settings.backbone is backbone
+    assert config.minutes == command.settings.minutes == settings["minutes"]
+    assert options["workdir"] == command.workdir
+    assert command.workdir.startswith("runs/accurate-") == (backbone is models.ConvNeXt)

@@ -14,9 +14,9 @@ from ssd_jax.cli.overrides import changes, mirror, typed_names
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.devices import Cluster
-from ssd_jax.one_call import DETECTIONS, default_config, prepare, train_and_draw
+from ssd_jax.one_call import DETECTIONS, default_config, prepare, suits_accurate, train_and_draw
 from ssd_jax.runs.record import read_blueprint
-from ssd_jax.training import Result
+from ssd_jax.training import Result, load_config
 from ssd_jax.training.config_files import config_or_stored
 from ssd_jax.training.remedies import CannotGoOn, Remedy, with_added_images
 
@@ -35,8 +35,9 @@ class Train(Process):
     """Train a detector, or go on with the same run, and score it on held-out images."""
 
     file: Annotated[str | None, tyro.conf.arg(name="config", metavar="FILE|NAME")]
-    """A file; finetune, large, mobile, classic, shapes, voc, voc07, voc512 or coco; or a run, for
-    its stored settings. By default, the run that is resumed or forked, and else finetune."""
+    """A file; finetune, accurate, large, mobile, classic, shapes, voc, voc07, voc512 or coco; or a
+    run, for its stored settings. By default, the run that is resumed or forked, and else finetune,
+    or accurate for large objects from --minutes=30."""
     settings: Annotated[Any, tyro.conf.arg(name="config")]
     data: DataSets = dataclasses.field(default_factory=list)
     """A folder of labelled images, or tfds:NAME. Repeat it to join data sets."""
@@ -72,9 +73,10 @@ class Train(Process):
         )
         minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
         settings, data = changes(config, parsed.settings) | minutes, parsed.data or None
-        config, workdir = prepare(
-            name, config, data, parsed.workdir, parsed._origin, settings, typed_names(arguments)
-        )
+        origin, given = parsed._origin, typed_names(arguments)
+        if not named.config and suits_accurate(name, config, data, origin, settings, given):
+            name, config = "accurate", load_config("accurate")
+        config, workdir = prepare(name, config, data, parsed.workdir, origin, settings, given)
         typed = (*arguments, f"--config={name}")
         return dataclasses.replace(parsed, settings=config, workdir=workdir, typed=typed)
 

@@ -13,6 +13,7 @@ from ssd_jax.models.necks import (
     SSD512_EXTRAS,
     ExtraLayers,
     FeaturePyramid,
+    PathAggregation,
 )
 from ssd_jax.models.network import Network
 from ssd_jax.models.preprocess import Preprocess
@@ -37,6 +38,7 @@ __all__ = [
     "MobileNetV3",
     "Network",
     "Normalization",
+    "PathAggregation",
     "Preprocess",
     "ResNet",
     "SharedHead",

@@ -106,6 +106,49 @@ class FeaturePyramid(nnx.Module):
         return [nnx.relu(x) for x in levels]
 
 
+class PathAggregation(nnx.Module):
+    """A feature pyramid with a second path, from the fine maps back to the coarse ones (PANet).
+
+    Large objects then get their edges from the finer maps, which a frozen backbone's last stage has
+    lost. The arguments are those of `FeaturePyramid`. After Liu et al., 2018.
+    """
+
+    def __init__(
+        self,
+        channels: Sequence[int],
+        *,
+        width: int = 96,
+        extras: int = 1,
+        shared: int = 1,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike = jnp.float32,
+    ) -> None:
+        layer = functools.partial(NormedConv, norm="cell", rngs=rngs, dtype=dtype)
+        coarser = range(len(channels) - 1 + extras)
+        self.laterals = nnx.List([layer(inputs, width, 1) for inputs in channels])
+        self.top_down = nnx.List([layer(width, width, 3) for _ in channels])
+        self.shrinks = nnx.List([layer(width, width, 3, stride=2) for _ in coarser])
+        self.bottom_up = nnx.List([layer(width, width, 3) for _ in coarser])
+        self.tower = nnx.List([layer(width, width, 3) for _ in range(shared)])
+
+    def __call__(self, maps: Sequence[jax.Array]) -> list[jax.Array]:
+        sums = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
+        for level in reversed(range(len(sums))):
+            sums[level] += self.top_down[level](nnx.relu(sums[level]))
+            if level:
+                sums[level - 1] += _doubled(sums[level], *sums[level - 1].shape[1:3])
+        levels = sums[:1]
+        for shrink, blend in zip(self.shrinks, self.bottom_up, strict=True):
+            x = shrink(nnx.relu(levels[-1]))
+            if len(levels) < len(sums):
+                rows, columns = sums[len(levels)].shape[1:3]  # a backbone may round its sides down
+                x = x[:, :rows, :columns] + sums[len(levels)]
+            levels.append(x + blend(nnx.relu(x)))
+        for layer in self.tower:
+            levels = [layer(nnx.relu(x)) for x in levels]
+        return [nnx.relu(x) for x in levels]
+
+
 def _doubled(x: jax.Array, rows: int, columns: int) -> jax.Array:
     """Returns a map upsampled 2×2 by repetition, and cut or padded to `rows` × `columns`."""
     batch, height, width, channels = x.shape

@@ -49,6 +49,13 @@ class Needs(NamedTuple):
         return max(float(np.quantile(own, FITTING)) for own in lengths)
 
 
+def has_large_objects(examples: Sequence[Example]) -> bool:
+    """Returns whether there are objects, and the usual input shows even the small ones."""
+    if not any(len(example.trained_objects()[1]) for example in examples):
+        return False
+    return bool(Needs.of(examples).image.prod() < (LEAST_ZOOM * USUAL_INPUT) ** 2)
+
+
 def choose_image_size(examples: Sequence[Example], image: Size | None = None) -> tuple[int, str]:
     """Returns the side of a window and the reason. `image` is the images' size, if it is set."""
     needs = Needs.of(examples)

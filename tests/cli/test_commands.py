@@ -15,6 +15,7 @@ from ssd_jax.cli.train import Train
 from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.training import load_config
+from ssd_jax.training.config_files import shipped_configs
 from tests import tiny
 
 pytestmark = pytest.mark.slow
@@ -63,9 +64,7 @@ def test_settings_reach_values_dataclasses_and_the_keywords_of_callables():
     assert config.backbone.keywords == {"depth": 50}
 
 
-@pytest.mark.parametrize(
-    "name", ["voc", "voc07", "voc512", "coco", "finetune", "large", "classic", "mobile", "shapes"]
-)
+@pytest.mark.parametrize("name", list(shipped_configs()))
 def test_without_settings_a_config_is_unchanged(name):
     describe = ssd_jax.runs.parts.describe
     assert describe(Train.parse([f"--config={name}"]).settings) == describe(load_config(name))

@@ -10,7 +10,9 @@ from flax import nnx
 
 from ssd_jax import UserError, models
 from ssd_jax.models import Blueprint, Network
+from ssd_jax.models.backbones.convnext import gelu
 from ssd_jax.models.layers import conv
+from ssd_jax.models.ssd import map_shapes
 from ssd_jax.training import load_config
 from tests import tiny
 
@@ -109,3 +111,27 @@ def test_only_with_the_cell_norm_does_a_far_part_of_the_map_change_nothing(norm,
     bordered = np.where(np.arange(12)[:, None] < 8, x, 9)
     near = [nnx.jit(lambda neck, x: neck([x])[0][:, :, :6])(neck, one) for one in (x, bordered)]
     assert np.allclose(*near, atol=1e-5) == is_local
+
+
+@pytest.mark.parametrize("size", [(64, 64), (100, 70), (37, 129)])
+@pytest.mark.parametrize("backbone", [models.ConvNeXt, models.MobileNetV3, models.VGG16])
+def test_path_aggregation_keeps_the_sizes_of_a_pyramid(backbone, size):
+    shapes = [
+        [shape[:2] for shape in map_shapes(backbone, neck, size)[1]]
+        for neck in (models.PathAggregation, models.FeaturePyramid)
+    ]
+    assert shapes[0] == shapes[1]
+
+
+@pytest.mark.parametrize("neck", [models.PathAggregation, models.FeaturePyramid])
+def test_only_path_aggregation_brings_the_finest_map_to_the_coarsest(neck):
+    made, rng = neck([4, 4], width=8, rngs=nnx.Rngs(0)), np.random.default_rng(0)
+    fine, other, coarse = (rng.standard_normal((1, n, n, 4), np.float32) for n in (8, 8, 4))
+    coarsest = nnx.jit(lambda made, x: made([x, coarse])[-1])
+    same = np.array_equal(coarsest(made, fine), coarsest(made, other))
+    assert same == (neck is models.FeaturePyramid)
+
+
+def test_convnexts_gelu_is_the_exact_one():
+    x = jnp.linspace(-8, 8, 101)
+    np.testing.assert_allclose(gelu(x), jax.nn.gelu(x, approximate=False), atol=1e-6)

@@ -14,6 +14,7 @@ from ssd_jax.runs.comparison import compare
 from ssd_jax.runs.parts import describe
 from ssd_jax.runs.privacy import with_paths, without_paths
 from ssd_jax.training import Config, load_config, stored_config
+from ssd_jax.training.config_files import shipped_configs
 from ssd_jax.training.settings import learned_settings
 
 SPLIT = {"split": "all", "images": 1, "fingerprint": "f"}
@@ -36,9 +37,7 @@ def shapes():
     return load_config("shapes").blueprint(["a"])
 
 
-@pytest.mark.parametrize(
-    "name", ["voc", "voc07", "voc512", "coco", "finetune", "large", "classic", "mobile", "shapes"]
-)
+@pytest.mark.parametrize("name", list(shipped_configs()))
 def test_a_shipped_config_comes_back_from_its_record(name, shapes, tmp_path):
     config = load_config(name)
     record.write_record(tmp_path, record_of(config, shapes))

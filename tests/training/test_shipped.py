@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    "name", ["voc", "voc512", "coco", "finetune", "classic", "mobile", "shapes"]
+    "name", ["voc", "voc512", "coco", "finetune", "accurate", "classic", "mobile", "shapes"]
 )
 def test_a_step_moves_the_trained_weights_and_no_others(name):
     config = without_data(dataclasses.replace(load_config(name), image_size=32, batch_size=2))

@@ -11,6 +11,11 @@ from jax.typing import DTypeLike
 from ssd_jax.models.layers import DepthwiseConv
 
 
+def gelu(x: jax.Array) -> jax.Array:
+    """Returns the exact GELU. JAX's own uses `erfc`, which takes five times as long on a CPU."""
+    return x * (1 + jax.lax.erf(x * 0.5**0.5)) / 2
+
+
 class ConvNeXtBlock(nnx.Module):
     """A residual block of a 7×7 depthwise convolution, layer norm and a two-layer perceptron."""
 
@@ -24,7 +29,7 @@ class ConvNeXtBlock(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         y = self.norm(self.conv_dw(x) + self.bias[...])
-        y = self.fc2(nnx.gelu(self.fc1(y), approximate=False))
+        y = self.fc2(gelu(self.fc1(y)))
         return x + (y * self.gamma[...]).astype(x.dtype)
 
 
