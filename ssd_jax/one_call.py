@@ -11,11 +11,14 @@ from typing import Any
 import jax
 
 from ssd_jax import training
+from ssd_jax.core import UserError
 from ssd_jax.data import load_pixels, open_dataset
 from ssd_jax.data.reading import locations
 from ssd_jax.drawing.boxes import contact_sheet, draw_prediction
+from ssd_jax.ports import fetched
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import is_run, read_record
 from ssd_jax.training import Config, Result, load_config
 from ssd_jax.training.config_files import config_or_stored
@@ -46,7 +49,8 @@ def train(
             config = default_config(data, resumed, origin["fork"])
         name = "config" if isinstance(config, Config) else os.fspath(config)
         base = config if isinstance(config, Config) else config_or_stored(name)
-        if is_default and suits_accurate(name, base, data, origin, settings, settings):
+        is_default &= name == "finetune"
+        if is_default and suits_accurate(base, data, workdir, origin["init"], settings, settings):
             name, base = "accurate", load_config("accurate")
         chosen, folder = prepare(name, base, data, workdir, origin, settings, settings)
         return train_and_draw(chosen, data, workdir=folder, **origin)
@@ -81,33 +85,46 @@ def default_config(data: Any, workdir: str | os.PathLike[str] | None, fork: Any)
 
 
 def suits_accurate(
-    name: str,
     default: Config,
     data: Any,
-    origin: Mapping[str, Any],
+    workdir: str | os.PathLike[str] | None,
+    init: str | os.PathLike[str] | None,
     settings: Mapping[str, Any],
     named: Collection[str],
 ) -> bool:
-    """Returns whether `accurate` replaces the default config of this name, and logs why if so.
+    """Returns whether `accurate` replaces `finetune` as the default config, and logs why if so.
 
-    That takes a long run, in which the user chose nothing of the model, and large objects. Small
-    ones gain more from the four times as many steps of `finetune`.
+    A run that this one resumes or starts from decides. Otherwise it takes a long run, in which the
+    user chose nothing of the model, and large objects. Small ones gain more from faster steps.
     """
-    is_long = (settings.get("minutes") or 0) >= LONG_RUN
-    chose_model = origin["init"] or any(each.partition(".")[0] in _OF_THE_MODEL for each in named)
-    if name != "finetune" or data is None or chose_model or not is_long:
+    if init:
+        return _is_accurate(fetched(init))
+    chose_model = any(name.partition(".")[0] in _OF_THE_MODEL for name in named)
+    if data is None or chose_model or (settings.get("minutes") or 0) < LONG_RUN:
         return False
     config = override(default, settings, named)
+    for name in "finetune", "accurate":
+        run = run_folder(workdir or "runs/" + run_name(name, data, config.seed))
+        if has_begun(run) and read_record(run).get("config", {}).get("minutes") == config.minutes:
+            return _is_accurate(run)
     splits = [config.train_split] if config.train_split else ["trainval", "train"]
-    examples = open_dataset(data, config.reading, images=False, only=splits).examples
-    if not has_large_objects(examples):
+    try:
+        examples = open_dataset(data, config.reading, images=False, only=splits).examples
+    except UserError:  # which training reports, when it opens the data
         return False
-    log.info(
-        "Chose config=accurate: large objects and %g minutes repay a larger backbone. The config"
-        " finetune gives a detector that is nine times as small and as fast.",
-        config.minutes,
-    )
-    return True
+    if is_large := has_large_objects(examples):
+        log.info(
+            "Chose config=accurate: large objects and %g minutes repay a larger backbone. The"
+            " config finetune gives a detector that is much smaller and faster.",
+            config.minutes,
+        )
+    return is_large
+
+
+def _is_accurate(run: str | os.PathLike[str]) -> bool:
+    """Returns whether a run has the backbone and the kind of neck of `accurate`."""
+    model, parts = read_record(run)["model"], describe(load_config("accurate").parts)
+    return all(model[role]["call"] == parts[role]["call"] for role in ("backbone", "neck"))
 
 
 def prepare(

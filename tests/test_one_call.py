@@ -15,10 +15,13 @@ import ssd_jax
 from ssd_jax import models, one_call
 from ssd_jax.cli.train import Train
 from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
+from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.journal import read_journal
 from ssd_jax.runs.parts import describe
+from ssd_jax.runs.record import make_record, write_record
 from ssd_jax.training import load_config, pretrained_model, stored_config, training_batches
 from ssd_jax.training.overrides import override
+from ssd_jax.training.plan import without_data
 from tests import tiny
 from tests.cli.test_commands import write_coco
 from tests.test_docs import ROOT, run_example
@@ -181,11 +184,11 @@ def test_a_part_takes_a_setting_that_is_given_beside_it():
 
 
 def scenes(folder, side):
-    """Writes YOLO images of 1280×1280 with one object of this share of their side."""
+    """Writes YOLO images of 256×256 with one object of this share of their side."""
     for part in "images", "labels":
-        (folder / part).mkdir()
+        (folder / part).mkdir(parents=True)
     for number in range(3):
-        Image.new("RGB", (1280, 1280), (number, 0, 0)).save(folder / f"images/{number}.jpg")
+        Image.new("RGB", (256, 256), (number, 0, 0)).save(folder / f"images/{number}.jpg")
         (folder / f"labels/{number}.txt").write_text(f"0 0.5 0.5 {side} {side}")
     return folder
 
@@ -214,3 +217,22 @@ def test_only_a_long_run_on_large_objects_with_no_chosen_model_is_accurate(
     assert config.minutes == command.settings.minutes == settings["minutes"]
     assert options["workdir"] == command.workdir
     assert command.workdir.startswith("runs/accurate-") == (backbone is models.ConvNeXt)
+
+
+@pytest.mark.parametrize(("name", "side"), [("accurate", 0.02), ("finetune", 0.3)])
+def test_a_begun_run_or_a_parent_keeps_its_config_whatever_the_data_suggests(
+    name, side, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    scenes(tmp_path / "DIR", side)
+    config, run = without_data(load_config(name)), run_folder(f"runs/{name}-DIR-seed0")
+    run.mkdir(parents=True)
+    write_record(run, make_record(config.blueprint(["a"])))
+    started = Train.parse(["--data=DIR", "--minutes=30", f"--init={run}", "--workdir=new"])
+    assert started.settings.frozen_stages == config.frozen_stages
+
+    stored = one_call.read_record(run) | {"config": {"minutes": 30}}
+    monkeypatch.setattr(one_call, "has_begun", lambda folder: folder == run)
+    monkeypatch.setattr(one_call, "read_record", lambda _: stored)
+    assert Train.parse(["--data=DIR", "--minutes=30"]).workdir == f"runs/{name}-DIR-seed0"
+    assert Train.parse(["--data=DIR", "--minutes=40"]).workdir != f"runs/{name}-DIR-seed0"

@@ -74,7 +74,10 @@ class Train(Process):
         minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
         settings, data = changes(config, parsed.settings) | minutes, parsed.data or None
         origin, given = parsed._origin, typed_names(arguments)
-        if not named.config and suits_accurate(name, config, data, origin, settings, given):
+        is_default = not named.config and name == "finetune"
+        if is_default and suits_accurate(
+            config, data, parsed.workdir, parsed.init, settings, given
+        ):
             name, config = "accurate", load_config("accurate")
         config, workdir = prepare(name, config, data, parsed.workdir, origin, settings, given)
         typed = (*arguments, f"--config={name}")

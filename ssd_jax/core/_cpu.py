@@ -99,6 +99,8 @@ def any_marked(
     test: Callable[..., jax.Array], boxes: jax.Array, marked: jax.Array, priors: jax.Array
 ) -> jax.Array:
     """Returns `test(boxes, marked, priors)`, a `[P]` mask, by a loop over only the marked boxes."""
+    if not len(boxes):  # even a loop of no turns is traced, and would index them
+        return test(boxes, marked, priors)
     rows = jnp.argsort(~marked)[:, None]
 
     def add(turn: jax.Array, mask: jax.Array) -> jax.Array:

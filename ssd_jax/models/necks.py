@@ -110,7 +110,7 @@ class PathAggregation(nnx.Module):
     """A feature pyramid with a second path, from the fine maps back to the coarse ones (PANet).
 
     Large objects then get their edges from the finer maps, which a frozen backbone's last stage has
-    lost. The arguments are those of `FeaturePyramid`. After Liu et al., 2018.
+    lost. `width`, `extras` and `shared` are as in `FeaturePyramid`. After Liu et al., 2018.
     """
 
     def __init__(

@@ -28,6 +28,7 @@ class Needs(NamedTuple):
     image: np.ndarray  # the (height, width) that shows the small objects, at most the images' own
     # Heights and widths in fractions of the image: of each image's largest object, and by class.
     groups: list[np.ndarray]
+    pixels: float  # of an image that shows the small objects, even if its own are fewer
 
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "Needs":
@@ -39,9 +40,10 @@ class Needs(NamedTuple):
         common = np.flatnonzero(counts >= min(FEWEST_OBJECTS, counts.max()))
         sides = np.sqrt((spans * own).prod(axis=1)).clip(0.1)
         median = min(np.median(sides[labels == label]) for label in common)
-        zoom = min(max(USUAL_SIDE / np.quantile(sides, 0.25), LEAST_SIDE / median), 1)
+        zoom = max(USUAL_SIDE / np.quantile(sides, 0.25), LEAST_SIDE / median)
         largest = np.array([one.max(axis=0) for one in by_image])
-        return cls(zoom * own, [largest, *(spans[labels == label] for label in common)])
+        groups = [largest, *(spans[labels == label] for label in common)]
+        return cls(min(zoom, 1) * own, groups, float((zoom * own).prod()))
 
     def windows_across(self, window: Size) -> float:
         """Returns how many times as long as a window the large objects are."""
@@ -53,7 +55,7 @@ def has_large_objects(examples: Sequence[Example]) -> bool:
     """Returns whether there are objects, and the usual input shows even the small ones."""
     if not any(len(example.trained_objects()[1]) for example in examples):
         return False
-    return bool(Needs.of(examples).image.prod() < (LEAST_ZOOM * USUAL_INPUT) ** 2)
+    return Needs.of(examples).pixels < (LEAST_ZOOM * USUAL_INPUT) ** 2
 
 
 def choose_image_size(examples: Sequence[Example], image: Size | None = None) -> tuple[int, str]:

@@ -139,7 +139,7 @@ def locate(source: str) -> tuple[Path, str | None]:
         raise UserError(
             f"Could not fetch {source} from Hugging Face: {str(error).splitlines()[0]}\n"
             f"Offline, download its {_WEIGHTS} and config.json elsewhere, into one folder, and"
-            f" pass --config.weights=FOLDER/{_WEIGHTS}."
+            f" pass --config.weights=FOLDER/{_WEIGHTS}, with the same config named in --config."
         ) from None
     return snapshot / _WEIGHTS, snapshot.name
 

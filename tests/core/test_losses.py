@@ -215,3 +215,8 @@ def test_ignored_regions_cover_the_centres_that_lie_in_them(rng):
     ]
     for found in ignored_in_both_forms(boxes, labels, priors):
         assert found.tolist() == expected
+
+
+def test_objects_of_no_rows_make_every_prior_background():
+    objects, priors = pad_objects([], [], 0), PRIORS[:3]
+    assert targets(objects, priors, match(objects, priors)).labels.tolist() == [0, 0, 0]
