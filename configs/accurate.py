@@ -1,6 +1,6 @@
 """`finetune` on a frozen ConvNeXt-T, for half an hour or more.
 
-It learns more in that time, and its detector is about nine times as large and as slow.
+On varied photographs it learns more in that time, and its detector is about nine times as large and as slow.
 docs/recipes.md has its measured accuracy.
 """
 
