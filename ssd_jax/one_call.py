@@ -104,7 +104,7 @@ def suits_accurate(
         return False
     config = override(default, settings, named)
     for name in "finetune", "accurate":
-        run = run_folder(workdir or "runs/" + run_name(name, data, config.seed))
+        run = run_folder(workdir or _default_workdir(name, data, config))
         if has_begun(run) and read_record(run).get("config", {}).get("minutes") == config.minutes:
             return _is_accurate(run)
     splits = [config.train_split] if config.train_split else ["trainval", "train"]
@@ -146,7 +146,11 @@ def prepare(
     if fork and not workdir:
         step = origin["step"] or max(checkpoints.saved_steps(fork), default=0)
         workdir = f"{os.fspath(fork).rstrip('/')}-from{step}"
-    return config, os.fspath(workdir or "runs/" + run_name(name, data, config.seed))
+    return config, os.fspath(workdir or _default_workdir(name, data, config))
+
+
+def _default_workdir(name: str, data: Any, config: Config) -> str:
+    return "runs/" + run_name(name, data, config.seed)
 
 
 def run_name(config: str, data: Any, seed: int, *more: str) -> str:
