@@ -94,13 +94,14 @@ def suits_accurate(
 ) -> bool:
     """Returns whether `accurate` replaces `finetune` as the default config, and logs why if so.
 
-    A run that this one resumes or starts from decides. Otherwise it takes a long run, in which the
-    user chose nothing of the model, and large objects. Small ones gain more from faster steps.
+    It never does if the user chose something of the model. A run that this one resumes or starts
+    from decides next, and else it takes a long run on large objects. Small ones want faster steps.
     """
+    if any(name.partition(".")[0] in _OF_THE_MODEL for name in named):
+        return False
     if init:
         return _is_accurate(fetched(init))
-    chose_model = any(name.partition(".")[0] in _OF_THE_MODEL for name in named)
-    if data is None or chose_model or (settings.get("minutes") or 0) < LONG_RUN:
+    if data is None or (settings.get("minutes") or 0) < LONG_RUN:
         return False
     config = override(default, settings, named)
     for name in "finetune", "accurate":

@@ -230,6 +230,8 @@ def test_a_begun_run_or_a_parent_keeps_its_config_whatever_the_data_suggests(
     write_record(run, make_record(config.blueprint(["a"])))
     started = Train.parse(["--data=DIR", "--minutes=30", f"--init={run}", "--workdir=new"])
     assert started.settings.frozen_stages == config.frozen_stages
+    typed = Train.parse(["--data=DIR", f"--init={run}", "--config.frozen_stages=3"])
+    assert typed.settings.frozen_stages == 3
 
     stored = one_call.read_record(run) | {"config": {"minutes": 30}}
     monkeypatch.setattr(one_call, "has_begun", lambda folder: folder == run)
