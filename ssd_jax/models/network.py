@@ -92,9 +92,13 @@ class Network:
         self, weights: Weights, images: jax.Array, key: jax.Array
     ) -> tuple[Outputs, Weights]:
         """Returns the outputs in training mode, and the updated statistics of batch norm."""
-        model = self._merge(self._training_graph, weights, key)
+        model = self.training_model(weights, key)
         with self._precision():
             return model.outputs(images), _flatten(nnx.state(model, nnx.BatchStat))
+
+    def training_model(self, weights: Weights, key: jax.Array) -> SSD:
+        """Returns the NNX model with these weights in training mode, to call its parts singly."""
+        return self._merge(self._training_graph, weights, key)
 
     def check(self, weights: Weights) -> None:
         """Raises `UserError` unless the weights have exactly this network's names and shapes."""

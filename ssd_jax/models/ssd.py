@@ -119,10 +119,18 @@ class SSD(nnx.Module):
 
     def outputs(self, images: jax.Array) -> Outputs:
         """Returns `offsets`, `logits` and any further outputs by name, each `[B, P, ...]`."""
+        return self.outputs_from(self.features(images))
+
+    def features(self, images: jax.Array) -> list[jax.Array]:
+        """Returns the backbone's feature maps, each `[B, rows, columns, channels]`."""
         chex.assert_shape(images, (None, *self.image_size, 3))
         check_pixels(images)
         mean, std = map(jnp.array, self.normalization)
-        maps = self.neck(self.backbone(((images - mean) / std).astype(self.dtype)))
+        return self.backbone(((images - mean) / std).astype(self.dtype))
+
+    def outputs_from(self, features: list[jax.Array]) -> Outputs:
+        """Returns the outputs that the neck and the heads make of the backbone's feature maps."""
+        maps = self.neck(features)
 
         def by_prior(heads: nnx.List, width: int) -> jax.Array:
             levels = []
