@@ -1,8 +1,9 @@
 """Windowed runs that released versions stored after two of four steps. Never regenerate them.
 
 `format_2/` is from 8fb1023; `format_3/`, with mosaics, from e80cc22; `format_4/`, with box voting,
-from 050b911, which also exported it as `model_file_1.safetensors`; and `format_5/` from bae0e7b,
-with `model_file_2.safetensors`. The JSON file beside each run holds what that commit detected.
+from 050b911, which also exported it as `model_file_1.safetensors`; `format_5/` from bae0e7b, with
+`model_file_2.safetensors`; and `format_6/`, with the cell norm, from 332b576. The JSON file beside
+each run holds what that commit detected.
 """
 
 import dataclasses
@@ -27,7 +28,7 @@ from tests.runs.test_format_1 import data, picture
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["format_2", "format_3", "format_4", "format_5"])
+@pytest.fixture(params=["format_2", "format_3", "format_4", "format_5", "format_6"])
 def stored(request):
     return Path(__file__).with_name(request.param)
 
