@@ -1,6 +1,6 @@
 """`finetune` on a frozen ConvNeXt-T, for half an hour or more.
 
-On varied photographs it learns more in that time. Its detector is about nine times as large and as
+On varied photographs it learns more in that time. Its detector is about eight times as large and as
 slow. docs/recipes.md has its measured accuracy.
 """
 

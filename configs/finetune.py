@@ -17,7 +17,7 @@ def get_config() -> Config:
         weights="timm/mobilenetv3_large_100.ra_in1k",
         frozen_stages=3,
         frozen_batch_norm=True,
-        neck=functools.partial(models.FeaturePyramid, shared=1, norm="cell"),
+        neck=functools.partial(models.PathAggregation, width=64),
         head=functools.partial(models.SharedHead, depth=0),
         image_size="auto",
         picture_size="auto",
@@ -43,7 +43,7 @@ def get_config() -> Config:
         class_loss=ssd_jax.ClassLoss(
             functools.partial(ssd_jax.quality_focal_loss, contrast=0.5), ssd_jax.sigmoid_scores
         ),
-        optimizer=functools.partial(optimizers.muon, backbone_rate=0.025),
+        optimizer=functools.partial(optimizers.muon, weight_decay=0.05, backbone_rate=0.025),
         schedule=optimizers.linear_decay,
         learning_rate=1.2e-2,
         batch_size="auto",

@@ -16,7 +16,7 @@ def get_config() -> Config:
         backbone=models.ConvNeXt,
         weights="timm/convnext_tiny.fb_in22k_ft_in1k",
         frozen_stages=2,
-        neck=functools.partial(models.FeaturePyramid, width=128, shared=1, norm="cell"),
+        neck=functools.partial(models.PathAggregation, width=128),
         head=functools.partial(models.SharedHead, depth=1, norm="cell"),
         image_size=512,
         batch_size=16,

@@ -1,4 +1,4 @@
-"""`finetune` with depthwise heads, for small devices.
+"""`finetune` with a plain feature pyramid and depthwise heads, for small devices.
 
 Its accuracy is not measured.
 """

@@ -1,9 +1,9 @@
-"""Trains `builtin:voc`: `finetune`'s model on VOC 2007, with a second task on its backbone.
+"""Pretrains `finetune`'s model on VOC 2007, with a second task for its backbone.
 
     python pretraining/distil.py --data=VOC2007 --features=features.npz --workdir=runs/distil
 
 Beside its detection loss, the backbone must predict the features that `teacher.py` has stored for
-the place of each cell. The same command resumes a run. docs/model-card.md has the results.
+the place of each cell. The same command resumes a run. docs/recipes.md has the results.
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ from ssd_jax.data.mosaic import FILL, Scene, compose
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.devices import compiler_options, keep_scratch_memory
 from ssd_jax.inference import Detector
-from ssd_jax.models import Network, PathAggregation
+from ssd_jax.models import Network
 from ssd_jax.models.network import Weights
 from ssd_jax.models.preprocess import PictureSizes
 from ssd_jax.runs.model_files import serialize
@@ -50,7 +50,7 @@ SAVE_EVERY = 500  # steps
 class Recipe:
     """The settings in which this run differs from `finetune`."""
 
-    steps: int = 40_000
+    steps: int = 30_000
     batch_size: int = 8
     image_size: int = 384
     imitation: float = 16.0
@@ -155,12 +155,8 @@ def imitated(weights: Weights, maps: Sequence[jax.Array]) -> jax.Array:
 
 def make_config(recipe: Recipe) -> Config:
     """Returns the config that gives the model, its first weights and its detection loss."""
-    return dataclasses.replace(
-        load_config("finetune"),
-        weights=IMAGENET_WEIGHTS,
-        neck=functools.partial(PathAggregation, width=64),
-        image_size=recipe.image_size,
-    )
+    config = load_config("finetune")
+    return dataclasses.replace(config, weights=IMAGENET_WEIGHTS, image_size=recipe.image_size)
 
 
 def make_optimizer(recipe: Recipe) -> optax.GradientTransformation:
@@ -251,7 +247,8 @@ def trained(
     batches = tqdm(lessons(recipe, examples, features, first), initial=first, total=recipe.steps)
     for number, batch in enumerate(batches, first + 1):
         state, both = step(state, batch, number)
-        losses.append(jax.device_get(both))
+        # Arrays that outlive a step would split its freed scratch memory, so that the heap grows.
+        losses.append([float(loss) for loss in both])
         if number % SAVE_EVERY == 0 or number == recipe.steps:
             content = flax.serialization.to_bytes(jax.tree.leaves(state))
             write_whole(epath.Path(workdir, f"{number:07}.state"), content)

@@ -17,6 +17,7 @@ from ssd_jax.data.reading import locations
 from ssd_jax.drawing.boxes import contact_sheet, draw_prediction
 from ssd_jax.ports import fetched
 from ssd_jax.runs import checkpoints
+from ssd_jax.runs.differences import differences
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import is_run, read_record
@@ -123,9 +124,9 @@ def suits_accurate(
 
 
 def _is_accurate(run: str | os.PathLike[str]) -> bool:
-    """Returns whether a run has the backbone and the kind of neck of `accurate`."""
+    """Returns whether a run has the backbone and the neck of `accurate`, with their sizes."""
     model, parts = read_record(run)["model"], describe(load_config("accurate").parts)
-    return all(model[role]["call"] == parts[role]["call"] for role in ("backbone", "neck"))
+    return not any(differences(model[role], parts[role]) for role in ("backbone", "neck"))
 
 
 def prepare(

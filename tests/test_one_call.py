@@ -1,5 +1,6 @@
 """`ssd_jax.train`, and the snippets and the notebook that use it."""
 
+import dataclasses
 import functools
 import json
 import logging
@@ -238,3 +239,10 @@ def test_a_begun_run_or_a_parent_keeps_its_config_whatever_the_data_suggests(
     monkeypatch.setattr(one_call, "read_record", lambda _: stored)
     assert Train.parse(["--data=DIR", "--minutes=30"]).workdir == f"runs/{name}-DIR-seed0"
     assert Train.parse(["--data=DIR", "--minutes=40"]).workdir != f"runs/{name}-DIR-seed0"
+
+
+def test_finetune_on_accurates_backbone_is_not_taken_for_accurate(tmp_path):
+    config = without_data(dataclasses.replace(load_config("finetune"), backbone=models.ConvNeXt))
+    write_record(run_folder(tmp_path), make_record(config.blueprint(["a"])))
+    started = Train.parse(["--data=DIR", f"--init={tmp_path}", "--workdir=new"])
+    assert started.settings.frozen_stages == config.frozen_stages

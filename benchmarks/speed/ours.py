@@ -215,12 +215,18 @@ def load_batches(case: Case, train_step: TrainStep) -> Iterator[Batch]:
 
 
 def make_detector(case: Case) -> Detector:
-    """Random weights, biased to find as many candidates in the first photograph as trained ones."""
-    blueprint = make_config(case).blueprint(_class_names())
+    """Returns the case's network with `random_detector`'s weights."""
+    return random_detector(make_config(case), case.photos[0].path)
+
+
+def random_detector(config: Config, photo: Path) -> Detector:
+    """Returns random weights, biased to find as many candidates in the photo as trained ones do."""
+    blueprint = config.blueprint(_class_names())
     plain = Detector(blueprint, models.Network(blueprint).init(jax.random.key(0)))
-    images = plain.blueprint.preprocess.apply(read_image(case.photos[0].path))[None]
+    images = plain.blueprint.preprocess.apply(read_image(photo))[None]
     logits = compile_as_commands(plain.network.apply)(plain.weights, images)["logits"]
-    shift = background_shift(np.asarray(logits[0]), sigmoid=case.model == "finetune")
+    is_sigmoid = blueprint.scores is ssd_jax.sigmoid_scores
+    shift = background_shift(np.asarray(logits[0]), sigmoid=is_sigmoid)
     biases = {
         name: plain.weights[name].at[:: CLASSES + 1].add(shift)
         for name in plain.network.class_weights

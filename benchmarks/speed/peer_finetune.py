@@ -120,7 +120,7 @@ class Muon:
                 x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
             rate = LEARNING_RATE * 0.2 * math.sqrt(x.shape[2])
             for kernel, update in zip(kernels, x, strict=True):
-                weights = kernel.permute(0, 2, 3, 1).mul_(1 - 0.01 * LEARNING_RATE)
+                weights = kernel.permute(0, 2, 3, 1).mul_(1 - 0.05 * LEARNING_RATE)
                 weights.sub_(update.view(weights.shape), alpha=rate)
 
 

@@ -1,4 +1,4 @@
-"""`finetune`'s network in PyTorch: timm's MobileNetV3, a feature pyramid and shared heads."""
+"""`finetune`'s network in PyTorch: timm's MobileNetV3, path aggregation and shared heads."""
 
 import timm
 import torch
@@ -95,8 +95,9 @@ class Late(nn.Module):
         self.blocks = nn.ModuleList(Block(block) for group in net.blocks[3:6] for block in group)
         self.last = Folded(net.blocks[6][0].conv, net.blocks[6][0].bn1)
         self.laterals = nn.ModuleList(NormedConv(inputs, 1) for inputs in (240, 672, 960))
-        self.blends = nn.ModuleList(NormedConv(WIDTH, 3) for _ in self.laterals)
-        self.extra = NormedConv(WIDTH, 3, stride=2)
+        self.top_down = nn.ModuleList(NormedConv(WIDTH, 3) for _ in range(3))
+        self.shrinks = nn.ModuleList(NormedConv(WIDTH, 3, stride=2) for _ in range(3))
+        self.bottom_up = nn.ModuleList(NormedConv(WIDTH, 3) for _ in range(3))
         self.tower = NormedConv(WIDTH, 3)
         self.box_head, self.class_head = _head(4), _head(classes + 1)
 
@@ -108,10 +109,18 @@ class Late(nn.Module):
                 maps.append(expanded)
         maps.append(self.last(x))
         sums = [lateral(x) for lateral, x in zip(self.laterals, maps, strict=True)]
-        for level in (1, 0):
-            sums[level] = sums[level] + functional.interpolate(sums[level + 1], scale_factor=2.0)
-        levels = [blend(x) for blend, x in zip(self.blends, sums, strict=True)]
-        levels = [self.tower(x.relu()).relu() for x in (*levels, self.extra(levels[-1]))]
+        for level in (2, 1, 0):
+            sums[level] = sums[level] + self.top_down[level](sums[level].relu())
+            if level:
+                doubled = functional.interpolate(sums[level], scale_factor=2.0)
+                sums[level - 1] = sums[level - 1] + doubled
+        levels = sums[:1]
+        for shrink, blend in zip(self.shrinks, self.bottom_up, strict=True):
+            x = shrink(levels[-1].relu())
+            if len(levels) < len(sums):
+                x = x + sums[len(levels)]
+            levels.append(x + blend(x.relu()))
+        levels = [self.tower(x.relu()).relu() for x in levels]
         return _by_prior(self.box_head, levels), _by_prior(self.class_head, levels)
 
 

@@ -128,6 +128,17 @@ def test_opencv_gives_the_runs_detections_from_the_fixed_form(fixed, model):
     assert most_overlap(boxes, labels) <= 0.45 + 1e-6
 
 
+def test_the_neck_of_finetune_gives_the_runs_detections_in_opencv(model, tmp_path):
+    neck = functools.partial(models.PathAggregation, width=16, extras=0)
+    parts = ("backbone", "head", "scores", "priors", "detection")
+    made = detector(neck=neck, **{name: getattr(model.blueprint, name) for name in parts})
+    (path, settings), example = export(made, tmp_path / "a.onnx", fixed=True), str(EXAMPLE)
+    boxes, labels, scores = runpy.run_path(example)["detect"](
+        cv2.dnn.readNet(path), json.loads(settings.read_text()), PICTURE[..., ::-1]
+    )
+    assert_same(boxes, scores, labels, made(PICTURE, threshold=0))
+
+
 def test_a_file_for_upright_pictures_gives_the_runs_detections_on_those(model, tmp_path):
     windows = models.Preprocess(
         (64, 192), window=(64, 64), pictures=PictureSizes.of([PICTURE.shape[:2]])
