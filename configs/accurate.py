@@ -1,7 +1,7 @@
 """`finetune` on a frozen ConvNeXt-T, for half an hour or more.
 
-On varied photographs it learns more in that time. Its detector is about eight times as large and as
-slow. docs/recipes.md has its measured accuracy.
+On varied photographs it learns more in that time. Its detector is about eight times as large, and
+six times as slow. docs/recipes.md has its measured accuracy.
 """
 
 import dataclasses
