@@ -49,7 +49,7 @@ def compare(runs: Sequence[str | os.PathLike[str]]) -> list[Group]:
     for run in {run_folder(run): run for run in runs}.values():
         record = read_record(run)
         if "config" not in record:
-            raise UserError(f"{run} was imported or saved alone: it has no settings to compare.")
+            raise UserError(f"{run} stores no settings to compare. Score it with `evaluate`.")
         with blaming_the_record(run):
             settings = _settings(record)
             seed, batch_size = settings.pop("seed"), settings["batch_size"]
@@ -83,7 +83,9 @@ def table(groups: Sequence[Group]) -> str:
     for title, group in zip(titles, groups, strict=True):
         lines += [f"{title} {printable(run)}" for run in group.runs]
         lines += [f"{title} {printable(run)} (no score)" for run in group.unscored]
-    if "data.test" in groups[0].settings:
+    # A run is not scored on the images that its starting detector was trained on.
+    objects = {_objects_scored(run) for group in groups for run in group.runs} - {None}
+    if "data.test" in groups[0].settings or len(objects) > 1:
         lines.append("\nThey were scored on different images, so their scores do not compare.")
     return "\n".join(lines)
 
@@ -126,6 +128,14 @@ def read_scores(run: str | os.PathLike[str]) -> dict[str, float]:
         return {name: float(scores[name]) for name in _FIGURES if scores[name] is not None}
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged: {error!r}") from None
+
+
+def _objects_scored(run: str) -> int | None:
+    """Returns the number of objects in a run's final score, or None if it is not stored."""
+    if is_model_file(run):
+        return None
+    counts = json.loads((run_folder(run) / SCORES).read_bytes()).get("counts")
+    return counts["found"] + counts["missed"] if counts else None
 
 
 def _figures(run: str | os.PathLike[str], batch_size: int) -> dict[str, float]:

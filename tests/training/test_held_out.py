@@ -151,6 +151,22 @@ def test_everything_scores_val_until_test_is_asked_for(three_splits, tmp_path):
     assert compare([run])[0].summary()["split"] == "val"
 
 
+def test_compare_notices_a_run_that_left_inherited_images_out(tmp_path):
+    for number, split in enumerate(["train"] * 4 + ["valid"] * 2):
+        voc(tmp_path / "data" / split, f"{split}{number}")
+    older = shutil.copytree(tmp_path / "data", tmp_path / "older")
+    for file in list(older.glob("valid/**/valid4.*")):
+        file.rename(older / "train" / file.relative_to(older / "valid"))
+    train(CONFIG, older, workdir=tmp_path / "parent")
+    child, fresh = tmp_path / "child", tmp_path / "fresh"
+    assert (
+        len(train(CONFIG, tmp_path / "data", workdir=child, init=tmp_path / "parent").held_out) == 1
+    )
+    train(CONFIG, tmp_path / "data", workdir=fresh)
+    assert "do not compare" in table(compare([child, fresh]))
+    assert "do not compare" not in table(compare([child]))
+
+
 def test_added_images_are_counted_as_unused(three_splits, tmp_path, caplog):
     run, data = (
         three_splits[0] / "run",
