@@ -1,9 +1,9 @@
-"""Pretrains `finetune`'s model on VOC 2007, with a second task for its backbone.
+"""Trains `builtin:voc`: `finetune`'s model on VOC 2007, with a second task for its backbone.
 
     python pretraining/distil.py --data=VOC2007 --features=features.npz --workdir=runs/distil
 
 Beside its detection loss, the backbone must predict the features that `teacher.py` has stored for
-the place of each cell. The same command resumes a run. docs/recipes.md has the results.
+the place of each cell. The same command resumes a run. docs/model-card.md has the results.
 """
 
 import dataclasses
@@ -26,9 +26,11 @@ import ssd_jax
 from ssd_jax.augment import distort_colors
 from ssd_jax.core.losses.multibox import mean_loss
 from ssd_jax.data import Dataset, Example, Mosaic, load_pixels, open_dataset, select_split
+from ssd_jax.data.images import MAX_PIXELS
 from ssd_jax.data.mosaic import FILL, Scene, compose
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.devices import compiler_options, keep_scratch_memory
+from ssd_jax.export.safetensors import as_stored
 from ssd_jax.inference import Detector
 from ssd_jax.models import Network
 from ssd_jax.models.network import Weights
@@ -39,8 +41,8 @@ from ssd_jax.runs.trained_on import TrainedOn
 from ssd_jax.training import Config, load_config, optimizers, pretrained_model
 from ssd_jax.training.review import fit_threshold
 from ssd_jax.training.step import image_sums
+from ssd_jax.training.workdir import IMAGENET_WEIGHTS
 
-IMAGENET_WEIGHTS = "timm/mobilenetv3_large_100.ra_in1k"
 STRIDE = 16  # of the cells that imitate the teacher
 ROWS = 48  # the most objects of a training image
 SAVE_EVERY = 500  # steps
@@ -262,12 +264,14 @@ def trained(
 def model_file(detector: Detector, examples: Sequence[Example]) -> bytes:
     """Returns the detector in float16, with its threshold and sketches of its training images."""
     sizes = PictureSizes.of([(example.height, example.width) for example in examples])
+    # A photograph of any size shows one scene, as VOC's do, so its size calls for no warning.
+    sizes = dataclasses.replace(sizes, most=MAX_PIXELS)
     blueprint = dataclasses.replace(
         detector.blueprint,
         preprocess=dataclasses.replace(detector.blueprint.preprocess, pictures=sizes),
         threshold=fit_threshold(detector, examples),
     )
-    weights = {name: np.float16(x) if x.ndim > 1 else x for name, x in detector.weights.items()}
+    weights = {name: as_stored(name, value, half=True) for name, value in detector.weights.items()}
     trained_on = TrainedOn().plus(examples)
     return serialize(make_record(blueprint), weights, trained_on.digests, trained_on.sketches())
 

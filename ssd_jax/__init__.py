@@ -71,7 +71,7 @@ def load(
 
     Args:
         run: A run's folder, an exported `.safetensors` file, `hf:OWNER/NAME` for such a file on
-            Hugging Face, or `torchvision/ssd300_vgg16`.
+            Hugging Face, `builtin:voc` for the package's own, or `torchvision/ssd300_vgg16`.
         config: The run's config or its file, needed only if the model has parts of your own. Where
             its detection settings have changed since training, they apply.
         step: The checkpoint to take. By default, the newest.

@@ -82,6 +82,7 @@ def default_config(data: Any, workdir: str | os.PathLike[str] | None, fork: Any)
         return str(run_folder(workdir))
     if fork:
         read_record(fork)  # which refuses a folder that is no run
+        checkpoints.saved_steps(fork)  # which refuses a model file
     return str(run_folder(fork)) if fork else "finetune"
 
 

@@ -122,7 +122,7 @@ def _image_files(split: str, name: str, options: Options) -> Files:
 
 def _weight_files(config: Config) -> Files:
     """Returns the tensors that the backbone uses, and the normalization that they expect."""
-    if config.weights is None:
+    if config.weights in (None, "builtin:voc"):
         return {}
     network = Network(config.blueprint(["object"]))
     weights, normalization, _ = load_backbone(network, config.weights, config.weights_channels)

@@ -67,7 +67,7 @@ def _recipe(folder: Path) -> Arguments:
         f"--config={read_manifest(folder)['config']}",
         f"--data={folder / IMAGES}",
         "--config.reading.size_mismatch=scale",
-        f"--config.weights={weights if weights.exists() else None}",
+        *([f"--config.weights={weights}"] if weights.exists() else []),
         "--config.weights_channels=rgb",
         "--config.cache_gib=4",  # which holds all of trainval
         f"--config.evaluate_every={10**9}",  # all of test is scored only at the end

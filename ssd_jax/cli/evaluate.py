@@ -41,7 +41,7 @@ class Evaluate(Loading):
     """Score a run, or any detector's result files."""
 
     folder: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="RUN")] = None
-    """A run's folder, or a model file."""
+    """A run's folder, a model file, or builtin:voc."""
     detections: Path | None = None
     """Instead of a run: a folder of the devkit's result files, or a COCO JSON file."""
     data: DataSets = dataclasses.field(default_factory=list)

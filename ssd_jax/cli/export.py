@@ -36,7 +36,7 @@ class Export(Loading):
     """Write a run's detector as one safetensors, ONNX or StableHLO file, and score that file."""
 
     folder: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """A run's folder, or a model file."""
+    """A run's folder, a model file, or builtin:voc."""
     out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
     """The file to write. Its suffix, .safetensors, .onnx or .stablehlo, gives the format."""
     form: tyro.conf.OmitArgPrefixes[ExportOptions] = dataclasses.field(

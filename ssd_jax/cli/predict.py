@@ -46,7 +46,7 @@ class Predict(Loading):
     """Find the objects in images, videos or a camera, and draw, list, count or label them."""
 
     folder: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """A run's folder, or a model file."""
+    """A run's folder, a model file, or builtin:voc."""
     sources: Annotated[tyro.conf.Positional[list[str]], tyro.conf.arg(metavar="SOURCE ...")]
     """Images, videos and folders to search for them, or one camera's number or address."""
     out: Annotated[Path | None, tyro.conf.arg(metavar="DIR")] = None

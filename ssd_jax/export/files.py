@@ -22,7 +22,7 @@ from ssd_jax.inference.tiles import resized
 from ssd_jax.models import Blueprint
 from ssd_jax.models.network import Weights
 from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.model_files import HUB_PREFIX, Run
+from ssd_jax.runs.model_files import Run, is_model_name
 
 log = logging.getLogger(__name__)
 
@@ -239,6 +239,6 @@ def stamp_of(weights: Weights, run: Run | None) -> str:
     """
     digest = hashlib.sha256(weights_digest(weights).encode())
     if run:
-        name = run if os.fspath(run).startswith(HUB_PREFIX) else run_folder(run)
+        name = run if is_model_name(run) else run_folder(run)
         digest.update(os.fsencode(name))
     return _STAMP_PREFIX + digest.hexdigest()[:16]

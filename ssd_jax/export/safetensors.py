@@ -22,7 +22,7 @@ _HISTORY = ("config", "reasons", "steps", "data", "category_ids", "reading", "we
 
 def content(detector: Detector, run: Run | None, stamp: str, *, half: bool) -> bytes:
     """Returns a model file's bytes. `run` adds how, and on which images, it was trained."""
-    weights = {name: _stored(name, value, half) for name, value in detector.weights.items()}
+    weights = {name: as_stored(name, value, half) for name, value in detector.weights.items()}
     record, trained_on = make_record(detector.blueprint, stamp=stamp), TrainedOn()
     if run:
         record |= _history(read_record(run))
@@ -34,7 +34,7 @@ def content(detector: Detector, run: Run | None, stamp: str, *, half: bool) -> b
     return model_files.serialize(record, weights, trained_on.digests, trained_on.sketches())
 
 
-def _stored(name: str, value: Any, half: bool) -> np.ndarray:
+def as_stored(name: str, value: Any, half: bool) -> np.ndarray:
     """Returns a weight as it is stored: with `half`, in float16 if it is a kernel that fits."""
     weight = np.asarray(value)
     if not np.isfinite(weight).all():
@@ -53,7 +53,8 @@ def _history(record: Record) -> Record:
     history["source"] = None
     history["reading"] = record["reading"] | {"image_dir": None}
     history["config"] = _without_users_values(record["config"])
-    if not record.get("weights_revision"):  # a file, not a name on Hugging Face
+    is_named = record.get("weights_revision") or record["config"]["weights"] == model_files.BUILTIN
+    if not is_named:  # a file
         history["config"]["weights"] = None
     return history
 

@@ -29,6 +29,7 @@ from ssd_jax.inference.prediction import SCORING_THRESHOLD
 from ssd_jax.metrics import Scores, score
 from ssd_jax.metrics.coco import COCO_MAX_DETECTIONS
 from ssd_jax.models import Blueprint
+from ssd_jax.runs.model_files import BUILTIN, is_model_file
 from ssd_jax.runs.record import TRAINED_ON, Record, is_run, read_record
 from ssd_jax.runs.trained_on import TrainedOn, find_splits, read_trained_on
 
@@ -132,9 +133,10 @@ def find_trained_on(
     for data in _own_data(record, dataset):
         if splits := find_splits(run, data):
             parent = record.get("init") or (record.get("fork") or {}).get("run")
-            if stored or not parent:
+            parent = BUILTIN if record["config"]["weights"] == BUILTIN else parent
+            if not parent or (stored and parent != BUILTIN):
                 return TrainedOn(digests).plus(splits.train)
-            if is_run(parent):
+            if is_model_file(parent) or is_run(parent):
                 return find_trained_on(parent, dataset).plus(splits.train)
     if stored is None:
         raise UserError(

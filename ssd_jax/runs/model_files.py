@@ -9,6 +9,7 @@ import hashlib
 import logging
 import os
 import re
+import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,9 @@ import safetensors.numpy
 
 from ssd_jax.core.errors import UserError
 
-VERSION = 2
-HUB_PREFIX = "hf:"
+VERSION = 3
+BUILTIN = "builtin:voc"
+_BUILTIN_FILE = Path(__file__).parents[1] / "weights" / "voc.safetensors"
 _ON_THE_HUB = "model.safetensors"
 _KEY = "ssd-jax"
 _MAX_HEADER_BYTES = 90_000_000  # safetensors reads 100 MB, with its own table and escapes
@@ -48,16 +50,21 @@ class Header(_Versioned):
     """All that a model file holds beside its weights."""
 
     record: dict[str, Any]  # as in run.json, with a format of its own
-    trained_on: list[str]  # the digests of the training images
+    trained_on: list[str]  # the digests of training images, of which a sketch's may be left out
     checksum: str  # of the weights
-    # Version 1 has neither of these.
-    sketches: Sequence[Sketch] = ()
-    header_checksum: str = ""  # of the header's JSON text, in which this value is left empty
+    sketches: Sequence[Sketch] = ()  # only in version 2
+    packed_sketches: bytes = b""  # from version 3: their list in MessagePack, compressed by zlib
+    header_checksum: str = ""  # from version 2: of the header's JSON text, with this value empty
+
+
+def is_model_name(run: Run) -> bool:
+    """Returns whether this is no path, but names a model in the package or on Hugging Face."""
+    return os.fspath(run).startswith(("builtin:", "hf:"))
 
 
 def is_model_file(run: Run) -> bool:
-    """Returns whether a name is that of a file, local or on Hugging Face, not a folder."""
-    return os.fspath(run).startswith(HUB_PREFIX) or Path(run).expanduser().is_file()
+    """Returns whether this is the name or the path of a model file, and not of a folder."""
+    return is_model_name(run) or Path(run).expanduser().is_file()
 
 
 def serialize(
@@ -68,14 +75,16 @@ def serialize(
 ) -> bytes:
     """Returns a model file's content."""
     tensors = {name: np.array(value, order="C") for name, value in weights.items()}
-    header = Header(VERSION, record, sorted(trained_on), _checksum(tensors, VERSION), sketches)
+    others = sorted(set(trained_on) - {sketch.digest for sketch in sketches})
+    packed = zlib.compress(msgspec.msgpack.encode(sketches))
+    header = Header(VERSION, record, others, _checksum(tensors, VERSION), packed_sketches=packed)
     if len(msgspec.json.encode(header)) > _MAX_HEADER_BYTES:
         log.warning(
             "A model file has no room for sketches of %s training images. It will recognize them"
             " only where they are unchanged, so evaluate the run itself.",
             f"{len(sketches):,}",
         )
-        header.sketches = ()
+        header.trained_on, header.packed_sketches = sorted(trained_on), b""
     header.header_checksum = hashlib.sha256(msgspec.json.encode(header)).hexdigest()
     return safetensors.numpy.save(tensors, {_KEY: msgspec.json.encode(header).decode()})
 
@@ -98,6 +107,20 @@ def read_header(run: Run) -> Header:
     return header
 
 
+def read_images(run: Run) -> tuple[frozenset[str], Sequence[Sketch]]:
+    """Returns the digests of all the training images, and the sketches that the file has."""
+    header = read_header(run)
+    sketches = header.sketches
+    if header.packed_sketches:
+        try:
+            # The limit keeps a crafted file from filling the memory.
+            content = zlib.decompressobj().decompress(header.packed_sketches, 4 * _MAX_HEADER_BYTES)
+            sketches = msgspec.msgpack.decode(content, type=list[Sketch])
+        except (zlib.error, msgspec.DecodeError) as error:
+            raise UserError(f"{run} is damaged: its sketches cannot be read ({error}).") from None
+    return frozenset([*header.trained_on, *(sketch.digest for sketch in sketches)]), sketches
+
+
 def read_weights(run: Run) -> dict[str, np.ndarray]:
     """Returns the weights by name, once they pass their checksum. float16 becomes float32."""
     header = read_header(run)
@@ -111,8 +134,7 @@ def read_weights(run: Run) -> dict[str, np.ndarray]:
 @contextlib.contextmanager
 def _opened(run: Run) -> Iterator[Any]:
     """Yields the open safetensors file, and raises a `UserError` if it is malformed."""
-    name = os.fspath(run)
-    path = _download(name) if name.startswith(HUB_PREFIX) else Path(run).expanduser()
+    path = _locate(os.fspath(run)) if is_model_name(run) else Path(run).expanduser()
     try:
         with safetensors.safe_open(path, "numpy") as file:
             yield file
@@ -124,10 +146,12 @@ def _opened(run: Run) -> Iterator[Any]:
 
 
 @functools.cache  # so that the record and the weights are of one commit
-def _download(name: str) -> Path:
-    """Returns the local path of a model file on Hugging Face, which is downloaded if necessary."""
-    if not (parts := re.fullmatch(rf"{HUB_PREFIX}(\w[\w.-]*/[\w.-]+)(?:@(.+))?", name)):
-        raise UserError(f"{name} must be hf:OWNER/NAME, or hf:OWNER/NAME@REVISION.")
+def _locate(name: str) -> Path:
+    """Returns the local path of a named model's file, which is downloaded if necessary."""
+    if name == BUILTIN:
+        return _BUILTIN_FILE
+    if not (parts := re.fullmatch(r"hf:(\w[\w.-]*/[\w.-]+)(?:@(.+))?", name)):
+        raise UserError(f"{name} must be {BUILTIN}, hf:OWNER/NAME, or hf:OWNER/NAME@REVISION.")
     import huggingface_hub
 
     try:

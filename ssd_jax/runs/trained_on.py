@@ -21,7 +21,7 @@ from ssd_jax.data.discovery.neighbours import Signature
 from ssd_jax.data.discovery.splits import FIFTH, HELD_OUT, describe_split
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.migrations import infer_members
-from ssd_jax.runs.model_files import Sketch, is_model_file, read_header
+from ssd_jax.runs.model_files import Sketch, is_model_file, read_images
 from ssd_jax.runs.record import TRAINED_ON, read_record, write_json, write_whole
 
 SKETCHES = ".sketches.msgpack"
@@ -94,9 +94,8 @@ def write_trained_on(run: epath.Path, trained_on: TrainedOn) -> None:
 def read_trained_on(run: str | os.PathLike[str]) -> TrainedOn | None:
     """Returns the training images that a run or model file stores, or None if they are lost."""
     if is_model_file(run):
-        header = read_header(run)
-        pictures = [_from_sketch(sketch) for sketch in header.sketches]
-        return TrainedOn(frozenset(header.trained_on), pictures) if header.trained_on else None
+        known, stored = read_images(run)
+        return TrainedOn(known, [_from_sketch(sketch) for sketch in stored]) if known else None
     sketches, digests = (run_folder(run) / name for name in (SKETCHES, TRAINED_ON))
     if not sketches.exists():
         return TrainedOn(frozenset(digests.read_text().split())) if digests.exists() else None

@@ -78,7 +78,8 @@ class Config:
     training."""
 
     weights: str | None = "timm/vgg16.tv_in1k"
-    """The backbone's first weights: a name on Hugging Face, a file, or None for random ones."""
+    """The first weights: a backbone's name on Hugging Face or its file, builtin:voc for that
+    detector's backbone, neck and heads, or None for random ones."""
     weights_channels: Literal["rgb", "bgr"] = "rgb"
     """The order of colours that those weights were trained on. The run itself reads RGB."""
     object_prior: float | None = None

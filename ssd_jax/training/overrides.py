@@ -10,6 +10,7 @@ from typing import Any
 from ssd_jax import models
 from ssd_jax.core import UserError
 from ssd_jax.ports import fetched
+from ssd_jax.runs.model_files import BUILTIN
 from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import read_blueprint
 from ssd_jax.training.config import Config
@@ -97,6 +98,8 @@ def _with_backbone_of_weights(config: Config) -> Config:
 
 def _architecture(weights: str) -> str | None:
     """Returns the architecture that timm's config beside the weights names, if there is one."""
+    if weights == BUILTIN:
+        return "mobilenetv3_large_100"
     try:
         path = locate(weights)[0]
         stated = json.loads(path.with_name("config.json").read_bytes())["architecture"]

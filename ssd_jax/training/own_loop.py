@@ -21,7 +21,7 @@ from ssd_jax.training.step import augment_batch, image_keys, training_network
 def pretrained_model(config: Config, classes: Sequence[str]) -> tuple[Network, Weights]:
     """Returns the config's network for these classes, and the weights that `train` starts from.
 
-    Those are the pretrained backbone of `config.weights`, and a new neck and heads.
+    Those are the pretrained ones of `config.weights`, and new ones for the other layers.
     """
     config = without_data(config)
     start = from_backbone(config, config.blueprint(classes))

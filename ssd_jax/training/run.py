@@ -40,6 +40,7 @@ from ssd_jax.training.workdir import (
     has_begun,
     identify,
     last_checkpoint,
+    require_unseen_images,
     store_new_run,
     update_record,
 )
@@ -196,6 +197,7 @@ def _prepare(
         start = Start(read_blueprint(run, config.parts), checkpoint)
         return planned, _Trainer.build(planned.config, start, inputs)
 
+    require_unseen_images(config, inputs, origin)
     trainer: _Trainer | None = None
 
     def trainer_for(config: Config) -> _Trainer:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
+from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.loading import open_detector
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
@@ -20,7 +21,7 @@ from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.checkpoints import Checkpoint
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.model_files import HUB_PREFIX
+from ssd_jax.runs.model_files import BUILTIN, is_model_name
 from ssd_jax.runs.parts import describe
 from ssd_jax.training.config import Config
 from ssd_jax.training.inputs import Inputs
@@ -54,15 +55,15 @@ class Origin(NamedTuple):
         """Returns the origin that these arguments of `train` name."""
         if (init and fork) or (step is not None and not fork):
             raise UserError("Give either --init, or --fork and perhaps the --step to fork at.")
-        if init and str(init).startswith(HUB_PREFIX):
+        if init and is_model_name(init):
             return cls(init=str(init))
         if not fork:
             return cls(init=str(run_folder(fetched(init))) if init else None)
-        if "config" not in record.read_record(fork):
+        stored, saved = record.read_record(fork), checkpoints.saved_steps(fork)
+        if "config" not in stored:
             raise UserError(
                 f"{fork} was imported, so it cannot be forked. Give --init in its place."
             )
-        saved = checkpoints.saved_steps(fork)
         if not saved:
             raise UserError(f"{fork} has no checkpoint yet.")
         return cls(fork={"run": str(run_folder(fork)), "step": saved[-1] if step is None else step})
@@ -90,7 +91,9 @@ def first_start(config: Config, inputs: Inputs, origin: Origin) -> Start:
 
 
 def from_backbone(config: Config, blueprint: Blueprint) -> Start:
-    """Returns the detector with fresh weights on top of the config's pretrained backbone."""
+    """Returns the detector with the config's pretrained `weights`, and fresh ones for the rest."""
+    if config.weights == BUILTIN:
+        return _from_builtin(config, blueprint)
     network = Network(blueprint)
     if config.weights is None:
         if config.frozen_stages:
@@ -118,23 +121,44 @@ def with_model_of(config: Config, blueprint: Blueprint) -> Config:
 
 def from_run(config: Config, blueprint: Blueprint, run: str) -> Start:
     """Returns the detector with another run's weights. Classes of the same name keep their own."""
-    old, classes = open_detector(run, config), blueprint.classes
+    log.info("Start: %s, with its network, priors, image_size and normalisation", run)
+    return _from_detector(config, blueprint, open_detector(run, config))
+
+
+def _from_builtin(config: Config, blueprint: Blueprint) -> Start:
+    """Returns the detector with each weight of the package's detector that its model has too."""
+    old = open_detector(BUILTIN)
+    if describe(blueprint.backbone) != describe(old.blueprint.backbone):
+        raise UserError(
+            f"{BUILTIN} has the backbone MobileNetV3, and the config has another. Give weights for"
+            " it, such as --config.weights=timm/NAME, or None for random ones."
+        )
+    log.info("Start: %s, a detector that was trained on VOC 2007", BUILTIN)
+    return _from_detector(config, blueprint, old)
+
+
+def _from_detector(config: Config, blueprint: Blueprint, old: Detector) -> Start:
+    """Returns the detector with those of the old one's weights that fit it, and fresh others."""
     blueprint = dataclasses.replace(blueprint, normalization=old.blueprint.normalization)
-    network, stored = Network(blueprint), jax.device_get(old.weights)
+    network, stored, classes = Network(blueprint), jax.device_get(old.weights), blueprint.classes
     shared = {
         name: value
         for name, value in stored.items()
         if network.shapes.get(name) == value.shape and name not in network.class_weights
     }
     weights = _fresh_weights(config, network, shared)
-    kept = [name for name in classes if name in old.classes]
+    heads = [
+        (_by_class(weights[name], classes), _by_class(stored[name], old.classes))
+        for name in stored.keys() & network.class_weights
+    ]
+    fits = len(heads) == len(network.class_weights)
+    fits &= all(new.shape[:-1] == trained.shape[:-1] for new, trained in heads)
+    kept = [name for name in classes if fits and name in old.classes]
     to_labels, from_labels = (
         [0] + [1 + names.index(n) for n in kept] for names in (classes, old.classes)
     )
-    for name in network.class_weights:
-        old_values = _by_class(stored[name], old.classes)
-        _by_class(weights[name], classes)[..., to_labels] = old_values[..., from_labels]
-    log.info("Start: %s, with its network, priors, image_size and normalisation", run)
+    for new, trained in heads if fits else ():
+        new[..., to_labels] = trained[..., from_labels]
     log.info("  classes that keep their weights: %s", printable(", ".join(kept) or "none"))
     fresh = [name for name in classes if name not in kept]
     log.info("  classes that start fresh: %s", printable(", ".join(fresh) or "none"))

@@ -12,6 +12,7 @@ from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.checkpoints import Checkpoint
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.journal import copy_journal, read_journal
+from ssd_jax.runs.model_files import BUILTIN
 from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import Record
 from ssd_jax.runs.trained_on import TrainedOn, write_trained_on
@@ -21,6 +22,8 @@ from ssd_jax.training.plan import Plan, stored_plan
 from ssd_jax.training.remedies import other_run
 from ssd_jax.training.settings import MODEL, OPERATION, learned_settings
 from ssd_jax.training.start import Origin, Start, with_model_of
+
+IMAGENET_WEIGHTS = "timm/mobilenetv3_large_100.ra_in1k"
 
 
 def has_begun(run: epath.Path) -> bool:
@@ -78,6 +81,18 @@ def last_checkpoint(run: epath.Path) -> Checkpoint | None:
     return checkpoint
 
 
+def require_unseen_images(config: Config, inputs: Inputs, origin: Origin) -> None:
+    """Refuses to start from the package's detector if it was trained on every held-out image."""
+    test = inputs.splits.test
+    is_its_child = BUILTIN in (config.weights, origin.init)
+    if is_its_child and test and not find_trained_on(BUILTIN, inputs.dataset).unseen(test):
+        raise UserError(
+            f"{BUILTIN} was trained on all the images of {inputs.splits.test_name}, so none could"
+            f" be scored. Start from ImageNet's weights with --config.weights={IMAGENET_WEIGHTS}"
+            + (" in place of --init." if origin.init else ".")
+        )
+
+
 def store_new_run(
     run: epath.Path, planned: Plan, start: Start, inputs: Inputs, origin: Origin
 ) -> None:
@@ -92,7 +107,8 @@ def store_new_run(
         **origin._asdict(),
         **changeable(planned.config, inputs),
     }
-    inherited = find_trained_on(origin.parent, inputs.dataset) if origin.parent else TrainedOn()
+    ancestor = BUILTIN if planned.config.weights == BUILTIN else origin.parent
+    inherited = find_trained_on(ancestor, inputs.dataset) if ancestor else TrainedOn()
 
     def write() -> None:
         write_trained_on(run, inherited.plus(inputs.splits.train))

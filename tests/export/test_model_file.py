@@ -103,7 +103,7 @@ def hub(file, tmp_path, monkeypatch, tfds_home):  # noqa: F811
         for name, value in settings.items():
             monkeypatch.setattr(huggingface_hub.constants, name, value)
         yield server
-    model_files._download.cache_clear()
+    model_files._locate.cache_clear()
 
 
 def test_training_starts_from_it_on_the_hub(tiny_run, hub, tmp_path):
@@ -143,8 +143,8 @@ def test_it_has_no_steps_to_choose_or_fork(file, tmp_path):
     [
         (lambda whole: whole[:-9], "nor a whole model"),
         (lambda whole: whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
-        (lambda whole: whole.replace(b'version\\":2', b'version\\":3'), "Upgrade"),
-        (lambda whole: whole.replace(b'version\\":2', b'version\\":1'), "checksum of its header"),
+        (lambda whole: whole.replace(b'version\\":3', b'version\\":4'), "Upgrade"),
+        (lambda whole: whole.replace(b'version\\":3', b'version\\":1'), "checksum of its header"),
         (lambda whole: whole.replace(b"123.675", b"128.675"), "checksum of its header"),
         (lambda whole: whole.replace(b"header_checksum", b"header_checksun"), "checksum"),
         (lambda whole: whole.replace(b'"F32"', b'"I32"', 1), "checksum of its weights"),
@@ -182,7 +182,7 @@ def test_sketches_that_would_make_it_unreadable_are_left_out(
     tiny_run, file, tmp_path, monkeypatch, caplog
 ):
     header = safetensors.safe_open(file, "numpy").metadata()["ssd-jax"]
-    monkeypatch.setattr(model_files, "_MAX_HEADER_BYTES", len(header) - 1000)
+    monkeypatch.setattr(model_files, "_MAX_HEADER_BYTES", len(header) - 500)
     (path,) = export(ssd_jax.load(tiny_run), tmp_path / "model.safetensors", run=tiny_run)
     assert read_trained_on(path) == (read_trained_on(tiny_run).digests, [])
     assert "no room for sketches of 13 training images" in caplog.text

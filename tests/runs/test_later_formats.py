@@ -82,6 +82,9 @@ def test_a_model_file_of_version_2_detects_what_its_run_did():
         ssd_jax.load(one)(picture(5), threshold=0) for one in (file, file.with_name("format_5"))
     )
     np.testing.assert_allclose(found.boxes, expected.boxes, atol=1e-4)
+    assert (
+        read_trained_on(file).sketches() == read_trained_on(file.with_name("format_5")).sketches()
+    )
 
 
 def test_a_config_with_the_cell_norm_cannot_resume_a_run_that_has_group_norm(tmp_path):

@@ -10,9 +10,10 @@ from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.loading import open_detector
 from ssd_jax.models.preprocess import Scale
 from ssd_jax.runs.differences import differences
+from ssd_jax.runs.model_files import BUILTIN
 from ssd_jax.runs.parts import describe, resolve, tuples
 from ssd_jax.runs.record import Record, blaming_the_record, from_json, read_record
-from ssd_jax.training import Config
+from ssd_jax.training import Config, load_config
 from ssd_jax.training.plan import stored_plan, without_data
 from ssd_jax.training.settings import setting, stored_part, with_settings
 from ssd_jax.training.start import with_model_of
@@ -55,6 +56,10 @@ def choose_method(
     """
     shown = without_data(config or Config())
     sources = _attributions(shown, CONFIGS if config else PAPERS)
+    if run == BUILTIN and not config:  # it learned by finetune's losses, with other colour changes
+        shown = without_data(load_config("finetune"))
+        sources = _attributions(shown, RUNS)
+        sources["augment"] = sources["augment"]._replace(origin=CONFIGS)
     if not run:
         if scale is not None:
             raise UserError("--scale says how a trained run detects, and so needs --run.")
