@@ -11,9 +11,9 @@ import numpy as np
 from ssd_jax.core.structs import BACKGROUND
 from ssd_jax.data.sizes import area, group_by
 from ssd_jax.metrics.coco import SIZES, size_of
-from ssd_jax.metrics.suspects import FITS, Suspect
+from ssd_jax.metrics.suspects import Suspect
 from ssd_jax.metrics.thresholds import Tally
-from ssd_jax.metrics.voc import Judged, Outcome, overlaps
+from ssd_jax.metrics.voc import FITS, Judged, Outcome, overlaps
 
 LOOSE = 0.1  # below this IoU, a box is not an attempt at the object
 

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ssd_jax.metrics.thresholds import tally
-from ssd_jax.metrics.voc import Judged, Outcome, Ranking, overlaps
+from ssd_jax.metrics.voc import FITS, Judged, Outcome, Ranking, overlaps
 
 LEAST_STRENGTH = 0.5
-FITS = 0.5  # the IoU from which two boxes are of one object, as in VOC AP
 _BORROWED = 4  # a class's precision is smoothed with this many detections at the overall precision
 
 

@@ -11,6 +11,7 @@ from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
 from ssd_jax.data.sizes import area, intersection, iou
 
+FITS = 0.5  # the IoU from which two boxes are of one object
 _INCLUSIVE = np.array([0, 0, 1, 1])  # in the devkit, a side is max - min + 1
 
 
@@ -106,12 +107,7 @@ class Ranking(NamedTuple):
         return {label: self.curve(label) for label in np.unique(self.object_labels).tolist()}
 
 
-def judge(
-    example: Example,
-    prediction: Prediction,
-    threshold: float = 0.5,
-    hidden: np.ndarray | None = None,
-) -> Verdicts:
+def judge(example: Example, prediction: Prediction, hidden: np.ndarray | None = None) -> Verdicts:
     """Matches one image's detections with its ground truth by VOC's rule, and returns the verdicts.
 
     The detections must be best first and labelled as the example is, as `pair_classes` returns
@@ -124,13 +120,13 @@ def judge(
     objects, best = ious.argmax(axis=1) - 1, ious.max(axis=1)
 
     hidden = np.zeros(len(objects), bool) if hidden is None else hidden
-    hits = np.flatnonzero((best >= threshold) & (objects >= 0) & ~hidden)
+    hits = np.flatnonzero((best >= FITS) & ~hidden)
     taken, first = np.unique(objects[hits], return_index=True)
     outcomes = np.full(len(objects), Outcome.WRONG, np.int8)
     outcomes[hits] = Outcome.DUPLICATE
     # A crowd's box holds many objects, so what counts is the share of the detection inside it.
     boxes, crowds = prediction.boxes + _INCLUSIVE, example.boxes[example.crowd] + _INCLUSIVE
-    inside = intersection(boxes, crowds) > threshold * area(boxes)[:, None]
+    inside = intersection(boxes, crowds) > FITS * area(boxes)[:, None]
     in_crowd = same_class[:, example.crowd] & inside
     outcomes[in_crowd.any(axis=1)] = Outcome.IGNORED
     outcomes[hits[first]] = Outcome.RIGHT
@@ -142,12 +138,9 @@ def judge(
     return Verdicts(outcomes, objects, best, missed)
 
 
-def judge_all(
-    examples: Sequence[Example], predictions: Sequence[Prediction], threshold: float = 0.5
-) -> list[Judged]:
+def judge_all(examples: Sequence[Example], predictions: Sequence[Prediction]) -> list[Judged]:
     """Returns each image with the verdicts of `judge`."""
-    pairs = zip(examples, predictions, strict=True)
-    return [Judged(*pair, judge(*pair, threshold)) for pair in pairs]
+    return [Judged(*pair, judge(*pair)) for pair in zip(examples, predictions, strict=True)]
 
 
 def rank(images: Sequence[Judged]) -> Ranking:
@@ -162,17 +155,17 @@ def rank(images: Sequence[Judged]) -> Ranking:
         scores=scores[rows],
         right=outcomes[rows] == Outcome.RIGHT,
         labels=np.concatenate(labels)[rows],
-        images=_owners(labels)[rows],
+        images=owners(labels)[rows],
         object_labels=np.concatenate(truths),
-        object_images=_owners(truths),
+        object_images=owners(truths),
     )
 
 
 def precision_recall(
-    examples: Sequence[Example], predictions: Sequence[Prediction], threshold: float = 0.5
+    examples: Sequence[Example], predictions: Sequence[Prediction]
 ) -> dict[int, Curve]:
     """Returns the curve of each label that has an object. Predictions are as `judge` takes them."""
-    return rank(judge_all(examples, predictions, threshold)).curves()
+    return rank(judge_all(examples, predictions)).curves()
 
 
 def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -180,6 +173,6 @@ def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return iou(a + _INCLUSIVE, b + _INCLUSIVE)
 
 
-def _owners(images: Sequence[np.ndarray]) -> np.ndarray:
+def owners(images: Sequence[np.ndarray]) -> np.ndarray:
     """Returns the index of each row's image, once the images' rows are concatenated."""
     return np.repeat(np.arange(len(images)), [len(rows) for rows in images])
