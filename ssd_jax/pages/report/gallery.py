@@ -11,8 +11,8 @@ from PIL import Image
 from ssd_jax.data import Dataset, Example, ReadOptions, choose_tones, load_pixels, open_dataset
 from ssd_jax.metrics import Outcome
 from ssd_jax.metrics.mistakes import LOOSE, Cause, Mistakes, Pair
-from ssd_jax.metrics.suspects import FITS, Fault, Suspect
-from ssd_jax.metrics.voc import overlaps
+from ssd_jax.metrics.suspects import Fault, Suspect
+from ssd_jax.metrics.voc import FITS, overlaps
 from ssd_jax.pages.figures import (
     GREEN,
     RED,
