@@ -3,13 +3,14 @@
 import bisect
 import logging
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ssd_jax.core.structs import Prediction
 from ssd_jax.data.example import Example
 from ssd_jax.data.sizes import area
+from ssd_jax.metrics.voc import owners
 
 log = logging.getLogger(__name__)
 
@@ -17,16 +18,7 @@ log = logging.getLogger(__name__)
 SIZES = ("small", "medium", "large")
 COCO_MAX_DETECTIONS = 100
 
-
-class _Boxes(NamedTuple):
-    """The boxes of all images. Each field but `label` is a key of a COCO annotation."""
-
-    label: np.ndarray
-    image_id: np.ndarray
-    bbox: np.ndarray
-    area: np.ndarray
-    iscrowd: np.ndarray
-    score: np.ndarray
+_Table = dict[str, np.ndarray]  # the boxes of all images, in a column for each key of an annotation
 
 
 def coco_figures(
@@ -37,16 +29,18 @@ def coco_figures(
     Predictions are labelled as the examples are. Difficult objects are treated as crowds, so a
     detection of one is neither a true nor a false positive, and missing one costs nothing.
     """
-    pairs = list(zip(examples, predictions, strict=True))
     if all(isinstance(example.image_id, int) for example in examples):
         # pycocotools breaks ties between scores by image id.
-        pairs.sort(key=lambda pair: int(pair[0].image_id or 0))
-    truths = _join([_truths(number, pair[0]) for number, pair in enumerate(pairs, 1)])
-    found = _join([_detections(number, pair[1]) for number, pair in enumerate(pairs, 1)])
+        order = sorted(range(len(examples)), key=lambda i: int(examples[i].image_id or 0))
+        examples, predictions = [examples[i] for i in order], [predictions[i] for i in order]
+    crowds, scores = [~each.counted for each in examples], [each.scores for each in predictions]
+    areas = [area(each.boxes) if each.areas is None else each.areas for each in examples]
+    truths = _table(examples, area=areas, iscrowd=crowds)
+    found = _table(predictions, area=[area(each.boxes) for each in predictions], score=scores)
     # Classes are independent, and one at a time keeps few of the library's dicts in memory.
     return {
         label: _evaluate(_annotations(truths, label), _annotations(found, label), max_detections)
-        for label in np.unique(truths.label[truths.iscrowd == 0]).tolist()
+        for label in np.unique(truths["category_id"][~truths["iscrowd"]]).tolist()
     }
 
 
@@ -56,35 +50,24 @@ def size_of(example: Example, row: int) -> str:
     return SIZES[bisect.bisect((32**2, 96**2), pixels)]
 
 
-def _truths(image_id: int, example: Example) -> _Boxes:
-    boxes = _boxes(image_id, example.boxes, example.labels)
-    areas = boxes.area if example.areas is None else example.areas
-    return boxes._replace(area=areas, iscrowd=(~example.counted).astype(int))
+def _table(images: Sequence[Example | Prediction], **columns: list[np.ndarray]) -> _Table:
+    """Returns the images' boxes as one table, with further `columns` that are given by image."""
+    columns["category_id"] = [image.labels for image in images]
+    table = {key: np.concatenate(parts) for key, parts in columns.items()}
+    low, high = np.hsplit(np.concatenate([image.boxes for image in images]), 2)
+    bbox = np.hstack([low, np.maximum(high - low, 0)])
+    return table | {"bbox": bbox, "image_id": owners(columns["category_id"]) + 1}
 
 
-def _detections(image_id: int, prediction: Prediction) -> _Boxes:
-    return _boxes(image_id, prediction.boxes, prediction.labels)._replace(score=prediction.scores)
-
-
-def _boxes(image_id: int, corners: np.ndarray, labels: np.ndarray) -> _Boxes:
-    sides = np.maximum(corners[:, 2:] - corners[:, :2], 0)
-    bbox, zeros = np.concatenate([corners[:, :2], sides], axis=1), np.zeros(len(labels), int)
-    return _Boxes(labels, zeros + image_id, bbox, sides.prod(axis=1), iscrowd=zeros, score=zeros)
-
-
-def _join(images: Sequence[_Boxes]) -> _Boxes:
-    return _Boxes(*map(np.concatenate, zip(*images, strict=True)))
-
-
-def _annotations(boxes: _Boxes, label: int) -> list[dict[str, Any]]:
-    """Returns one class's boxes as COCO annotations.
+def _annotations(table: _Table, label: int) -> list[dict[str, Any]]:
+    """Returns one class's boxes as COCO annotations of category 1.
 
     Their ids start at 1, because the evaluator reads 0 as "unmatched".
     """
-    rows = np.flatnonzero(boxes.label == label)
-    columns = zip(*(column[rows].tolist() for column in boxes[1:]), strict=True)
+    rows = np.flatnonzero(table["category_id"] == label)
+    columns = zip(*(column[rows].tolist() for column in table.values()), strict=True)
     return [
-        dict(zip(_Boxes._fields[1:], values, strict=True), id=number, category_id=1)
+        dict(zip(table, values, strict=True), id=number, category_id=1)
         for number, values in enumerate(columns, 1)
     ]
 

@@ -33,6 +33,9 @@ class ClassScores(NamedTuple):
 class Scores:
     """A detector's APs. Means leave out absent classes, and are None if all are absent."""
 
+    map_11_point: float | None  # the mean of the classes' 11-point APs, the measure of VOC 2007
+    map_area: float | None  # of their area APs, the measure of VOC 2010 and later
+    coco_ap: float | None  # of their COCO APs, over IoU 0.50 to 0.95
     classes: Mapping[str, ClassScores]
     curves: Mapping[str, Curve]  # VOC's precision and recall, for the classes that are present
     coco: Mapping[str, float | None] | None  # AP and recall by IoU, size and cap; None if skipped
@@ -42,21 +45,6 @@ class Scores:
     ranking: Ranking = dataclasses.field(repr=False)
     # By image, the detections that AP counts but the detector never shows. None if it shows all.
     hidden: Sequence[np.ndarray] | None = dataclasses.field(default=None, repr=False)
-
-    @property
-    def map_11_point(self) -> float | None:
-        """Returns the mean of the classes' 11-point APs, the measure of VOC 2007."""
-        return _mean(scores.map_11_point for scores in self.classes.values())
-
-    @property
-    def map_area(self) -> float | None:
-        """Returns the mean of the classes' area APs, the measure of VOC 2010 and later."""
-        return _mean(scores.map_area for scores in self.classes.values())
-
-    @property
-    def coco_ap(self) -> float | None:
-        """Returns the mean of the classes' COCO APs, over IoU 0.50 to 0.95."""
-        return _mean(scores.coco_ap for scores in self.classes.values())
 
     @property
     def means(self) -> ClassScores:
@@ -157,11 +145,15 @@ def score(
     curves = ranking.curves()
     figures = coco_figures(examples, paired, max_detections) if coco else {}
     names = next(iter(figures.values()), {})
+    by_class = dict.fromkeys(classes, ClassScores(None, None, None))
+    for label, curve in curves.items():
+        coco_ap = figures[label]["ap"] if coco else None
+        by_class[classes[label - 1]] = ClassScores(curve.ap_11_point, curve.ap_area, coco_ap)
     return Scores(
-        classes={
-            name: _class_scores(curves.get(label), figures.get(label, {}).get("ap"))
-            for label, name in enumerate(classes, 1)
-        },
+        map_11_point=_mean(each.map_11_point for each in by_class.values()),
+        map_area=_mean(each.map_area for each in by_class.values()),
+        coco_ap=_mean(each.coco_ap for each in by_class.values()),
+        classes=by_class,
         curves={classes[label - 1]: curve for label, curve in curves.items()},
         coco={name: _mean(each[name] for each in figures.values()) for name in names} or None,
         max_detections=max_detections,
@@ -187,12 +179,6 @@ def _check_boxes(
             raise UserError(
                 f"The {kind} labels must run from 1 to {len(names)}: label i is classes[i - 1]."
             )
-
-
-def _class_scores(curve: Curve | None, coco_ap: float | None) -> ClassScores:
-    if curve is None:
-        return ClassScores(None, None, coco_ap)
-    return ClassScores(curve.ap_11_point, curve.ap_area, coco_ap)
 
 
 def _mean(figures: Iterable[float | None]) -> float | None:
