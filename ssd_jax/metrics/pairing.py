@@ -28,34 +28,32 @@ def pair_classes(predictions: Sequence[Prediction], classes: Sequence[str]) -> l
     >>> pair_classes([found], ["a", "b"])[0].labels.tolist()
     [2, 1]
     """
-    classes = tuple(classes)
-    labels = {name: label for label, name in enumerate(classes, 1)}
-    new_labels = {
-        names: np.array([BACKGROUND, *(labels.get(name, BACKGROUND) for name in names)])
-        for names in {prediction.classes for prediction in predictions}
-    }
-    predicted = {name for names in new_labels for name in names}
-    if extra := sorted(predicted - labels.keys()):
+    predicted = {name for names in {each.classes for each in predictions} for name in names}
+    if extra := sorted(predicted.difference(classes)):
         log.warning("Not classes of the data, so their detections are left out: %s", extra)
-    if missing := sorted(labels.keys() - predicted):
+    if missing := sorted(set(classes) - predicted):
         log.warning("Classes of the data that the detector does not name: %s", missing)
-    return [_relabel(each, new_labels[each.classes], classes) for each in predictions]
+    return [_relabel(each, tuple(classes)) for each in predictions]
 
 
 def paired_rows(found: Prediction, classes: Sequence[str]) -> np.ndarray:
     """Returns the rows of a prediction that `pair_classes` keeps, in its order."""
-    names = set(classes)
-    known = np.array([False, *(name in names for name in found.classes)])
     order = np.argsort(-np.asarray(found.scores, float), kind="stable")
-    return order[known[np.asarray(found.labels, int)[order]]]
+    labels = _new_labels(found.classes, tuple(classes))[np.asarray(found.labels, int)]
+    return order[labels[order] != BACKGROUND]
 
 
-def _relabel(found: Prediction, new_labels: np.ndarray, classes: tuple[str, ...]) -> Prediction:
-    labels = new_labels[np.asarray(found.labels, int)]
-    scores = np.asarray(found.scores, float)
-    boxes = np.asarray(found.boxes, float).reshape(-1, 4)
-    kept = paired_rows(found, classes)
-    return Prediction(boxes[kept], labels[kept], scores[kept], classes)
+def _relabel(found: Prediction, classes: tuple[str, ...]) -> Prediction:
+    labels = _new_labels(found.classes, classes)[np.asarray(found.labels, int)]
+    boxes, kept = np.asarray(found.boxes, float).reshape(-1, 4), paired_rows(found, classes)
+    return Prediction(boxes[kept], labels[kept], np.asarray(found.scores, float)[kept], classes)
+
+
+@functools.lru_cache
+def _new_labels(names: tuple[str, ...], classes: tuple[str, ...]) -> np.ndarray:
+    """Returns the label among `classes` for each label among `names`, or else background."""
+    labels = {name: label for label, name in enumerate(classes, 1)}
+    return np.array([BACKGROUND, *(labels.get(name, BACKGROUND) for name in names)])
 
 
 def pair_images(
@@ -64,79 +62,58 @@ def pair_images(
     """Returns the position in `examples` of each named image that is among them.
 
     A name is an example's own, or its image's file name with or without folders and extension.
+    Unknown names are refused if some of the examples have no detection.
     """
     positions = {example.name: position for position, example in enumerate(examples)}
-    index = _ImageIndex([*dataset.unread, *dataset.examples, *examples])
-    paired, unknown = {}, []
+    matches = _match_images(names, [*dataset.unread, *dataset.examples, *examples])
+    paired: dict[str, str] = {}  # the name that stands for each example
     for name in names:
-        matches = index.find(name)
-        wanted = sorted(matches & positions.keys())
+        wanted = sorted(matches[name] & positions.keys())
         if len(wanted) > 1:
             raise UserError(f"{source}: the image {name!r} could be any of {wanted}.")
-        if wanted:
-            paired[name] = positions[wanted[0]]
-        elif not matches:
-            unknown.append(name)
-    _check_pairs(paired, unknown, examples, source)
+        if wanted and (first := paired.setdefault(wanted[0], name)) != name:
+            raise UserError(
+                f"{source}: {first!r} and {name!r} both stand for the data's image {wanted[0]!r}."
+            )
+    if bare := [example.name for example in examples if example.name not in paired]:
+        if unknown := [name for name in names if not matches[name]]:
+            raise UserError(
+                f"{source} names {len(unknown)} images that the data lacks, such as {unknown[0]!r},"
+                f" while {len(bare)} of the data's have no detection, such as {bare[0]!r}. "
+                "Check that the names and the data are the right ones."
+            )
+        log.warning("%d of the %d images to score have no detection.", len(bare), len(examples))
     if names and not paired:
         raise UserError(
             f"{source} has no detection on any of the {len(examples)} images to score. "
             "Its images are in another split: choose that one with --split."
         )
-    if len(paired) < len(names):
-        left_out = len(names) - len(paired)
+    if left_out := len(names) - len(paired):
         log.info("Left out the detections on %d images outside the scored split.", left_out)
-    return paired
+    return {name: positions[example] for example, name in paired.items()}
 
 
-def _check_pairs(
-    paired: dict[str, int], unknown: list[str], examples: Sequence[Example], source: Path
-) -> None:
-    """Refuses two names for one image, and unknown names while some images have no detection."""
-    names: dict[int, str] = {}
-    for name, position in paired.items():
-        if names.setdefault(position, name) != name:
-            raise UserError(
-                f"{source}: {names[position]!r} and {name!r} both stand for the data's image "
-                f"{examples[position].name!r}."
-            )
-    bare = [example.name for position, example in enumerate(examples) if position not in names]
-    if unknown and bare:
-        raise UserError(
-            f"{source} names {len(unknown)} images that the data lacks, such as {unknown[0]!r}, "
-            f"while {len(bare)} of the data's have no detection, such as {bare[0]!r}. "
-            "Check that the names and the data are the right ones."
-        )
-    if bare:
-        log.warning("%d of the %d images to score have no detection.", len(bare), len(examples))
+def _match_images(names: Collection[str], known: list[Example | Unread]) -> dict[str, set[str]]:
+    """Returns, for each image's name, the names of the examples that fit it best.
 
-
-class _ImageIndex:
-    """Finds examples by their own name, or else by the longest common ending of their paths."""
-
-    def __init__(self, examples: Sequence[Example | Unread]) -> None:
-        self._exact = {printable(example.name).strip(): example.name for example in examples}
-        self._exact |= {example.name: example.name for example in examples}
-        self._examples = examples
-
-    @functools.cached_property
-    def _by_file_name(self) -> dict[str, list[tuple[PurePosixPath, str]]]:
-        index = collections.defaultdict(list)
-        for example in self._examples:
-            path = _path(str(example.image) if isinstance(example.image, Path) else example.name)
-            for file_name in {path.name, path.stem}:
-                index[file_name].append((path, example.name))
-        return index
-
-    def find(self, name: str) -> set[str]:
-        """Returns the names of the examples that fit an image's name best."""
-        if name in self._exact:
-            return {self._exact[name]}
+    An example's own name fits best, and after that the longest common ending of the paths.
+    """
+    exact = {printable(example.name).strip(): example.name for example in known}
+    exact |= {example.name: example.name for example in known}
+    matches = {name: {exact[name]} for name in names if name in exact}
+    inexact = [name for name in names if name not in exact]
+    by_file_name = collections.defaultdict(list)
+    for example in known if inexact else ():  # parsing every path is slow
+        path = _path(str(example.image) if isinstance(example.image, Path) else example.name)
+        for file_name in {path.name, path.stem}:
+            by_file_name[file_name].append((path, example.name))
+    for name in inexact:
         path = _path(name)
-        namesakes = self._by_file_name.get(path.name) or self._by_file_name.get(path.stem, [])
+        namesakes = by_file_name.get(path.name) or by_file_name.get(path.stem, [])
         depths = {example: _shared_folders(path, other) for other, example in namesakes}
         deepest = max(depths.values(), default=0)
-        return {example for example, depth in depths.items() if depth == deepest}
+        matches[name] = {example for example, depth in depths.items() if depth == deepest}
+    return matches
 
 
 def _path(text: str) -> PurePosixPath:
