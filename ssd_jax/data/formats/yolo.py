@@ -2,14 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import FileError, peek, read_text
 from ssd_jax.data.discovery.folder import Folder
 from ssd_jax.data.formats import layout, yolo_config, yolo_rows
 from ssd_jax.data.formats.records import Box, ImageRecord, Reading
-from ssd_jax.data.formats.yolo_config import MAX_CLASSES, ClassNames, Declaration, name_list_files
+from ssd_jax.data.formats.yolo_config import MAX_CLASSES, Declaration, Names, name_list_files
 from ssd_jax.data.formats.yolo_rows import RowForm
 from ssd_jax.data.options import BoxLayout
 from ssd_jax.data.text import count, some
@@ -33,12 +32,12 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     except FileError as error:
         folder.report(yolo_config.find_declarations(folder)[0], str(error), fatal=True)
         return Reading()
-    names = ClassNames(folder, declaration)
+    paths = _label_files(folder)
+    names = yolo_config.class_names(folder, declaration, [path.parent for path in paths])
     by_image: dict[Path, ImageRecord] = {}
     labels: dict[Path, ImageRecord] = {}
     orphans = []
-    for path in _label_files(folder):
-        names.for_folder(path.parent)
+    for path in paths:
         record = ImageRecord(folder.key(path), folder.show(path), fractions=True)
         layout.pair_with_image(record, path, folder, [path.stem])
         if record.image or record.image_error:
@@ -48,11 +47,13 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
                 by_image.setdefault(record.image, record)
         elif _ROW.match(peek(path, 256)):
             orphans.append(path)
-    form = RowForm.KEYPOINTS if declaration and declaration.keypoints else None
+    form = RowForm.KEYPOINTS if declaration.keypoints else None
     # Files with rows longer than a box are read last, once a sample of them has shown their form.
-    if waiting := _fill_all(labels, names, form, box_layout):
-        _fill_all(waiting, names, _form_of(list(waiting), folder), box_layout)
-    declared = _declared_splits(declaration, folder) if declaration else {}
+    waiting = [p for p in labels if not _fill(labels[p], p, names[p.parent], form, box_layout)]
+    form = _form_of(waiting, folder)
+    for path in waiting:
+        _fill(labels[path], path, names[path.parent], form, box_layout)
+    declared = _declared_splits(declaration, folder)
     background = _background(folder, by_image, declared)
     _report_unpaired(folder, background, orphans)
     for image in background:
@@ -62,7 +63,8 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     splits = {name: [by_image[image] for image in images] for name, images in declared.items()}
     reading = Reading(records, splits)
     layout.add_implied_splits(reading, folder, by_image)
-    reading.classes = names.in_use() or _numbered_classes(records, folder)
+    listed = dict.fromkeys(name for own in names.values() for name in own or () if name)
+    reading.classes = list(listed) or _numbered_classes(records, folder)
     layout.report_unannotated(folder, records)
     return reading
 
@@ -86,24 +88,6 @@ def _label_files(folder: Folder) -> list[Path]:
     return layout.drop_backups(folder, labels, "labels")
 
 
-def _fill_all(
-    labels: dict[Path, ImageRecord],
-    names: ClassNames,
-    form: RowForm | None,
-    box_layout: BoxLayout | None,
-) -> dict[Path, ImageRecord]:
-    """Gives the records their objects, and returns those that cannot be read without a `form`."""
-    waiting = {}
-    for path, record in labels.items():
-        record.layout = None if box_layout else "centre-size"
-        try:
-            if not _fill(record, path, names.for_folder(path.parent), form, box_layout):
-                waiting[path] = record
-        except FileError as error:
-            record.error = str(error)
-    return waiting
-
-
 def _form_of(paths: list[Path], folder: Folder) -> RowForm:
     """Returns the form of these files' long rows, and reports it unless they are polygons."""
     sample = []
@@ -118,21 +102,20 @@ def _form_of(paths: list[Path], folder: Folder) -> RowForm:
 
 
 def _fill(
-    record: ImageRecord,
-    path: Path,
-    names: Sequence[str] | None,
-    form: RowForm | None,
-    box_layout: BoxLayout | None,
+    record: ImageRecord, path: Path, names: Names, form: RowForm | None, stated: BoxLayout | None
 ) -> bool:
-    """Gives a record its objects, or returns False if a row is too long to read without `form`."""
-    classes, boxes = [], []
+    """Gives a record its objects or an `error`, and returns True.
+
+    It returns False if a row is too long to read without `form`. `stated` is the user's box layout.
+    """
+    classes, boxes, number = [], [], 0
     tracks: dict[tuple[float, float], Box] = {}
-    for number, line in _lines(path):
-        try:
+    try:
+        for number, line in _lines(path):  # noqa: B007
             index, *values = yolo_rows.read_numbers(line)
             if len(values) > 4 and not form:
                 return False
-            box = yolo_rows.read_box(values, form or RowForm.POLYGONS, box_layout or "centre-size")
+            box = yolo_rows.read_box(values, form or RowForm.POLYGONS, stated or "centre-size")
             has_id = form is RowForm.TAGS_LAST and len(values) == 5 and abs(values[4]) > 1
             if has_id and tracks.setdefault((index, values[4]), box) != box:
                 raise FileError(
@@ -141,9 +124,10 @@ def _fill(
                 )
             classes.append(_class_name(index, names))
             boxes.append(box)
-        except FileError as error:
-            raise FileError(f"line {number}: {error}") from None
-    record.names, record.boxes = classes, boxes
+        record.names, record.boxes = classes, boxes
+        record.layout = None if stated else "centre-size"
+    except FileError as error:
+        record.error = f"line {number}: {error}" if number else str(error)
     return True
 
 
@@ -153,7 +137,7 @@ def _lines(path: Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line and not line.startswith("#")]
 
 
-def _class_name(index: float, names: Sequence[str] | None) -> str:
+def _class_name(index: float, names: Names) -> str:
     known = MAX_CLASSES if names is None else len(names)
     if index.is_integer() and 0 <= index < known:
         name = str(int(index)) if names is None else names[int(index)]

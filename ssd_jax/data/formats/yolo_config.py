@@ -26,6 +26,9 @@ _NAME_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _COMMENT = re.compile(r"(#+|//) .*|#+[^\d#].*|##+|```.*")  # but "#" and "#8 screw" are names
 _REMARK = re.compile(r" # \D.*")
 
+# Class names by number, empty where a number is not in use. None stands for no list at all.
+Names = list[str] | None
+
 
 @dataclasses.dataclass
 class Declaration:
@@ -34,7 +37,7 @@ class Declaration:
     path: Path
     splits: dict[str, list[str]]  # folders, or lists of images
     base: str = ""  # what the splits' paths start from
-    names: list[str] | None = None
+    names: Names = None
     names_file: str = ""
     keypoints: bool = False  # whether each row has keypoints after its box
 
@@ -65,14 +68,14 @@ def find_declarations(folder: Folder) -> list[Path]:
     return [path for path in found if path.stem.lower() in ("data", "obj")] or found
 
 
-def read_declaration(folder: Folder) -> Declaration | None:
-    """Returns the folder's `data.yaml` or `obj.data`, or None. Raises if there are several."""
+def read_declaration(folder: Folder) -> Declaration:
+    """Returns the folder's `data.yaml` or `obj.data`, or an empty one. Raises if it has two."""
     paths = find_declarations(folder)
     if len(paths) > 1:
         message = f"Both {paths[0]} and {paths[1]} describe a data set. Pass one as the data."
         raise UserError(printable(message))
     if not paths:
-        return None
+        return Declaration(folder.root, {})
     return _read_darknet(paths[0]) if paths[0].suffix.lower() == ".data" else _read_yaml(paths[0])
 
 
@@ -175,62 +178,46 @@ def name_list_files(folder: Folder) -> list[Path]:
     ]
 
 
-class ClassNames:
-    """The class names for each folder of labels, since LabelImg leaves a list in every one.
+def class_names(folder: Folder, declaration: Declaration, homes: list[Path]) -> dict[Path, Names]:
+    """Returns the class names for each folder of labels, since LabelImg leaves a list in every one.
 
-    A name is empty where its number is not in use.
+    The longest list that applies to a folder counts, and any that contradict it are reported.
     """
-
-    def __init__(self, folder: Folder, declaration: Declaration | None) -> None:
-        self._folder = folder
-        self._declared = (
-            {declaration.path: declaration.names} if declaration and declaration.names else {}
-        )
-        self._lists: dict[Path, dict[Path, list[str]]] = defaultdict(dict)  # by their folder
-        self._chosen: dict[Path, list[str] | None] = {}
-        notes = {p.parent: p for p in folder.with_suffix(".json") if p.name.lower() == "notes.json"}
-        known = {name for names in self._declared.values() for name in names}
-        paths = name_list_files(folder)
-        wanted = fold(declaration.names_file) if declaration else ""
-        for path in [path for path in paths if fold(path.name) == wanted] or paths:
-            source = path
-            try:
-                names = _read_list(path, known)
-                if path.parent in notes and path.name.lower() == "classes.txt":
-                    source = notes[path.parent]
-                    numbered = _numbered_by_notes(names, source)
-                    source, names = (path, names) if numbered == names else (source, numbered)
-                self._lists[path.parent][source] = names
-            except FileError as error:
-                folder.report(source, str(error), fatal=True)
-
-    def for_folder(self, home: Path) -> list[str] | None:
-        """Returns the class names for the label files in a folder, or None if no list exists."""
-        if home not in self._chosen:
-            self._chosen[home] = self._choose(home)
-        return self._chosen[home]
-
-    def in_use(self) -> list[str]:
-        """Returns the distinct names of all the lists that `for_folder` has returned, in order."""
-        names = (name for names in self._chosen.values() for name in names or () if name)
-        return list(dict.fromkeys(names))
-
-    def _choose(self, home: Path) -> list[str] | None:
-        """Returns the longest list that applies to a folder, and reports any that contradict it."""
-        nearest = next(filter(None, map(self._lists.get, (home, *home.parents))), {})
-        candidates = (self._declared | nearest) or {
-            path: names for lists in self._lists.values() for path, names in lists.items()
-        }
-        if not candidates:
-            return None
+    lists = _read_lists(folder, declaration)
+    declared = {declaration.path: declaration.names} if declaration.names else {}
+    every = {path: names for own in lists.values() for path, names in own.items()}
+    chosen: dict[Path, Names] = dict.fromkeys(homes)
+    for home in chosen if declared or every else ():
+        nearest = next(filter(None, map(lists.get, (home, *home.parents))), {})
+        candidates = (declared | nearest) or every
         source, longest = max(candidates.items(), key=lambda item: len(item[1]))
         if not longest:
-            self._folder.report(source, "lists no class", fatal=True)
+            folder.report(source, "lists no class", fatal=True)
         for path, names in candidates.items():
             if any(a and b and a != b for a, b in zip(names, longest, strict=False)):
-                message = f"lists other classes than {self._folder.show(source)}"
-                self._folder.report(path, f"{message}; keep the right one", fatal=True)
-        return longest
+                message = f"lists other classes than {folder.show(source)}; keep the right one"
+                folder.report(path, message, fatal=True)
+        chosen[home] = longest
+    return chosen
+
+
+def _read_lists(folder: Folder, declaration: Declaration) -> dict[Path, dict[Path, list[str]]]:
+    """Returns the lists of class names by their folder and file, and reports the damaged ones."""
+    lists: dict[Path, dict[Path, list[str]]] = defaultdict(dict)
+    notes = {p.parent: p for p in folder.with_suffix(".json") if p.name.lower() == "notes.json"}
+    paths = name_list_files(folder)
+    for path in [p for p in paths if fold(p.name) == fold(declaration.names_file)] or paths:
+        source = path
+        try:
+            names = _read_list(path, set(declaration.names or ()))
+            if path.parent in notes and path.name.lower() == "classes.txt":
+                source = notes[path.parent]
+                numbered = _numbered_by_notes(names, source)
+                source, names = (path, names) if numbered == names else (source, numbered)
+            lists[path.parent][source] = names
+        except FileError as error:
+            folder.report(source, str(error), fatal=True)
+    return lists
 
 
 def _read_list(path: Path, known: set[str]) -> list[str]:
