@@ -92,8 +92,12 @@ def candidates(folder: Folder) -> list[Path]:
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     """Returns the records, classes, category ids and splits of all the folder's COCO files."""
-    files = _annotation_files(folder)
-    found = [_read_file(path, split, folder, box_layout) for path, split in files.items()]
+    found = _listings(folder)
+    for listing in found:
+        try:
+            _read_file(listing, folder, box_layout)
+        except FileError as error:
+            listing.problems.append(Problem(folder.show(listing.path), str(error), fatal=True))
     found = layout.without_results(found, folder)
     reading = layout.join_listings(found, folder)
     by_split = group_by(found, lambda listing: listing.split or "all") | {"all": found}
@@ -126,38 +130,19 @@ def _shows_labels(path: Path) -> bool:
     return ('"annotations"' in start or may_follow) and '"score"' not in start
 
 
-def _annotation_files(folder: Folder) -> dict[Path, str | None]:
-    """Returns the split of each file to read. Training's is first, so its class order leads."""
+def _listings(folder: Folder) -> list[Listing]:
+    """Returns an empty listing for each file. Training's is first, so its class order leads."""
     paths = layout.drop_backups(folder, candidates(folder), "annotations")
     homes = {path.parent for path in paths if path.name.startswith("instances")}
     paths = [p for p in paths if not (p.parent in homes and p.name.startswith(_OTHER_TASKS))]
     # COCO 2014 and 2017 cut the same photographs differently, so they must not be mixed.
     years = {path: re.findall(r"^instances_[a-z]+(20\d\d)$", path.stem) for path in paths}
-    splits = {}
+    found = []
     for path, year in years.items():
         split = folder.split_of_file(path)
         older = split and year and year != max(years.values())
-        splits[path] = f"{year[0]}-{split}" if older else split
-    return dict(sorted(splits.items(), key=lambda item: (item[1] != "train", item[1] is None)))
-
-
-def _read_file(
-    path: Path, split: str | None, folder: Folder, box_layout: BoxLayout | None
-) -> Listing:
-    """Returns what one COCO file holds, with a fatal problem if it cannot be read."""
-    listing = Listing(path, split)
-    try:
-        document = read_json(path, _Document, _KIND, MAX_INDEX_BYTES)
-        annotations = document.annotations
-        if annotations and all(type(each.score) in (int, float) for each in annotations):
-            listing.lowest_score = min(each.score for each in annotations)
-        if not box_layout and _areas_show_corners(annotations):
-            finding = f"each `area` shows that `bbox` holds {MEANINGS['corners']}"
-            raise FileError(ask_for_layout("corners", finding, "corner-size"))
-        _read_document(document, listing, folder, box_layout)
-    except FileError as error:
-        listing.problems.append(Problem(folder.show(path), str(error), fatal=True))
-    return listing
+        found.append(Listing(path, f"{year[0]}-{split}" if older else split))
+    return sorted(found, key=lambda listing: (listing.split != "train", listing.split is None))
 
 
 def _areas_show_corners(annotations: list[_Annotation]) -> bool:
@@ -176,11 +161,15 @@ def _areas_show_corners(annotations: list[_Annotation]) -> bool:
     return telling > 1
 
 
-def _read_document(
-    document: _Document, listing: Listing, folder: Folder, box_layout: BoxLayout | None
-) -> None:
-    """Gives the listing a record for each image of a parsed file, and the file's category ids."""
+def _read_file(listing: Listing, folder: Folder, box_layout: BoxLayout | None) -> None:
+    """Gives a listing its file's records and category ids, or raises `FileError`."""
     path = listing.path
+    document = read_json(path, _Document, _KIND, MAX_INDEX_BYTES)
+    if all(type(each.score) in (int, float) for each in document.annotations):
+        listing.lowest_score = min((each.score for each in document.annotations), default=None)
+    if not box_layout and _areas_show_corners(document.annotations):
+        finding = f"each `area` shows that `bbox` holds {MEANINGS['corners']}"
+        raise FileError(ask_for_layout("corners", finding, "corner-size"))
     images: dict[str, _Image] = {}
     for image in document.images:
         if images.setdefault(str(image.id), image).file_name != image.file_name:

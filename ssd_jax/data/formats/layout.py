@@ -88,19 +88,15 @@ def _false_splits(
         home = tuple(folder.folders_of(path))
         for depth, name in enumerate(home):
             parents[home[:depth]][name].append(record)
-    found: set[Home] = set()
+    found = set()
     for parent, children in parents.items():
         splits = [name for name in children if (*parent, name) in folder.split_folders]
         if len(splits) == 1 and len(children) > 1 and split_named(name := splits[0]) == "train":
             share = len(children[name]) / sum(map(len, children.values()))
             if share < 2 / 3 or _show_class(reading, children[name], name):
-                # Its twin under `images` has the same depth and name.
-                found |= {
-                    home
-                    for home in folder.split_folders
-                    if len(home) == len(parent) + 1 and home[-1] == name
-                }
-    return found
+                found.add((len(parent) + 1, name))
+    # The twin of such a folder under `images` has the same depth and name.
+    return {home for home in folder.split_folders if (len(home), home[-1]) in found}
 
 
 def _show_class(reading: Reading, records: Sequence[ImageRecord], name: str) -> bool:
@@ -246,17 +242,15 @@ def without_results(listings: Sequence[Listing], folder: Folder) -> list[Listing
     families = {family(each.path) for each in models}
     kept = []
     for each in listings:
-        if each.lowest_score is None:
-            kept.append(each)
-        elif labelled.isdisjoint(map(_identity, each.records)) and (
-            each.lowest_score == 1 or family(each.path) in families
-        ):
-            kept.append(each)
-            if each.lowest_score != 1:
-                message = "taken as ground truth, though its boxes have scores"
-                each.problems.append(Problem(folder.show(each.path), message))
-        else:
+        scored, unsure = each.lowest_score is not None, each.lowest_score not in (None, 1)
+        repeats = scored and not labelled.isdisjoint(map(_identity, each.records))
+        if repeats or (unsure and family(each.path) not in families):
             folder.report(each.path, "ignored: a detector's results")
+            continue
+        kept.append(each)
+        if unsure:
+            message = "taken as ground truth, though its boxes have scores"
+            each.problems.append(Problem(folder.show(each.path), message))
     return kept
 
 
@@ -271,7 +265,8 @@ def join_listings(listings: Sequence[Listing], folder: Folder) -> Reading:
     by_image: dict[Path, ImageRecord] = {}
     for each in listings:
         folder.problems += each.problems
-        members = [_merge(record, each.split, by_image, reading.records) for record in each.records]
+        members = [_merge(record, each.split, by_image) for record in each.records]
+        reading.records += [r for r, kept in zip(each.records, members, strict=True) if r is kept]
         if each.split:
             reading.splits.setdefault(each.split, []).extend(members)
     add_implied_splits(reading, folder, by_image)
@@ -279,22 +274,17 @@ def join_listings(listings: Sequence[Listing], folder: Folder) -> Reading:
     return reading
 
 
-def _merge(
-    record: ImageRecord,
-    split: str | None,
-    by_image: dict[Path, ImageRecord],
-    records: list[ImageRecord],
-) -> ImageRecord:
-    """Adds a record and returns it, or returns an equal one that another file has given.
+def _merge(record: ImageRecord, split: str | None, firsts: dict[Path, ImageRecord]) -> ImageRecord:
+    """Returns the record, or an equal one that another file has given.
 
-    That happens where `all.json` lies beside `train.json`.
+    That happens where `all.json` lies beside `train.json`. `firsts` collects each image's first
+    record.
     """
-    first = by_image.setdefault(record.image, record) if isinstance(record.image, Path) else record
+    first = firsts.setdefault(record.image, record) if isinstance(record.image, Path) else record
     if first is not record:
         same = (first.boxes, first.names) == (record.boxes, record.names) and not record.error
         if same and (first.image_id == record.image_id or not split):
             return first
         # Each split keeps its own id and boxes; the image is then left out of training.
         record.shares_image = bool(split) and not first.key.startswith(f"{split}/")
-    records.append(record)
     return record

@@ -155,7 +155,9 @@ def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list
         raise FileError(f"line {nameless.line}: names no image")
     _refuse_thousands_points(rows)
     images = group_by(rows, lambda r: (split_named(r.text("split")) or own_split, r.text("image")))
-    by_split = {split: Listing(path, split) for split, _ in images}
+    scores = [row.optional("score") for row in rows]
+    lowest = None if None in scores else min((score or 0 for score in scores), default=None)
+    by_split = {split: Listing(path, split, lowest_score=lowest) for split, _ in images}
     classes = {row.text("class") for row in rows if row.has_box()}
     for (split, name), own_rows in images.items():
         record = layout.listed_record(name, path, split, folder)
@@ -175,10 +177,6 @@ def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list
             "does not say whether x and y are a box's centre or its corner: pass "
             f"{setting('box_layout=centre-size')}, or box_layout=corner-size"
         )
-    scores = [row.optional("score") for row in rows]
-    if None not in scores:
-        for listing in by_split.values():
-            listing.lowest_score = min(score or 0 for score in scores)
     return list(by_split.values())
 
 
