@@ -58,34 +58,25 @@ def better_layout(
     that really hang over the edges do so on every side, and then no other layout fits them. Fewer
     than `least` misfits prove nothing.
     """
-    if found := _compare(corners, sizes, layout, _SLACK, least):
-        return found
-    # With that much room nearly any box fits when shifted, so only corners prove anything.
-    found = _compare(corners, sizes, layout, _WIDE_SLACK, least)
-    return found if found and "corners" in (found[0], layout) else None
-
-
-def _compare(
-    corners: np.ndarray, sizes: np.ndarray, layout: BoxLayout, slack: float, least: int
-) -> tuple[BoxLayout, str] | None:
-    """Returns what `better_layout` does, for boxes that may leave their image by `slack`."""
-    wrong = misfits(corners, sizes, slack)
-    if not wrong.any() or wrong.mean() < _SUSPECT_SHARE or not np.isfinite(corners).all():
-        return None
-    low, high = corners[:, :2], corners[:, 2:]
-    first = (low + high) / 2 if layout == "centre-size" else low
-    second = high if layout == "corners" else high - low
-    numbers = np.hstack([first, second])
-    counts = {name: misfits(all_to_corners(name, numbers), sizes, slack).sum() for name in MEANINGS}
-    best = min(counts, key=counts.__getitem__)
-    # Numbers seldom fit as corners by chance, but a few boxes easily fit when shifted.
-    enough = len(np.unique(corners[wrong], axis=0)) >= (2 if best == "corners" else least)
-    if not enough or _BETTER * counts[best] > wrong.sum():
-        return None
-    return best, (
-        f"{wrong.sum():,} of {len(wrong):,} boxes do not fit their image as {MEANINGS[layout]}, "
-        f"but they fit as {MEANINGS[best]}"
-    )
+    for slack in (_SLACK, _WIDE_SLACK):
+        wrong = misfits(corners, sizes, slack)
+        if not wrong.any() or wrong.mean() < _SUSPECT_SHARE or not np.isfinite(corners).all():
+            break
+        low, high = corners[:, :2], corners[:, 2:]
+        first = (low + high) / 2 if layout == "centre-size" else low
+        numbers = np.hstack([first, high if layout == "corners" else high - low])
+        counts = {n: misfits(all_to_corners(n, numbers), sizes, slack).sum() for n in MEANINGS}
+        best = min(counts, key=counts.__getitem__)
+        # Numbers seldom fit as corners by chance, but a few boxes easily fit when shifted.
+        enough = len(np.unique(corners[wrong], axis=0)) >= (2 if best == "corners" else least)
+        # With wide slack nearly any box fits when shifted, so only corners prove anything.
+        telling = slack == _SLACK or "corners" in (best, layout)
+        if enough and telling and _BETTER * counts[best] <= wrong.sum():
+            return best, (
+                f"{wrong.sum():,} of {len(wrong):,} boxes do not fit their image as "
+                f"{MEANINGS[layout]}, but they fit as {MEANINGS[best]}"
+            )
+    return None
 
 
 def settle_layout(

@@ -21,7 +21,6 @@ MAX_OBJECTS = 2000  # in one image
 
 Scan = Callable[[Sequence[ImageSource]], Sequence[ImageFacts]]
 
-_NO_IMAGE = "has no image of the same name"
 _SLACK = 1.0  # pixels past the edge that rounding, or counting from 1, explains
 
 _SHOW_UPRIGHT = ("Label Studio",)  # tools that label images upright, whatever size they state
@@ -44,17 +43,15 @@ def apply_rules(reading: Reading, options: ReadOptions, *, images: bool, scan: S
     examples: dict[ImageRecord, Example] = {}
     for record in reading.records:
         seen = facts.get(record)
-        fault = _fault(record, seen, images, owners)
-        if not fault:
-            try:
-                stored = bool(record.unrotated) or record in unrotated
-                examples[record] = _example(record, seen, stored, labels, options, problems)
-                continue
-            except FileError as error:
-                fault = Problem(record.file, str(error), fatal=True)
-        problems.append(
-            Problem(fault.file, f"left out: {fault.message}") if options.skip_broken else fault
-        )
+        try:
+            _require_usable(record, seen, images, owners)
+            stored = bool(record.unrotated) or record in unrotated
+            examples[record] = _example(record, seen, stored, labels, options, problems)
+        except FileError as error:
+            of_image = seen and seen.error and not record.error
+            file = record.image_file if of_image and record.image_file else record.file
+            message = f"left out: {error}" if options.skip_broken else str(error)
+            problems.append(Problem(file, message, fatal=not options.skip_broken))
     problems += _fractions_for_pixels(examples) or layout_problems(reading, examples, options)
     inferred = unrotated ^ stated
     if names := [e.name for r, e in examples.items() if r in inferred and not r.unrotated]:
@@ -110,25 +107,22 @@ def _stated_size(record: ImageRecord) -> tuple[int, int] | None:
     return record.size if record.size and min(record.size) > 0 else None
 
 
-def _fault(
+def _require_usable(
     record: ImageRecord, facts: ImageFacts | None, images: bool, owners: dict[Path, ImageRecord]
-) -> Problem | None:
-    """Returns the problem that makes a record unusable, or None.
+) -> None:
+    """Raises `FileError` if a record or its image cannot be used.
 
     `owners` collects the first record of each image file, to find a second annotation of it.
     """
-    if record.error:
-        return Problem(record.file, record.error, fatal=True)
-    if facts and facts.error:
-        return Problem(record.image_file or record.file, facts.error, fatal=True)
+    if error := record.error or (facts and facts.error):
+        raise FileError(error)
     if not facts and (images or not _stated_size(record)):
-        return Problem(record.file, record.image_error or _NO_IMAGE, fatal=True)
+        raise FileError(record.image_error or "has no image of the same name")
     if record.image_file and not record.shares_image and isinstance(record.image, Path):
         owner = owners.setdefault(record.image, record)
         if owner is not record:
             message = f"annotates {record.image_file}, and so does {owner.file}; keep one of them"
-            return Problem(record.file, message, fatal=True)
-    return None
+            raise FileError(message)
 
 
 def _example(
@@ -187,17 +181,15 @@ def _size_and_scale(
         shown = facts.width, facts.height
     if record.fractions:
         return shown, shown
-    if stated in (None, shown) or (facts and states_stored_size(record, facts)):
+    agrees = stated == shown or (facts and states_stored_size(record, facts))
+    if not stated or agrees or options.size_mismatch == "keep":
         return shown, (1, 1)
-    assert stated
     if options.size_mismatch == "refuse":
         raise FileError(
             f"states a size of {stated[1]}x{stated[0]}, but the image is {shown[1]}x{shown[0]}. If "
             f"it was resized after labelling, pass {setting('size_mismatch=scale')}; if only the "
             "stated size is wrong, size_mismatch=keep"
         )
-    if options.size_mismatch == "keep":
-        return shown, (1, 1)
     return shown, (shown[0] / stated[0], shown[1] / stated[1])
 
 
