@@ -81,7 +81,7 @@ def open_dataset(
     except MemoryError as error:
         raise UserError("Memory ran out while the annotations were read. Free some.") from error
     if options.repeats == "drop" and reading.root:
-        _drop_repeats(reading)
+        drop_repeats(reading)
     dataset = apply_rules(reading, options, images=images, scan=scan)
     read = set(reading.records)
     unread = [Unread(r.name or r.key, r.image, r.image_id) for r in found.records if r not in read]
@@ -154,14 +154,6 @@ def _complete(reading: Reading, only: Sequence[str]) -> Reading:
     return reading
 
 
-def _drop_repeats(reading: Reading) -> None:
-    """Removes the objects that an annotation lists twice, and reports them."""
-    for record in reading.records:
-        if dropped := drop_repeats(record):
-            message = f"left out {count(dropped, 'repeat')} of an object that it already lists"
-            reading.problems.append(Problem(record.file, message))
-
-
 def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
     """Returns a data set's files and, if `path` is one annotation file, that file's format."""
     if not path.exists():
@@ -176,10 +168,8 @@ def _list_files(path: Path, options: ReadOptions) -> tuple[Folder, str | None]:
         files, implied = [path, *find_images(root)], "coco" if suffix == ".json" else "csv"
     elif path.is_file() and suffix in yolo_config.YAML_SUFFIXES:
         root, implied = yolo_config.data_root(path), "yolo"
-        files = [
-            path,
-            *(p for p in walk(root) if p.suffix.lower() not in yolo_config.YAML_SUFFIXES),
-        ]
+        others = (p for p in walk(root) if p.suffix.lower() not in yolo_config.YAML_SUFFIXES)
+        files = [path, *others]
     else:
         _refuse_foreign([path], path.parent)
         raise UserError(
@@ -209,12 +199,8 @@ def _choose_format(folder: Folder, options: ReadOptions) -> str:
     if len(evidence) > 1:
         kinds = " and ".join(f"{name} ({folder.show(path)})" for name, path in evidence.items())
         choice = setting(f"format={next(iter(evidence))}")
-        raise UserError(
-            printable(
-                f"{folder.root} holds annotations in several formats: {kinds}. "
-                f"Choose one, as in {choice}."
-            )
-        )
+        message = f"{folder.root} holds annotations in several formats: {kinds}."
+        raise UserError(printable(f"{message} Choose one, as in {choice}."))
     if evidence:
         return next(iter(evidence))
     # The annotations may all be empty or damaged. Their reader will say what is wrong with them.

@@ -9,6 +9,7 @@ import numpy as np
 
 from ssd_jax.data.example import ImageSource, Problem
 from ssd_jax.data.options import BoxLayout
+from ssd_jax.data.text import count
 
 Box = tuple[float, float, float, float]  # corners
 
@@ -53,19 +54,21 @@ class Reading:
     fill: Callable[[ImageRecord], None] = lambda record: None
 
 
-def drop_repeats(record: ImageRecord) -> int:
-    """Removes the objects that repeat another's class, box and flags, and returns their number."""
-    if len(set(record.boxes)) == len(record.boxes):
-        return 0
-    flags = [column for column in (record.difficult, record.crowd) if column is not None]
-    firsts: dict[object, int] = {}
-    for position, key in enumerate(zip(record.names, record.boxes, *flags, strict=True)):
-        firsts.setdefault(key, position)
-    dropped = len(record.boxes) - len(firsts)
-    for field in ("boxes", "names", "difficult", "crowd", "areas"):
-        if (column := getattr(record, field)) is not None:
-            setattr(record, field, [column[position] for position in firsts.values()])
-    return dropped
+def drop_repeats(reading: Reading) -> None:
+    """Removes the objects that repeat another's class, box and flags, and reports them."""
+    for record in reading.records:
+        if len(set(record.boxes)) == len(record.boxes):
+            continue
+        flags = [column for column in (record.difficult, record.crowd) if column is not None]
+        firsts: dict[object, int] = {}
+        for position, key in enumerate(zip(record.names, record.boxes, *flags, strict=True)):
+            firsts.setdefault(key, position)
+        if dropped := len(record.boxes) - len(firsts):
+            message = f"left out {count(dropped, 'repeat')} of an object that it already lists"
+            reading.problems.append(Problem(record.file, message))
+        for field in ("boxes", "names", "difficult", "crowd", "areas"):
+            if (column := getattr(record, field)) is not None:
+                setattr(record, field, [column[position] for position in firsts.values()])
 
 
 def stated_side(value: float | None) -> int:

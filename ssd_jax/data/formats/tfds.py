@@ -169,16 +169,11 @@ def _image(fetch: Callable[[], bytes]) -> bytes:
 def _with_unique_names(splits: dict[str, list[Example]]) -> dict[str, list[Example]]:
     """Returns each split sorted by name. Missing or repeated names gain their split and index."""
     counts = collections.Counter(each.name for members in splits.values() for each in members)
-
-    def named(example: Example, place: str) -> Example:
-        if example.name and counts[example.name] == 1:
-            return example
-        return dataclasses.replace(example, name=f"{place}/{example.name}".rstrip("/"))
-
-    return {
-        split: sorted((named(each, f"{split}-{i}") for i, each in enumerate(members)), key=_name)
-        for split, members in splits.items()
-    }
+    for split, members in splits.items():
+        for i, each in enumerate(members):
+            if not each.name or counts[each.name] > 1:
+                members[i] = dataclasses.replace(each, name=f"{split}-{i}/{each.name}".rstrip("/"))
+    return {split: sorted(members, key=_name) for split, members in splits.items()}
 
 
 def _name(example: Example) -> str:
