@@ -24,7 +24,7 @@ from ssd_jax.data.prefetch import prefetch, usable_cores
 from ssd_jax.data.text import printable
 from ssd_jax.data.thumbnails import LEAST_DECODED, make_thumbnail, turn_grid
 from ssd_jax.data.tones import apply_tones, own_tones
-from ssd_jax.data.truncation import CutShortError, Jpeg, lacks_pages, refuse_zero_filled
+from ssd_jax.data.truncation import CutShortError, checking_jpeg, lacks_pages, refuse_zero_filled
 
 if TYPE_CHECKING:
     import tifffile
@@ -40,17 +40,9 @@ _PAGED_SUFFIXES = (".avif", ".gif", ".heic", ".heif", ".png", ".tif", ".tiff", "
 _STRIP_PIXELS = 4_000_000
 _DECODER_BYTES = 32  # for each pixel: more than the hungriest decoder, JPEG 2000's, needs
 _DECODER_BASE_BYTES = 64 * 2**20  # for a decoder's code, threads and tables
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_SIDEWAYS = (5, 6, 7, 8)
-_GRID_TURNS = {2: 1, 3: 3, 4: 2, 5: 4, 6: 5, 7: 7, 8: 6}  # the same as `_UPRIGHT`, for `turn_grid`
+# For each EXIF orientation, the turn of `turn_grid` that makes the image upright.
+_UPRIGHT = {2: 1, 3: 3, 4: 2, 5: 4, 6: 5, 7: 7, 8: 6}
+_SIDEWAYS = 4  # the bit of a turn that exchanges the sides
 
 
 class ImageFacts(NamedTuple):
@@ -103,9 +95,8 @@ def stated_pixels(path: Path) -> int:
 
 def _stated_pixels(file: BinaryIO) -> int:
     with contextlib.suppress(Exception):
-        if _is_tiff(file):
-            with _open_tiff(file) as tiff:
-                return tiff.pages.first.imagelength * tiff.pages.first.imagewidth
+        if tiff := _as_tiff(file):
+            return tiff.pages.first.imagelength * tiff.pages.first.imagewidth
         return math.prod(Image.open(file, formats=_FORMATS).size)
     return 0
 
@@ -115,10 +106,9 @@ def count_pages(path: Path) -> int:
     if path.suffix.lower() not in _PAGED_SUFFIXES:
         return 1
     try:
-        with path.open("rb") as file, _suspecting_memory(file):
-            if _is_tiff(file):
-                with _open_tiff(file) as tiff:
-                    return max(len(_tiff_pages(tiff)) + lacks_pages(tiff), 1)
+        with _open_to_decode(path) as file:
+            if tiff := _as_tiff(file):
+                return max(len(_tiff_pages(tiff)) + lacks_pages(tiff), 1)
             image = Image.open(file, formats=_FORMATS)
             return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
     except MemoryError as error:
@@ -132,23 +122,18 @@ def read_pages(path: Path, *, tones: Tones | None = None) -> Iterator[np.ndarray
 
     If the file is cut short, the pages that it has come before the error.
     """
-    with _naming_in_errors(path), path.open("rb") as file, _suspecting_memory(file):
-        if not _is_tiff(file):
-            image = Image.open(file, formats=_FORMATS)
-            # Pillow's own iterator takes a frame that it cannot decode for the end.
-            for index in range(getattr(image, "n_frames", 1)):
-                image.seek(index)
-                yield _to_8_bits(_render(image, None, True)[0], tones)
-            return
-        opened = functools.cache(lambda: Image.open(file, formats=_FORMATS))
-        with _open_tiff(file) as tiff:
-            for index in _tiff_pages(tiff):
-                if (values := _deep_values(tiff.pages.get(index).aspage())) is None:
-                    opened().seek(index)
-                    values, _ = _render(opened(), None, True)
-                yield _to_8_bits(values, tones)
-            if lacks_pages(tiff):
-                raise CutShortError
+    with _naming_in_errors(path), _open_to_decode(path) as file:
+        tiff = _as_tiff(file)
+        opened = functools.cache(lambda: Image.open(file, formats=_FORMATS))  # only if needed
+        # Pillow's own iterator takes a frame that it cannot decode for the end.
+        for index in _tiff_pages(tiff) if tiff else range(getattr(opened(), "n_frames", 1)):
+            values = _deep_values(tiff.pages.get(index).aspage()) if tiff else None
+            if values is None:
+                opened().seek(index)
+                values, _ = _render(opened(), None, True)
+            yield _to_8_bits(values, tones)
+        if tiff and lacks_pages(tiff):
+            raise CutShortError
 
 
 def scan_images(sources: Sequence[ImageSource]) -> list[ImageFacts]:
@@ -206,20 +191,21 @@ def _named_error(name: str | Path, error: Exception) -> UserError:
 
 
 @contextlib.contextmanager
-def _suspecting_memory(file: BinaryIO) -> Iterator[None]:
-    """Turns a decoder's failure into a `MemoryError` if too little memory is free for the image.
+def _open_to_decode(source: str | Path | bytes) -> Iterator[BinaryIO]:
+    """Opens a file, and turns a decoder's failure into a `MemoryError` if too little is free.
 
     The libraries for JPEG, WebP and JPEG 2000 report a failed allocation as they report damage.
     """
-    try:
-        yield
-    except (CutShortError, Image.DecompressionBombError, MemoryError, UnidentifiedImageError):
-        raise
-    except Exception:
-        # WebP's decoder takes 8 bytes a pixel before it tells the size.
-        pixels = min(_stated_pixels(file), MAX_PIXELS)
-        np.empty(_DECODER_BASE_BYTES + (pixels * _DECODER_BYTES or MAX_PIXELS * 8), np.uint8)
-        raise
+    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+        try:
+            yield file
+        except (CutShortError, Image.DecompressionBombError, MemoryError, UnidentifiedImageError):
+            raise
+        except Exception:
+            # WebP's decoder takes 8 bytes a pixel before it tells the size.
+            pixels = min(_stated_pixels(file), MAX_PIXELS)
+            np.empty(_DECODER_BASE_BYTES + (pixels * _DECODER_BYTES or MAX_PIXELS * 8), np.uint8)
+            raise
 
 
 def _reason(error: Exception) -> str:
@@ -245,10 +231,7 @@ def _decode(
     """
     content = source() if callable(source) else source
     if isinstance(content, str | Path | bytes):
-        with (
-            io.BytesIO(content) if isinstance(content, bytes) else Path(content).open("rb") as file,
-            _suspecting_memory(file),
-        ):
+        with _open_to_decode(content) as file:
             return _decode_file(file, at_least, upright)
     if isinstance(content, Image.Image):
         return _render(content, None, upright)  # a draft would shrink the caller's own image
@@ -260,32 +243,29 @@ def _decode_file(
     file: BinaryIO, at_least: tuple[int, int] | None, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
     """Decodes an open file as `_decode` does, and raises `CutShortError` if it is incomplete."""
-    if _is_tiff(file):
-        with _open_tiff(file) as tiff:
-            if (values := _deep_values(tiff.pages.first)) is not None:
-                return values, ImageFacts(*values.shape[:2])
+    if (tiff := _as_tiff(file)) and (values := _deep_values(tiff.pages.first)) is not None:
+        return values, ImageFacts(*values.shape[:2])
     image = Image.open(file, formats=_FORMATS)
-    if image.format == "PNG" and image.tile and image.tile[0].args in ("RGB;16B", "RGBA;16B"):
-        return _decode_16_bit_colour_png(image, file, upright)
-    if isinstance(image, JpegImageFile):
-        jpeg = Jpeg(image, file)
-        image = image if jpeg.has_end else Image.open(io.BytesIO(jpeg.data), formats=_FORMATS)
-        pixels, facts = _render(image, at_least, upright)
-        jpeg.require_whole(image)
-        return pixels, facts._replace(truncated=not jpeg.has_end)
     _limit_pixels(*image.size)
+    if image.format == "PNG" and image.tile and image.tile[0].args in ("RGB;16B", "RGBA;16B"):
+        import imagecodecs  # Pillow would keep only each value's high byte
+
+        turn = _exif_turn(image) if upright else 0
+        file.seek(0)
+        return _turned(imagecodecs.png_decode(file.read()), image.size, turn)
+    if isinstance(image, JpegImageFile):
+        with checking_jpeg(image, file) as ended:
+            pixels, facts = _render(ended, at_least, upright)
+        return pixels, facts._replace(truncated=ended is not image)
     refuse_zero_filled(image, file)
     return _render(image, at_least, upright)
 
 
-def _is_tiff(file: BinaryIO) -> bool:
+def _as_tiff(file: BinaryIO) -> "tifffile.TiffFile | None":
+    """Returns a reader of an open file if that is a TIFF. It holds nothing that needs closing."""
     file.seek(0)
-    start = file.read(4)
-    file.seek(0)
-    return start in TiffImagePlugin.PREFIXES
-
-
-def _open_tiff(file: BinaryIO) -> "tifffile.TiffFile":
+    if file.read(4) not in TiffImagePlugin.PREFIXES:
+        return None
     import tifffile
 
     file.seek(0)  # or else it would take the TIFF to begin further on
@@ -315,21 +295,7 @@ def _deep_values(page: "tifffile.TiffPage") -> np.ndarray | None:
     elif values.dtype != np.uint16 or not any(page.extrasamples):  # infrared is no alpha
         values = values[..., :3]
     values = values.astype(np.float32) if values.dtype == np.float16 else values
-    return turn_grid(values, _GRID_TURNS.get(page.tags.valueof("Orientation", 1), 0))
-
-
-def _decode_16_bit_colour_png(
-    image: Image.Image, file: BinaryIO, upright: bool
-) -> tuple[np.ndarray, ImageFacts]:
-    """Decodes a 16-bit colour PNG in full. Pillow would keep only each value's high byte."""
-    import imagecodecs
-
-    _limit_pixels(*image.size)
-    turn = _orientation(image) if upright else 1
-    file.seek(0)
-    values = turn_grid(imagecodecs.png_decode(file.read()), _GRID_TURNS.get(turn, 0))
-    height, width, _ = values.shape
-    return values, ImageFacts(height, width, turn in _SIDEWAYS, turned=turn in _UPRIGHT)
+    return turn_grid(values, _UPRIGHT.get(page.tags.valueof("Orientation", 1), 0))
 
 
 def _limit_pixels(height: int, width: int) -> None:
@@ -341,20 +307,23 @@ def _render(
     image: Image.Image, at_least: tuple[int, int] | None, upright: bool
 ) -> tuple[np.ndarray, ImageFacts]:
     """Returns a Pillow image's pixels and facts, as `_decode` does."""
-    width, height = image.size
-    _limit_pixels(height, width)
+    _limit_pixels(*image.size)
+    full_size = image.size  # which a draft reduces
     # Pillow turns a TIFF by itself.
-    turn = _orientation(image) if upright and image.format != "TIFF" else 1
-    sideways = turn in _SIDEWAYS
+    turn = _exif_turn(image) if upright and image.format != "TIFF" else 0
     if at_least:
-        image.draft(None, at_least if sideways else (at_least[1], at_least[0]))
-    if not image.mode.startswith(("I", "F")):
-        image = _to_rgb(image)
-    if turn in _UPRIGHT:
-        image = image.transpose(_UPRIGHT[turn])
-    if sideways:
-        height, width = width, height
-    return _as_array(image), ImageFacts(height, width, sideways, turned=turn in _UPRIGHT)
+        image.draft(None, at_least if turn & _SIDEWAYS else at_least[::-1])
+    values = _as_array(image if image.mode.startswith(("I", "F")) else _to_rgb(image))
+    return _turned(values, full_size, turn)
+
+
+def _turned(values: np.ndarray, size: tuple[int, int], turn: int) -> tuple[np.ndarray, ImageFacts]:
+    """Returns the turned values and the facts of an image that is stored at (width, height)."""
+    if turn:  # copying each pixel as one item is twice as quick as copying its channels
+        items = values.view(f"V{values[0, 0].nbytes}")
+        values = turn_grid(items, turn).copy().view(values.dtype)
+    height, width = size if turn & _SIDEWAYS else size[::-1]
+    return values, ImageFacts(height, width, bool(turn & _SIDEWAYS), turned=bool(turn))
 
 
 def _as_array(image: Image.Image) -> np.ndarray:
@@ -369,11 +338,12 @@ def _as_array(image: Image.Image) -> np.ndarray:
     return pixels
 
 
-def _orientation(image: Image.Image) -> int:
+def _exif_turn(image: Image.Image) -> int:
+    """Returns the turn of `turn_grid` that the image's EXIF orientation asks for."""
     try:
-        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return _UPRIGHT.get(int(image.getexif().get(ExifTags.Base.Orientation, 1)), 0)
     except (SyntaxError, TypeError, ValueError, struct.error):  # viewers ignore damaged EXIF
-        return 1
+        return 0
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -1,9 +1,11 @@
 """Recognises image files that were cut short, where their decoders would invent the rest."""
 
+import contextlib
 import io
 import os
 import re
 import struct
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -28,59 +30,55 @@ class CutShortError(Exception):
         super().__init__("it is cut short, and part of the image is missing")
 
 
-class Jpeg:
-    """Checks whether a JPEG file that Pillow has just opened is whole.
+@contextlib.contextmanager
+def checking_jpeg(image: JpegImageFile, file: BinaryIO) -> Iterator[Image.Image]:
+    """Yields a JPEG for the block to decode, and then checks that it was whole.
 
-    Attributes:
-        has_end: Whether the file has its end marker.
-        data: The file, ended properly if it was not.
+    `image` is the file as Pillow has just opened it. That is what is yielded, unless the file lacks
+    its end marker: then it is a copy that has one.
+
+    Raises:
+        CutShortError: More than the last few bytes of the image are missing.
     """
+    size, header_end = image.size, file.tell()  # Pillow stops after the first scan's header
+    file.seek(0)
+    data = file.read()
+    first_scan = data.rfind(_START_OF_SCAN, 0, header_end)
+    # The search starts after the header, whose thumbnail has an end marker of its own.
+    has_end = data.rfind(_END_OF_IMAGE, header_end) >= 0
+    if not has_end:  # an interrupted copy leaves zeros, and erased flash memory ones
+        data = data.rstrip(b"\0\xff") + _END_OF_IMAGE
+    yield image if has_end else Image.open(io.BytesIO(data), formats=["JPEG"])
 
-    def __init__(self, image: JpegImageFile, file: BinaryIO) -> None:
-        self._image, self._size = image, image.size
-        header_end = file.tell()  # Pillow stops after the first scan's header
-        file.seek(0)
-        self.data = file.read()
-        self._first_scan = self.data.rfind(_START_OF_SCAN, 0, header_end)
-        # The search starts after the header, whose thumbnail has an end marker of its own.
-        self.has_end = self.data.rfind(_END_OF_IMAGE, header_end) >= 0
-        if not self.has_end:  # an interrupted copy leaves zeros, and erased flash memory ones
-            self.data = self.data.rstrip(b"\0\xff") + _END_OF_IMAGE
+    # Cameras and repair tools put an end marker after whatever data they have.
+    if has_end and not _FILL_GREY.issuperset(np.array(image.getpixel((-1, -1))).flat):
+        return
+    scans = data[first_scan : data.find(_END_OF_IMAGE, first_scan)]
+    if image.info.get("progressive"):
+        whole = _count_final_coefficients(scans) >= 64 * image.layers
+    elif scans.count(_START_OF_SCAN) > 1:  # each colour has a scan of its own
+        whole = has_end
+    else:
+        whole = _reaches_last_row(data[:first_scan], scans, *size)
+    if not whole:
+        raise CutShortError
 
-    def require_whole(self, decoded: Image.Image) -> None:
-        """Raises `CutShortError` if more than the last few bytes of the image are missing."""
-        # Cameras and repair tools put an end marker after whatever data they have.
-        last_pixel = np.array(decoded.getpixel((-1, -1)))
-        if self.has_end and not _FILL_GREY.issuperset(last_pixel.flat):
-            return
-        scans = self.data[self._first_scan : self.data.find(_END_OF_IMAGE, self._first_scan)]
-        if self._image.info.get("progressive"):
-            whole = _count_final_coefficients(scans) >= 64 * self._image.layers
-        elif scans.count(_START_OF_SCAN) > 1:  # each colour has a scan of its own
-            whole = self.has_end
-        else:
-            whole = self._reaches_last_row(scans)
-        if not whole:
-            raise CutShortError
 
-    def _reaches_last_row(self, scan: bytes) -> bool:
-        """Returns whether the data suffices for an image that is one row of blocks lower."""
-        width, height = self._size
-        stated, lower = (
-            struct.pack(">HH", h, width) for h in (height, max(height - _BLOCK_ROW, 1))
-        )
-        before, _, after = self.data[: self._first_scan].rpartition(b"\x08" + stated)
-        # Without an end marker, the decoder fails where the data ends. It reads a little ahead.
-        data = b"".join([before, b"\x08", lower, after, scan, bytes(_FEW_ZEROS)])
-        image = Image.open(io.BytesIO(data), formats=["JPEG"])
-        image.draft(None, (1, 1))
-        try:
-            image.load()
-        except OSError as error:
-            if "truncated" not in str(error):
-                raise
-            return False
-        return True
+def _reaches_last_row(header: bytes, scan: bytes, width: int, height: int) -> bool:
+    """Returns whether a JPEG's scan suffices for an image that is one row of blocks lower."""
+    stated, lower = (struct.pack(">HH", h, width) for h in (height, max(height - _BLOCK_ROW, 1)))
+    before, _, after = header.rpartition(b"\x08" + stated)
+    # Without an end marker, the decoder fails where the data ends. It reads a little ahead.
+    data = b"".join([before, b"\x08", lower, after, scan, bytes(_FEW_ZEROS)])
+    image = Image.open(io.BytesIO(data), formats=["JPEG"])
+    image.draft(None, (1, 1))
+    try:
+        image.load()
+    except OSError as error:
+        if "truncated" not in str(error):
+            raise
+        return False
+    return True
 
 
 def _count_final_coefficients(scans: bytes) -> int:
