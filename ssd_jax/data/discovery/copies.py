@@ -7,7 +7,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -27,22 +26,7 @@ _NOMINATED = 6.0  # the largest root mean square difference, of 255, that is wor
 _SLOPE_NOISE = 1.0  # the grey levels by which saving again may change the gap between two slopes
 _ALIGNED = 0.65  # the correlation from which two versions of one source show the same scene
 
-
-class _Nominee(NamedTuple):
-    """A known image that another one may be a copy of, and the turns that would make them alike."""
-
-    known: int
-    known_turn: int
-    own_turn: int
-
-    @property
-    def is_turned(self) -> bool:
-        return self.own_turn != self.known_turn
-
-    def matches(self, picture: Signature, known: Sequence[Signature]) -> bool:
-        """Returns whether `picture` is a copy of this known image, once both are turned."""
-        other = known[self.known].turned(self.known_turn)
-        return same_picture(picture.turned(self.own_turn), other, turned=self.is_turned)
+Turns = tuple[int, int]  # for each of two images, the turn in which they would lie alike
 
 
 def source_name(name: str) -> str | None:
@@ -74,9 +58,10 @@ def find_copies(pictures: Sequence[Signature], known: Sequence[Signature]) -> di
     for index, picture in enumerate(pictures):
         source = source_name(picture.name)
         namesakes = versions.get(source, []) if source and picture.thumbnail else []
+        similar = nominees.get(index, ())
         twins = itertools.chain(
             filter(None, [exact.get((picture.digest, picture.thumbnail))]),
-            (known[each.known] for each in nominees.get(index, ()) if each.matches(picture, known)),
+            (known[near] for near, turns in similar if same_picture(picture, known[near], turns)),
             (other for other in namesakes[:MAX_VERSIONS] if same_source(picture, other)),
         )
         if twin := next(twins, None):
@@ -87,20 +72,21 @@ def find_copies(pictures: Sequence[Signature], known: Sequence[Signature]) -> di
 def turned_pairs(pictures: Sequence[Signature]) -> list[tuple[int, int]]:
     """Returns pairs of indices that connect each image with its flipped and turned copies."""
     return [
-        (index, each.known)
+        (index, other)
         for index, nominees in _nominate(pictures, pictures, only_earlier=True).items()
-        for each in nominees
-        if each.is_turned and each.matches(pictures[index], pictures)
+        for other, turns in nominees
+        if turns[0] != turns[1] and same_picture(pictures[index], pictures[other], turns)
     ]
 
 
 def _nominate(
     pictures: Sequence[Signature], known: Sequence[Signature], *, only_earlier: bool = False
-) -> dict[int, list[_Nominee]]:
+) -> dict[int, list[tuple[int, Turns]]]:
     """Returns, by index into `pictures`, the known images that each may be a copy of.
 
-    These are the nearest in colours and the nearest in boxes, in any turn. `only_earlier` is for
-    comparing a list with itself, and leaves out the image itself and those after it.
+    These are the nearest in colours and the nearest in boxes, in any turn. Each is given by its
+    index and the turns. `only_earlier` is for comparing a list with itself, and leaves out the
+    image itself and those after it.
     """
     if not (pictures and known):
         return {}
@@ -121,13 +107,12 @@ def _nominate(
         distances[distances >= limit] = np.inf
         for kind, costs in enumerate((distances, distances + 1e6 * moved)):
             nearest = costs.min(axis=1), rows, columns[costs.argmin(axis=1)]
-            for owner, cost, row, column in zip(
-                *(values.tolist() for values in (owners[rows], *nearest)), strict=True
-            ):
-                best[owner][kind] = min(best[owner][kind], (cost, row, column))
+            for cost, row, column in zip(*(values.tolist() for values in nearest), strict=True):
+                found = best[owners.item(row)]
+                found[kind] = min(found[kind], (cost, row, column))
     return {
         owner: [
-            _Nominee(int(known_owners[column]), int(known_turns[column]), int(own_turns[row]))
+            (int(known_owners[column]), (int(own_turns[row]), int(known_turns[column])))
             for row, column in dict.fromkeys(each[1:] for each in found)
         ]
         for owner, found in best.items()
@@ -153,11 +138,12 @@ def _steepest_turns(
     return Gallery([pictures[index].turned(turn) for index, turn in turned]), owners, turns
 
 
-def same_picture(first: Signature, second: Signature, *, turned: bool = False) -> bool:
+def same_picture(first: Signature, second: Signature, turns: Turns) -> bool:
     """Returns whether two images differ nowhere by more than compressing and resizing explain.
 
-    `turned` says that one of them had to be flipped or turned to lie like the other.
+    They are compared after each is given its turn.
     """
+    first, second = first.turned(turns[0]), second.turned(turns[1])
     one, other = thumbnails.stack([first.thumbnail, second.thumbnail]).astype(np.int16)
     gaps = np.abs(one - other)
     gap = max(thumbnails.greys(gaps).max(), thumbnails.colours(gaps).max() / 2)
@@ -166,7 +152,7 @@ def same_picture(first: Signature, second: Signature, *, turned: bool = False) -
     tolerance = (4 + 20 / max(pixels_across, 1)) * (0.7 if first.is_sketch else 1)
     # Resizing adds more noise. So does a flip, which moves the blocks that a thumbnail is made
     # from. Two frames of one camera have one size, and lie the same way.
-    if gap > tolerance * (2.5 if turned or first.size != second.size else 1):
+    if gap > tolerance * (2.5 if turns[0] != turns[1] or first.size != second.size else 1):
         return False
     matched = iou(first.boxes, second.boxes) >= 0.5
     lone = np.concatenate([first.boxes[~matched.any(axis=1)], second.boxes[~matched.any(axis=0)]])
@@ -186,19 +172,17 @@ def same_source(first: Signature, second: Signature) -> bool:
     """
     matrices, shifts, cells = _warps()
     shapes = _local_contrast(second)
-    views = [np.rot90(side, turns) for side in (shapes, shapes.T) for turns in range(4)]
+    views = [thumbnails.turn_grid(shapes, turn) for turn in range(thumbnails.TURNS)]
     fixed = np.stack([view.ravel()[cells[0]] for view in views])
     warped = _local_contrast(first).ravel()[cells]
     correlations = _unit(warped) @ _unit(fixed).T
-    warp, view = np.unravel_index(correlations.argmax(), correlations.shape)
-    if correlations[warp, view] < _ALIGNED:
+    warp, turn = np.unravel_index(correlations.argmax(), correlations.shape)
+    if correlations[warp, turn] < _ALIGNED:
         return False
     if not (len(first.boxes) and len(second.boxes)):
-        return len(first.boxes) == len(second.boxes) or bool(correlations[warp, view] > 0.9)
+        return len(first.boxes) == len(second.boxes) or bool(correlations[warp, turn] > 0.9)
+    second = second.turned(int(turn))
     own, theirs = ((p.boxes[:, :2] + p.boxes[:, 2:] - 1) / 2 for p in (first, second))
-    theirs = theirs[:, ::-1] if view >= 4 else theirs
-    for _ in range(view % 4):
-        theirs = theirs[:, ::-1] * (1, -1)
     gaps = np.linalg.norm(own[:, None] - (theirs @ matrices[warp].T + shifts[warp]), axis=-1)
     reach = 0.06 if max(gaps.shape) < 10 else 0.04  # in a crowd, some object is always near
     return bool(np.median(gaps.min(axis=int(len(own) <= len(theirs)))) < reach)
