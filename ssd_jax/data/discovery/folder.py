@@ -167,15 +167,13 @@ class Folder:
     @functools.cached_property
     def split_folders(self) -> dict[Home, str]:
         """Returns the folders whose names make them splits, each with its split."""
-        children: dict[Home, set[str]] = defaultdict(set)
         files = itertools.chain(self.images, *self._by_suffix.values())
-        for home in {tuple(self.folders_of(path)) for path in files}:
-            for depth, name in enumerate(home):
-                children[home[:depth]].add(name)
+        homes = {tuple(self.folders_of(path)) for path in files}
+        folders = {home[: depth + 1] for home in homes for depth in range(len(home))}
         return {
             (*parent, name): split
-            for parent, names in children.items()
-            for name, split in splits_among(names).items()
+            for parent, children in group_by(folders, lambda home: home[:-1]).items()
+            for name, split in splits_among(child[-1] for child in children).items()
         }
 
 

@@ -89,23 +89,20 @@ def groupings(examples: Sequence[Example]) -> Iterator[list[list[int]]]:
         usual, far = _distance_quantiles(gallery)
         near = _near_pairs(gallery, _NEAR * far)
         series = _series(examples)
-        sequences = _videos(
-            [r for each in series for r in _sequences(each, gallery)], examples, gallery, usual
-        )
+        numbered = [sequence for each in series for sequence in _sequences(each, gallery)]
+        sequences = _videos(numbered, examples, gallery, usual)
         # In a timestamp, seconds carry into minutes. That ends a sequence, but not its video.
         for clocked in (list(each) for each in series if len(next(iter(each.values()))) > 1):
             if np.median(_steps(clocked, gallery)) < 0.7 * usual:
                 near += _shots(clocked, gallery, far)
         shots = [_shots(sequence, gallery, far) for sequence in sequences]
         totals = class_counts(examples)
-        # A sequence that is all there is of a class is named after that class, not a video.
-        videos = [
-            [sequence]
-            if largest_share(class_counts(examples[i] for i in sequence), totals) < 0.9
-            else cut
-            for sequence, cut in zip(sequences, shots, strict=True)
-        ]
-        yield _join(len(examples), itertools.chain(copies, near, *videos))
+        videos: list[Link] = []
+        for sequence, cut in zip(sequences, shots, strict=True):
+            # A sequence that is all there is of a class is named after that class, not a video.
+            share = largest_share(class_counts(examples[index] for index in sequence), totals)
+            videos += [sequence] if share < 0.9 else cut
+        yield _join(len(examples), itertools.chain(copies, near, videos))
         yield _join(len(examples), itertools.chain(copies, near, *shots))
         yield _join(len(examples), itertools.chain(copies, sequences))  # one camera, several videos
         yield _join(len(examples), itertools.chain(copies, *shots))
@@ -224,11 +221,8 @@ def _videos(
     smooth = steps < max(0.7 * usual, _STILL)
     if 2 * smooth.sum() > len(sequences):  # among videos, this is one with a faster camera
         smooth |= steps < 0.95 * usual
-    return [
-        sequence
-        for sequence, yes in zip(sequences, smooth, strict=True)
-        if yes or _says_video(examples[sequence[0]])
-    ]
+    named = [_says_video(examples[sequence[0]]) for sequence in sequences]
+    return list(itertools.compress(sequences, np.logical_or(smooth, named)))
 
 
 def _says_video(example: Example) -> bool:
@@ -253,11 +247,11 @@ def _cut_last_fifth(sequence: Link, examples: Sequence[Example]) -> Iterator[Lin
     totals = class_counts(examples[index] for index in sequence)
     end = class_counts(examples[index] for index in sequence[len(sequence) * 4 // 5 :])
     by_class = largest_share(end, totals) > MOST_OF_A_CLASS or 2 * len(end) <= len(totals)
-    parts = defaultdict(list)
-    for index in sequence:
-        labels = examples[index].labels.tolist() if by_class else ()
-        parts[min(labels, key=totals.__getitem__, default=0)].append(index)
-    for part in parts.values():
+
+    def rarest_class(index: int) -> int:
+        return min(examples[index].labels.tolist(), key=totals.__getitem__, default=0)
+
+    for part in group_by(sequence, rarest_class).values() if by_class else [sequence]:
         yield from (part[: len(part) * 4 // 5], part[len(part) * 4 // 5 :])
 
 

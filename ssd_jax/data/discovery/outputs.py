@@ -9,7 +9,13 @@ from typing import Literal
 
 import msgspec
 
-from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, MAX_INDEX_BYTES, FileError, read_bytes
+from ssd_jax.data.discovery.files import (
+    IMAGE_SUFFIXES,
+    MAX_INDEX_BYTES,
+    FileError,
+    peek,
+    read_bytes,
+)
 from ssd_jax.data.sizes import group_by
 from ssd_jax.data.text import printable
 
@@ -55,11 +61,7 @@ def read_receipts(folder: Path) -> dict[str, Receipt]:
 
 def drawn_by_us(path: Path) -> bool:
     """Returns whether a file is a JPEG on which `predict` drew its detections."""
-    try:
-        with path.open("rb") as file:
-            return DRAWN_SIGNATURE in file.read(1024)
-    except OSError:
-        return False
+    return DRAWN_SIGNATURE.decode() in peek(path, 1024)
 
 
 def find_outputs(files: Sequence[Path], root: Path) -> set[Path]:

@@ -46,12 +46,12 @@ def choose_splits(dataset: Dataset, train: str | None = None, test: str | None =
     order = _scoring_order(dataset, train)
     if not (train or test or _first_labelled(dataset, order)):
         train_name = _outside_test(dataset, train_name)  # no fifth is drawn from an unlabelled test
-    pool = select_split(dataset, train_name)
     if test:
+        pool = select_split(dataset, train_name)
         test_name, held_out = test, select_split(dataset, test)
         kept = _without(pool, held_out, test, problems)
     else:
-        test_name, held_out, kept = _default_test(dataset, order, train_name, pool, problems)
+        test_name, held_out, kept = _default_test(dataset, order, train_name, problems)
     if not train and (train_name, test_name) == ("trainval", "val") and "train" in dataset.splits:
         problems = [problem for problem in problems if problem.file == "test"]
         train_name, kept = "train", _without(dataset.splits["train"], held_out, "val", problems)
@@ -203,24 +203,18 @@ def _outside_test(dataset: Dataset, name: str) -> str:
 
 
 def _default_test(
-    dataset: Dataset,
-    order: Sequence[str],
-    train_name: str,
-    pool: Sequence[Example],
-    problems: list[Problem],
+    dataset: Dataset, order: Sequence[str], train_name: str, problems: list[Problem]
 ) -> tuple[str, Sequence[Example], list[Example]]:
     """Returns the name and the examples of the split to score, and what is left to train on."""
+    pool = select_split(dataset, train_name)
     for name in (name for name in order if name in dataset.splits):
         notes: list[Problem] = []
-        if not _has_objects(dataset.splits[name]):
-            problems.append(Problem(name, "this split has no objects, so it is not scored"))
-        elif kept := _without(pool, dataset.splits[name], name, notes):
+        labelled = _has_objects(dataset.splits[name])
+        if labelled and (kept := _without(pool, dataset.splits[name], name, notes)):
             problems += notes
             return name, dataset.splits[name], kept
-        else:
-            problems.append(
-                Problem(name, "this split holds every training image, so it is not scored")
-            )
+        fault = "holds every training image" if labelled else "has no objects"
+        problems.append(Problem(name, f"this split {fault}, so it is not scored"))
     fifth, notes = choose_fifth(pool), []
     if fifth and _can_train(kept := _without(pool, fifth, FIFTH + train_name, notes)):
         problems += notes
@@ -245,8 +239,6 @@ def _without(
         problems.append(Problem(file, message))
     if len(others) < len(pool) and not split.startswith(FIFTH):
         shared = [example.name for example in pool if example.name in names]
-        message = (
-            f"left {count(len(shared), 'image')} of this split out of training: {some(shared)}"
-        )
-        problems.append(Problem(split, message))
+        message = f"left {count(len(shared), 'image')} of this split out of training"
+        problems.append(Problem(split, f"{message}: {some(shared)}"))
     return [example for index, example in enumerate(others) if index not in copies]
