@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -32,14 +33,14 @@ class Planned(NamedTuple):
         return f"{size}, or that area in their own shape" if self.preprocess.window else size
 
 
-class ClassFigures(NamedTuple):
+@dataclasses.dataclass
+class ClassFigures:
     """The statistics of one class. All but `objects` leave crowd boxes out, as training does."""
 
     objects: int
     sides: list[float] | None = None  # sqrt(area) in pixels: smallest, median, largest
     input_sides: list[float] | None = None  # the same in the network's input
     reached: float | None = None  # the share that some prior reaches
-    unreached: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,21 +71,16 @@ class Report:
     @functools.cached_property
     def classes(self) -> dict[str, ClassFigures]:
         """Returns the statistics of each class, by its name."""
-        names = self.dataset.classes
-        labels = np.concatenate([[0], *(example.labels for example in self.dataset.examples)])
-        totals = np.bincount(labels, minlength=len(names) + 1)[1:].tolist()
-        figures = [ClassFigures(total) for total in totals]
+        names, examples = self.dataset.classes, self.dataset.examples
+        totals = Counter(label for example in examples for label in example.labels.tolist())
+        figures = {name: ClassFigures(totals[label]) for label, name in enumerate(names, 1)}
         for label, rows in grouped(self.objects.labels).items():
-            own = ClassFigures(totals[label - 1], _spread(self.objects.pixels[rows]))
+            own = figures[names[label - 1]]
+            own.sides = _spread(self.objects.pixels[rows])
             if self.planned:
-                reached = self._reach[0][rows]
-                own = own._replace(
-                    input_sides=_spread(self.inputs[rows]),
-                    reached=float(reached.mean()),
-                    unreached=int((~reached).sum()),
-                )
-            figures[label - 1] = own
-        return dict(zip(names, figures, strict=True))
+                own.input_sides = _spread(self.inputs[rows])
+                own.reached = float(self._reach[0][rows].mean())
+        return figures
 
     @functools.cached_property
     def _reach(self) -> tuple[np.ndarray, str]:
@@ -103,7 +99,7 @@ class Report:
             "box_sides": {name: figures.sides for name, figures in self.classes.items()},
             "input_sides": {name: figures.input_sides for name, figures in self.classes.items()},
             "reached": {name: figures.reached for name, figures in self.classes.items()},
-            "unreached": sum(figures.unreached for figures in self.classes.values()),
+            "unreached": int((~self._reach[0]).sum()) if self.planned else 0,
             "background_images": sum(not len(example.labels) for example in examples),
             "splits": {name: len(members) for name, members in self.dataset.splits.items()},
             "in_no_split": in_no_split(self.dataset),
