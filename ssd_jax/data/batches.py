@@ -1,5 +1,6 @@
 """Training batches. Each is a function of the seed and the step, so resuming needs no state."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -31,10 +32,11 @@ class Batch(NamedTuple):
     extents: jax.Array | None = None  # [B, 2]: each image's (height, width) on its canvas
 
 
+@dataclasses.dataclass(eq=False, repr=False)
 class Batches:
     """The batches of a run. Each epoch is shuffled anew, and every batch is full.
 
-    Args:
+    Attributes:
         examples: The training images.
         batch_size: The images of a step, over all hosts.
         canvas: The (height, width) at which images are sent to the device.
@@ -47,27 +49,24 @@ class Batches:
         length: The run's steps, which the mosaic's schedule follows.
     """
 
-    def __init__(
-        self,
-        examples: Sequence[Example],
-        batch_size: int,
-        canvas: tuple[int, int],
-        seed: int,
-        *,
-        stretch: bool = True,
-        cache_bytes: int = 0,
-        preprocess: Preprocess | None = None,
-        mosaic: Mosaic | None = None,
-        length: float = math.inf,
-    ) -> None:
-        self.examples, self.batch_size, self.canvas = examples, batch_size, canvas
-        self.stretch, self.seed, self.preprocess = stretch, seed, preprocess or Preprocess(canvas)
-        self.mosaic, self.length = mosaic or Mosaic(), length
+    examples: Sequence[Example]
+    batch_size: int
+    canvas: tuple[int, int]
+    seed: int
+    _: dataclasses.KW_ONLY
+    stretch: bool = True
+    cache_bytes: int = 0
+    preprocess: Preprocess = dataclasses.field(default_factory=Preprocess)
+    mosaic: Mosaic = dataclasses.field(default_factory=Mosaic)
+    length: float = math.inf
+
+    def __post_init__(self) -> None:
         self._kept: dict[int, np.ndarray] = {}
-        self._room, self._lock = cache_bytes, threading.Lock()
-        self._counts = np.array([np.sum(~example.crowd) for example in examples])
+        self._room, self._lock = self.cache_bytes, threading.Lock()
+        self._counts = np.array([np.sum(~example.crowd) for example in self.examples])
+        seed, total = self.seed, len(self.examples)  # a lambda that held `self` would keep it alive
         self._order = functools.lru_cache(maxsize=4)(
-            lambda epoch: np.random.default_rng([seed, epoch]).permutation(len(examples))
+            lambda epoch: np.random.default_rng([seed, epoch]).permutation(total)
         )
 
     def indices(self, step: int) -> list[int]:
@@ -117,10 +116,7 @@ class Batches:
 
     def _filler(self, size: int, rows: int) -> Batch:
         boxes, labels = np.zeros((size, rows, 4), np.float32), np.zeros((size, rows), np.int32)
-        images, extents = (
-            _aligned_zeros((size, *self.canvas, 3)),
-            np.tile(self.canvas, (size, 1)),
-        )
+        images, extents = _aligned_zeros((size, *self.canvas, 3)), np.tile(self.canvas, (size, 1))
         objects = Objects(boxes, labels, labels > 0)  # type: ignore[arg-type]
         return Batch(images, objects, np.zeros(size, bool), extents.astype(np.int32))  # type: ignore[arg-type]
 
