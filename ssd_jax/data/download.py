@@ -74,7 +74,7 @@ def _fetch(archives: list[Archive], downloads: Path) -> list[Path]:
     manual.mkdir(exist_ok=True)
     log.info("Archives in %s are used instead of a download.", manual)
     try:
-        return [_placed(each, manual) or _download(each, downloads / "voc") for each in archives]
+        return [_obtain(each, manual, downloads / "voc") for each in archives]
     except UserError as error:
         listing = "".join(f"\n  {each.name}  from {each.addresses[0]}" for each in archives)
         raise UserError(
@@ -82,22 +82,17 @@ def _fetch(archives: list[Archive], downloads: Path) -> list[Path]:
         ) from None
 
 
-def _placed(archive: Archive, manual: Path) -> Path | None:
-    """Returns the user's own copy of an archive, if there is one. Raises if it is damaged."""
+def _obtain(archive: Archive, manual: Path, folder: Path) -> Path:
+    """Returns the path of the user's own copy of an archive, and raises if that is damaged.
+
+    Without such a copy, it is downloaded into `folder` from the first address that gives it whole.
+    """
     import pooch
 
-    path = manual / archive.name
-    if not path.exists():
-        return None
-    if pooch.file_hash(str(path)) != archive.sha256:
-        raise UserError(f"Cannot use {path}: it is incomplete or damaged (wrong checksum).")
-    return path
-
-
-def _download(archive: Archive, folder: Path) -> Path:
-    """Downloads an archive from the first address that gives it whole, and returns its path."""
-    import pooch
-
+    if (own := manual / archive.name).exists():
+        if pooch.file_hash(str(own)) != archive.sha256:
+            raise UserError(f"Cannot use {own}: it is incomplete or damaged (wrong checksum).")
+        return own
     downloader = pooch.HTTPDownloader(progressbar=True, chunk_size=2**16, timeout=PATIENCE)
     for address in archive.addresses:
         try:
