@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from ssd_jax.weights import torch_files
 
 Tensors = dict[str, np.ndarray]
 
-# The keys under which training scripts store a state dict.
-_WRAPPERS = ("model", "state_dict", "model_state_dict", "net")
 # The prefixes that DataParallel, torch.compile and Lightning add to the names of tensors.
 _PREFIX = re.compile(r"^((module|_orig_mod|model)\.)+")
 
@@ -34,28 +31,14 @@ def read_tensors(path: Path) -> Tensors:
 def _read(path: Path, start: bytes) -> Tensors:
     """Returns a file's tensors, in the format that its first bytes, `start`, indicate."""
     if start.startswith(b"PK\x03\x04"):
-        return _state_dict(torch_files.open_zip(path))
+        return torch_files.read_zip(path)
     if torch_files.LEGACY_MAGIC in start:
-        return _state_dict(torch_files.open_legacy(path))
+        return torch_files.read_legacy(path)
     if start[4:9] == b"\0\0\0\0{":
         import safetensors.numpy
 
         return safetensors.numpy.load_file(path)
     raise ValueError("it is neither safetensors nor the work of torch.save since 2017")
-
-
-def _state_dict(file: torch_files.TorchFile) -> Tensors:
-    """Returns the tensors of the state dict that a PyTorch file holds."""
-    saved: Any = file.saved if isinstance(file.saved, dict) else {}
-    saved = next((saved[key] for key in _WRAPPERS if isinstance(saved.get(key), dict)), saved)
-    tensors = {
-        name: file.array(value)
-        for name, value in saved.items()
-        if isinstance(name, str) and isinstance(value, torch_files.Tensor)
-    }
-    if not tensors:
-        raise ValueError("it holds no state dict, as torch.save(model.state_dict(), FILE) writes")
-    return tensors
 
 
 def to_weight(

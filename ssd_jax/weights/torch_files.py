@@ -21,6 +21,8 @@ import numpy as np
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 MAX_PICKLE_BYTES = 2**23  # a pickle holds only names and shapes, about 10 KiB for an SSD
 
+# The keys under which training scripts store a state dict.
+_WRAPPERS = ("model", "state_dict", "model_state_dict", "net")
 _DTYPES: dict[str, np.dtype] = {
     f"{kind}Storage": np.dtype(dtype)
     for kind, dtype in zip(
@@ -47,26 +49,19 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
-
-class TorchFile(NamedTuple):
-    """The saved object, with a `Tensor` in place of each tensor, and a reader of its storages."""
-
-    saved: Any
-    read_storage: Callable[[str], bytes | memoryview]
-
-    def array(self, tensor: Tensor) -> np.ndarray:
-        """Returns a tensor as a read-only array. NumPy refuses one that exceeds its storage."""
-        dtype, data = _DTYPES[tensor.storage.kind], self.read_storage(tensor.storage.key)
-        offset = (tensor.storage.start + tensor.offset) * dtype.itemsize
-        strides = [stride * dtype.itemsize for stride in tensor.strides]
-        array = np.ndarray(tensor.shape, dtype, data, offset, strides)
+    def array(self, data: bytes | memoryview) -> np.ndarray:
+        """Returns a read-only view of its storage's bytes. NumPy refuses one that exceeds them."""
+        dtype = _DTYPES[self.storage.kind]
+        offset = (self.storage.start + self.offset) * dtype.itemsize
+        strides = [stride * dtype.itemsize for stride in self.strides]
+        array = np.ndarray(self.shape, dtype, data, offset, strides)
         if array.nbytes > len(data):
             raise ValueError("a tensor is larger than its storage")
         return array
 
 
-def open_zip(path: Path) -> TorchFile:
-    """Opens a file in the format of PyTorch 1.6 and later: an uncompressed zip archive."""
+def read_zip(path: Path) -> dict[str, np.ndarray]:
+    """Returns the state dict in a file of PyTorch 1.6 or later: an uncompressed zip archive."""
     data = path.read_bytes()
     archive = zipfile.ZipFile(io.BytesIO(data))
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
@@ -77,19 +72,17 @@ def open_zip(path: Path) -> TorchFile:
         entry.file_size for entry in entries.values()
     ):
         raise ValueError("it is compressed, which torch.save does not do")
-    saved = _Unpickler(_next_pickle(archive.read(entries["data.pkl"]), 0)).load()
-    return TorchFile(saved, functools.cache(lambda key: archive.read(entries[f"data/{key}"])))
+    saved = _Unpickler(_next_pickle(archive.read(entries["data.pkl"]), 0), {}).load()
+    return _state_dict(saved, functools.cache(lambda key: archive.read(entries[f"data/{key}"])))
 
 
-def open_legacy(path: Path) -> TorchFile:
-    """Opens a file from before PyTorch 1.6: five pickles, then each storage after its length."""
+def read_legacy(path: Path) -> dict[str, np.ndarray]:
+    """Returns the state dict in an older file: five pickles, then each storage after its length."""
     data, position, loaded = path.read_bytes(), 0, []
     kinds: dict[str, str] = {}
     for _ in range(5):  # magic number, version, system, the saved object, the storages' order
         source = _next_pickle(data, position)
-        unpickler = _Unpickler(source)
-        loaded.append(unpickler.load())
-        kinds |= unpickler.kinds
+        loaded.append(_Unpickler(source, kinds).load())
         position += len(source)
     storages = {}
     for key in loaded[4]:
@@ -98,7 +91,21 @@ def open_legacy(path: Path) -> TorchFile:
         if position > len(data):
             raise ValueError("it is cut short")
         storages[key] = memoryview(data)[start:position]
-    return TorchFile(loaded[3], storages.__getitem__)
+    return _state_dict(loaded[3], storages.__getitem__)
+
+
+def _state_dict(saved: Any, read: Callable[[str], bytes | memoryview]) -> dict[str, np.ndarray]:
+    """Returns the arrays of the state dict in a saved object. `read` gives a storage by its key."""
+    saved = saved if isinstance(saved, dict) else {}
+    saved = next((saved[key] for key in _WRAPPERS if isinstance(saved.get(key), dict)), saved)
+    tensors = {
+        name: value.array(read(value.storage.key))
+        for name, value in saved.items()
+        if isinstance(name, str) and isinstance(value, Tensor)
+    }
+    if not tensors:
+        raise ValueError("it holds no state dict, as torch.save(model.state_dict(), FILE) writes")
+    return tensors
 
 
 def _next_pickle(data: bytes, start: int) -> bytes:
@@ -125,9 +132,9 @@ class _Ignored:
 class _Unpickler(pickle.Unpickler):
     """An unpickler that builds only plain containers and `Tensor`s, and imports nothing."""
 
-    def __init__(self, source: bytes) -> None:
+    def __init__(self, source: bytes, kinds: dict[str, str]) -> None:
         super().__init__(io.BytesIO(source), encoding="latin1")  # Python 2 wrote the oldest files
-        self.kinds: dict[str, str] = {}
+        self.kinds = kinds  # gets the kind of each storage that the pickle refers to, by its key
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("collections", "OrderedDict"):
