@@ -25,6 +25,8 @@ _LAYERS = (
 )
 _UP_TO_CONV4_3 = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21)
 
+_blueprint = functools.partial(Blueprint, classes=(), preprocess=Preprocess(antialias=False))
+
 
 @dataclasses.dataclass(frozen=True)
 class Port:
@@ -57,11 +59,9 @@ TORCHVISION = Port(
         *(f"head.classification_head.module_list.{level}" for level in range(6)),
     ),
     clip="sizes",
-    blueprint=Blueprint(
-        classes=(),
+    blueprint=_blueprint(
         neck=functools.partial(ExtraLayers, epsilon=1e-24),  # it has 1e-12 outside the square root
         normalization=Normalization((0.48235 * 255, 0.45882 * 255, 0.40784 * 255), CAFFE.std),
-        preprocess=Preprocess(antialias=False),
         detection=DetectionSettings(
             clip_first=True, max_log_scale=math.log(1000 / 16), fixed_caps=True
         ),
@@ -77,11 +77,9 @@ AMDEGROOT = Port(
         *(f"{heads}.{level}" for heads in ("loc", "conf") for level in range(6)),
     ),
     clip="all",
-    blueprint=Blueprint(
-        classes=(),
+    blueprint=_blueprint(
         neck=functools.partial(ExtraLayers, epsilon=1e-20),  # it has 1e-10 outside the square root
         normalization=CAFFE,
-        preprocess=Preprocess(antialias=False),
         detection=DetectionSettings(max_per_class=200, fixed_caps=True),
     ),
 )
