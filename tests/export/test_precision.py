@@ -3,17 +3,17 @@
 import numpy as np
 import openvino  # whose telemetry conftest.py has turned off
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, numpy_helper, parser
 
 from ssd_jax.export import onnx
-from ssd_jax.export.onnx.graphs import parse
+from ssd_jax.export.onnx.builder import model_of
 
 WIDTH = 64
 
 
 def network(outlier=1.0):
     """One channel of the map `c` is `outlier` times larger, and its reader undoes that."""
-    model = parse(f"""
+    graph = parser.parse_graph(f"""
         net (float[1, 12, 12, 3] pixels) => (float[1, 144, {WIDTH}] logits)
         <int64[3] rows = {{1, 144, {WIDTH}}}>
         {{
@@ -38,8 +38,8 @@ def network(outlier=1.0):
     kernels["up"][0] *= outlier
     kernels["down"][:, 0] /= outlier
     for name, kernel in kernels.items():
-        model.graph.initializer.append(numpy_helper.from_array(np.float32(kernel), name))
-    return model
+        graph.initializer.append(numpy_helper.from_array(np.float32(kernel), name))
+    return model_of(graph)
 
 
 def pictures(seed, count):

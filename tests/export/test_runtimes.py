@@ -100,7 +100,7 @@ def test_the_default_file_gives_the_runs_detections(runtime, default, model):
 def test_it_may_find_nothing(runtime, default, tmp_path):
     strict = onnx.load(default)
     (least,) = (tensor for tensor in strict.graph.initializer if tensor.name == "least_score")
-    least.float_data[:] = [1]
+    least.raw_data = np.float32(1).tobytes()
     onnx.save(strict, tmp_path / "strict.onnx")
     assert [x.shape for x in runtime(tmp_path / "strict.onnx", PICTURE)] == [(0, 4), (0,), (0,)]
 

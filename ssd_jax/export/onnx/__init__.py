@@ -1,6 +1,6 @@
 """Export to ONNX.
 
-jax2onnx converts the stages of a fixed size. Resizing and suppression are written as ONNX text.
+jax2onnx converts the stages of a fixed size. Resizing and suppression are written node by node.
 """
 
 import json
@@ -12,8 +12,9 @@ from onnx import ModelProto
 
 from ssd_jax.export.check import Runner
 from ssd_jax.export.facts import metadata
+from ssd_jax.export.onnx.builder import Builder, declare
 from ssd_jax.export.onnx.detecting import decoding, detection
-from ssd_jax.export.onnx.graphs import chain, convert, parse, session_for
+from ssd_jax.export.onnx.graphs import chain, convert, session_for
 from ssd_jax.export.onnx.precision import halved, quantized
 from ssd_jax.export.onnx.resizing import resize
 from ssd_jax.inference.detector import Detector
@@ -58,14 +59,10 @@ def join_fixed(network: ModelProto, decoding: ModelProto) -> ModelProto:
 
     The input is called `blob`, and is what OpenCV's `blobFromImage` returns.
     """
-    batch, height, width, _ = (
-        d.dim_value for d in network.graph.input[0].type.tensor_type.shape.dim
-    )
-    turn = parse(f"""
-        turn (float[{batch}, 3, {height}, {width}] blob)
-            => (float[{batch}, {height}, {width}, 3] pixels)
-        {{ pixels = Transpose<perm = [0, 2, 3, 1]>(blob) }}
-    """)
+    (pixels,), op = network.graph.input, Builder()
+    batch, height, width, _ = (axis.dim_value for axis in pixels.type.tensor_type.shape.dim)
+    op.Transpose("blob", perm=[0, 2, 3, 1], name="pixels")
+    turn = op.model([declare("blob", batch, 3, height, width)], [pixels])
     return chain(turn, chain(network, decoding, "network/"), "turn/")
 
 

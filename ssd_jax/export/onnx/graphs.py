@@ -1,4 +1,4 @@
-"""Makes ONNX graphs from JAX functions or from ONNX's text form, and joins them."""
+"""Makes ONNX graphs from JAX functions, and joins them."""
 
 import collections
 import functools
@@ -19,9 +19,7 @@ from flax import nnx
 from onnx import GraphProto, ModelProto
 
 from ssd_jax.core.errors import UserError
-
-OPSET = 18
-IR_VERSION = 8  # that of the ONNX release with this opset
+from ssd_jax.export.onnx.builder import IR_VERSION, OPSET, model_of
 
 
 def convert(
@@ -78,12 +76,6 @@ def _simplified(model: ModelProto) -> ModelProto:
     del graph.value_info[:]
     _unshare_settings(graph)
     return model_of(graph)
-
-
-def model_of(graph: GraphProto) -> ModelProto:
-    """Returns a graph as a model of our opset."""
-    opsets = [onnx.helper.make_opsetid("", OPSET)]
-    return onnx.helper.make_model(graph, ir_version=IR_VERSION, opset_imports=opsets)
 
 
 def _unshare_settings(graph: GraphProto) -> None:
@@ -149,12 +141,6 @@ def _padded_pool(
         edges = [(0, 0, 0), *((low, high, 0) for low, high in padding), (0, 0, 0)]
         x, padding = jax.lax.pad(x, np.finfo(x.dtype).min, edges), "VALID"
     return pool(x, window_shape=window_shape, strides=strides, padding=padding)
-
-
-def parse(graph: str) -> ModelProto:
-    """Returns the model for a graph that is written in ONNX's text form."""
-    header = f'<ir_version: {IR_VERSION}, opset_import: ["": {OPSET}]>'
-    return onnx.parser.parse_model(header + graph)
 
 
 def chain(first: ModelProto, second: ModelProto, prefix: str) -> ModelProto:

@@ -12,12 +12,13 @@ import copy
 import itertools
 import logging
 from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from ssd_jax.export.onnx.graphs import model_of, session_for
+from ssd_jax.export.onnx.builder import Builder
+from ssd_jax.export.onnx.graphs import session_for
 
 log = logging.getLogger(__name__)
 
@@ -30,72 +31,33 @@ _TOLERATED = 0.07  # the largest error of the outputs, as a share of their stand
 _TRIAL_BATCHES = 6
 
 
-class _Rewriter:
-    """Collects the nodes of a model that has the same inputs and outputs as `model`.
-
-    Attributes:
-        nodes: The new graph so far.
-        constants: Those of both graphs, by name. Only the ones that `nodes` read are kept.
-    """
-
-    def __init__(self, model: ModelProto) -> None:
-        self._graph, self._names = model.graph, dict[tuple[Any, ...], str]()
-        self.nodes: list[NodeProto] = []
-        self.constants = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
-
-    def constant(self, name: str, value: np.ndarray | np.generic) -> str:
-        """Stores a constant and returns its name. A shared head's kernel is stored only once."""
-        if value.ndim > 1:
-            name = self._names.setdefault((value.dtype, value.shape, value.tobytes()), name)
-        self.constants[name] = np.asarray(value)
-        return name
-
-    def add(self, operator: str, inputs: list[str], output: str, **attributes: Any) -> str:
-        """Appends a node, and returns the name of its output."""
-        self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
-        return output
-
-    def finish(self) -> ModelProto:
-        """Returns the new model."""
-        old = self._graph
-        read = {name for node in self.nodes for name in node.input}
-        kept = [numpy_helper.from_array(v, n) for n, v in self.constants.items() if n in read]
-        return model_of(helper.make_graph(self.nodes, old.name, old.input, old.output, kept))
-
-
 def halved(network: ModelProto) -> ModelProto:
     """Returns the network with its convolutions in float16, and float32 inputs and outputs."""
-    new = _Rewriter(network)
+    graph, op = network.graph, Builder(network.graph.initializer)
     halves: dict[str, str] = {}  # the float16 form of each value that has one
-    only_half: set[str] = set()
 
     def as_half(name: str) -> str:
-        if name in new.constants:
-            return new.constant(f"{name}/half", new.constants[name].astype(np.float16))
+        if name in op.constants:
+            return op.constant(op.constants[name].astype(np.float16), f"{name}/half")
         if name and name not in halves:
-            halves[name] = new.add("Cast", [name], f"{name}/half", to=TensorProto.FLOAT16)
+            halves[name] = op.Cast(name, to=TensorProto.FLOAT16)
         return halves.get(name, "")
 
-    def restore(name: str) -> None:
-        if name in only_half:
-            only_half.remove(name)
-            new.add("Cast", [halves[name]], name, to=TensorProto.FLOAT)
-
-    for node in map(copy.copy, network.graph.node):
-        computed = {name for name in node.input if name and name not in new.constants}
+    for node in map(copy.copy, graph.node):
+        computed = {name for name in node.input if name and name not in op.constants}
         follows = node.op_type in _BETWEEN_CONVOLUTIONS and computed <= halves.keys()
         if node.op_type == "Conv" or follows:
             result = node.output[0]
             node.input[:] = map(as_half, list(node.input))
             node.output[0] = halves[result] = f"{result}/half"
-            only_half.add(result)
+            op.nodes.append(node)
+            op.Cast(halves[result], to=TensorProto.FLOAT, name=result)
         else:
-            for name in node.input:
-                restore(name)
-        new.nodes.append(node)
-    for output in network.graph.output:
-        restore(output.name)
-    return new.finish()
+            op.nodes.append(node)
+    # Most results are only read in float16, and need no cast back to float32.
+    needed = {output.name for output in graph.output}.union(*(node.input for node in op.nodes))
+    op.nodes = [node for node in op.nodes if node.op_type != "Cast" or node.output[0] in needed]
+    return op.model(graph.input, graph.output)
 
 
 class _MapStatistics(NamedTuple):
@@ -154,19 +116,19 @@ def _rounded(
     `ends` has the names of each one's input and output maps. The convolutions in `whole` compute in
     integers, so those maps are quantized too. The others only store int8 kernels.
     """
-    new, maps = _Rewriter(network), {name for conv in whole for name in ends[conv]}
+    op, maps = Builder(network.graph.initializer), {name for conv in whole for name in ends[conv]}
     for node in map(copy.copy, network.graph.node):
         if node.output[0] in ends:
-            _round_weights(new, node, seen[node.input[0]], in_integers=node.output[0] in whole)
-        new.nodes.append(node)
+            _round_weights(op, node, seen[node.input[0]], in_integers=node.output[0] in whole)
+        op.nodes.append(node)
         for position, name in enumerate(node.output):
             if name in maps:
                 node.output[position] = f"{name}/float"
-                _round_map(new, name, seen[name])
-    return new.finish()
+                _round_map(op, name, seen[name])
+    return op.model(network.graph.input, network.graph.output)
 
 
-def _outputs(model: ModelProto, batches: Sequence[np.ndarray]) -> list[np.ndarray]:
+def _outputs(model: ModelProto, batches: Iterable[np.ndarray]) -> list[np.ndarray]:
     """Returns each of a model's outputs, concatenated over the batches."""
     session = session_for(model.SerializeToString())
     rows = (session.run(None, {"pixels": pixels}) for pixels in batches)
@@ -204,22 +166,13 @@ def _observe(
 
     The graph itself reduces each map, so that the maps need not all be in memory at once.
     """
-    probe = copy.copy(network)
+    op, outputs = Builder(network.graph.initializer), []
+    op.nodes += network.graph.node
     for name in maps:
-        probe.graph.node.extend(
-            [
-                helper.make_node("ReduceMin", [name], [f"{name}/low"]),
-                helper.make_node("ReduceMax", [name], [f"{name}/high"]),
-                helper.make_node("GlobalAveragePool", [name], [f"{name}/mean"]),
-                helper.make_node("Mul", [name, name], [f"{name}/squares"]),
-                helper.make_node("GlobalAveragePool", [f"{name}/squares"], [f"{name}/power"]),
-            ]
-        )
-    outputs = [f"{name}/{figure}" for name in maps for figure in ("low", "high", "mean", "power")]
-    probe.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
-    session = session_for(probe.SerializeToString())
-    rows = [session.run(outputs, {"pixels": pixels}) for pixels in batches]
-    columns = map(np.concatenate, zip(*rows, strict=True))
+        means, powers = op.GlobalAveragePool(name), op.GlobalAveragePool(op.Mul(name, name))
+        outputs += [op.ReduceMin(name), op.ReduceMax(name), means, powers]
+    probe = op.model(network.graph.input, [*map(helper.make_empty_tensor_value_info, outputs)])
+    columns = iter(_outputs(probe, batches))
     return {name: _summary(*itertools.islice(columns, 4)) for name in maps}
 
 
@@ -232,15 +185,13 @@ def _summary(
     return _MapStatistics(lows.min(), highs.max(), means, deviation)
 
 
-def _round_weights(
-    new: _Rewriter, conv: NodeProto, reads: _MapStatistics, *, in_integers: bool
-) -> None:
+def _round_weights(op: Builder, conv: NodeProto, reads: _MapStatistics, in_integers: bool) -> None:
     """Gives a convolution an int8 kernel, and a bias that corrects the mean rounding error."""
-    kernel, name = new.constants[conv.input[1]], conv.output[0]
+    kernel = op.constants[conv.input[1]]
     outputs, inputs = kernel.shape[:2]
     if inputs == 1 and not in_integers:  # a depthwise kernel is too small to be worth its error
         return
-    bias = new.constants[conv.input[2]] if conv.input[2:] else np.zeros(outputs, np.float32)
+    bias = op.constants[conv.input[2]] if conv.input[2:] else np.zeros(outputs, np.float32)
     rows = kernel.reshape(outputs, -1)
     # An x86 CPU without VNNI adds two products in 16 bits, which overflow if a kernel uses all 8.
     steps = np.abs(rows).max(axis=1) / (63 if in_integers and inputs > 1 else 127)
@@ -251,28 +202,22 @@ def _round_weights(
     errors = (levels * steps[:, None] - rows).reshape(len(means), outputs // len(means), inputs, -1)
     bias = bias - np.einsum("goit,gi->go", errors, means).ravel()
 
-    stored = _dequantized(new, f"{name}/kernel", levels.reshape(kernel.shape), np.int8, steps)
+    conv.input[1] = _dequantized(op, levels.reshape(kernel.shape).astype(np.int8), steps)
     if in_integers:
         units = steps * reads.step
-        added = _dequantized(new, f"{name}/bias", np.round(bias / units), np.int32, units)
+        conv.input[2:] = [_dequantized(op, np.round(bias / units).astype(np.int32), units)]
     else:
-        added = new.constant(f"{name}/bias", bias.astype(np.float32))
-    conv.input[:] = conv.input[0], stored, added
+        conv.input[2:] = [op.constant(bias)]
 
 
-def _dequantized(
-    new: _Rewriter, name: str, levels: np.ndarray, kind: type[np.integer], steps: np.ndarray
-) -> str:
+def _dequantized(op: Builder, levels: np.ndarray, steps: np.ndarray) -> str:
     """Stores integer levels with a step for each channel, and returns the name of their values."""
-    parts = {"levels": levels.astype(kind), "steps": steps.astype(np.float32)}
-    parts["zeros"] = np.zeros(len(steps), kind)
-    inputs = [new.constant(f"{name}/{part}", value) for part, value in parts.items()]
-    return new.add("DequantizeLinear", inputs, name, axis=0)
+    return op.DequantizeLinear(levels, steps, np.zeros(len(steps), levels.dtype), axis=0)
 
 
-def _round_map(new: _Rewriter, name: str, seen: _MapStatistics) -> None:
+def _round_map(op: Builder, name: str, seen: _MapStatistics) -> None:
     """Adds the nodes that round a feature map to 256 levels."""
     zero = np.uint8(round(-min(seen.low, 0) / seen.step))
-    grid = new.constant(f"{name}/step", seen.step), new.constant(f"{name}/zero", zero)
-    levels = new.add("QuantizeLinear", [f"{name}/float", *grid], f"{name}/levels")
-    new.add("DequantizeLinear", [levels, *grid], name)
+    grid = op.constant(seen.step), op.constant(zero)
+    levels = op.QuantizeLinear(f"{name}/float", *grid, name=f"{name}/levels")
+    op.DequantizeLinear(levels, *grid, name=name)

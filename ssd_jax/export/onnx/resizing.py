@@ -4,9 +4,10 @@ Only onnxruntime antialiases in `Resize`: OpenVINO ignores the request, and Tens
 each output pixel gathers the pixels near it and takes their weighted mean, as in Pillow.
 """
 
+import numpy as np
 from onnx import ModelProto, TensorProto
 
-from ssd_jax.export.onnx.graphs import parse
+from ssd_jax.export.onnx.builder import Builder, declare
 from ssd_jax.models import Blueprint
 
 FLOAT = TensorProto.FLOAT
@@ -17,106 +18,49 @@ def resize(blueprint: Blueprint, batch: int | None = None) -> ModelProto:
 
     Its second output, `size`, is the image's (width, height, width, height), which scales boxes.
     """
-    preprocess, count = blueprint.preprocess, batch or 1
+    op, preprocess, count = Builder(), blueprint.preprocess, batch or 1
     height, width = preprocess.size
-    name, sides = ("images", f"{batch}, height, width") if batch else ("image", "height, width")
-    kind, levels = "uint8", f"levels = Cast<to = {FLOAT}>({name})"
-    if preprocess.tones:
-        kind, levels = "float", _levels(name, *preprocess.tones)
-    return parse(f"""
-        resize ({kind}[{sides}, 3] {name})
-            => (float[{count}, {height}, {width}, 3] pixels, float[4] size)
-        <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[1] two = {{2}},
-         int64 start = {{0}}, int64 step = {{1}}, int64[4] corner_axes = {{2, 1, 2, 1}},
-         int64[4] narrow_shape = {{{width}, {count}, -1, 3}},
-         int64[4] final_shape = {{{height}, {count}, {width}, 3}}>
-        {{
-            {levels}
-            source = {"Identity(levels)" if batch else "Unsqueeze(levels, zero)"}
-            columns = Transpose<perm = [2, 0, 1, 3]>(source)
-            {_resampled("columns", width, preprocess.antialias)}
-            narrow = Reshape(columns_resampled, narrow_shape)
-            rows = Transpose<perm = [2, 1, 0, 3]>(narrow)
-            {_resampled("rows", height, preprocess.antialias)}
-            resized = Reshape(rows_resampled, final_shape)
-            pixels = Transpose<perm = [1, 0, 2, 3]>(resized)
-            shape = Shape(source)
-            sides = Gather(shape, corner_axes)
-            size = Cast<to = {FLOAT}>(sides)
-        }}
-    """)
+    name, leading = ("images", [batch]) if batch else ("image", [])
+    kind = FLOAT if preprocess.tones else TensorProto.UINT8
+    image = declare(name, *leading, "height", "width", 3, kind=kind)
+
+    levels = _levels(op, name, *preprocess.tones) if preprocess.tones else op.Cast(name, to=FLOAT)
+    source = levels if batch else op.Unsqueeze(levels, [0])
+    columns = op.Transpose(source, perm=[2, 0, 1, 3])
+    narrow = op.Reshape(_resampled(op, columns, width, preprocess.antialias), [width, count, -1, 3])
+    rows = op.Transpose(narrow, perm=[2, 1, 0, 3])
+    both = op.Reshape(_resampled(op, rows, height, preprocess.antialias), [height, count, width, 3])
+    op.Transpose(both, perm=[1, 0, 2, 3], name="pixels")
+    op.Cast(op.Gather(op.Shape(source), [2, 1, 2, 1]), to=FLOAT, name="size")
+    return op.model([image], [declare("pixels", count, height, width, 3), declare("size", 4)])
 
 
-def _resampled(x: str, new: int, antialias: bool) -> str:
-    """Returns nodes that resample the first axis of `x` bilinearly to the length `new`.
+def _resampled(op: Builder, lines: str, new: int, antialias: bool) -> str:
+    """Returns `lines` with its first axis resampled bilinearly to the length `new`.
 
-    Positions count in 1 / (2 * new) of a pixel. They are then whole numbers, and stay exact in a
-    runtime that computes in half precision.
+    Positions count in 1 / (2 * new) of a pixel, from the first pixel's centre. They are then whole
+    numbers, and stay exact in a runtime that computes in half precision. The arrays of positions
+    are `[new, 1, taps]`, where a tap is one of the old pixels near a new one.
     """
-    odd = ", ".join(str(2 * index + 1) for index in range(new))
-    return f"""
-        {x}_new = Constant<value = int64[1] {{{new}}}>()
-        {x}_odd = Constant<value = int64[{new}, 1, 1] {{{odd}}}>()
-        {x}_shape = Shape({x})
-        {x}_old = Gather({x}_shape, zero)
-        {x}_pixel = Mul({x}_new, two)
-        {x}_half_reach = {f"Max({x}_old, {x}_new)" if antialias else f"Identity({x}_new)"}
-        {x}_reach = Mul({x}_half_reach, two)
-        {x}_centres = Mul({x}_odd, {x}_old)
+    old, pixel = op.Gather(op.Shape(lines), 0), 2 * new
+    centres = op.Sub(op.Mul(np.arange(1, 2 * new, 2).reshape(new, 1, 1), old), new)
+    reach = op.Mul(op.Max(old, new), 2) if antialias else pixel
+    firsts = op.Div(op.Max(op.Add(op.Sub(centres, reach), pixel), 0), pixel)
+    taps = op.Add(op.Div(reach, new), 1)
+    near = op.Add(firsts, op.Range(0, taps, 1))
+    inside = op.Less(near, old)
 
-        {x}_from_first = Sub({x}_centres, {x}_new)
-        {x}_edges = Sub({x}_from_first, {x}_reach)
-        {x}_past_edges = Add({x}_edges, {x}_pixel)
-        {x}_on_picture = Max({x}_past_edges, zero)
-        {x}_firsts = Div({x}_on_picture, {x}_pixel)
-        {x}_whole_taps = Div({x}_reach, {x}_new)
-        {x}_taps = Add({x}_whole_taps, one)
-        {x}_tap_count = Squeeze({x}_taps, zero)
-        {x}_steps = Range(start, {x}_tap_count, step)
-        {x}_near = Add({x}_firsts, {x}_steps)
+    distances = op.Abs(op.Sub(op.Mul(near, pixel), centres))
+    shares = op.Where(inside, op.Max(op.Sub(reach, distances), 0), 0)
+    weights = op.Div(op.Cast(shares, to=FLOAT), op.Cast(op.ReduceSum(shares, [2]), to=FLOAT))
 
-        {x}_places = Mul({x}_near, {x}_pixel)
-        {x}_apart = Sub({x}_places, {x}_from_first)
-        {x}_distance = Abs({x}_apart)
-        {x}_closeness = Sub({x}_reach, {x}_distance)
-        {x}_triangle = Max({x}_closeness, zero)
-        {x}_inside = Less({x}_near, {x}_old)
-        {x}_shares = Where({x}_inside, {x}_triangle, zero)
-        {x}_totals = ReduceSum({x}_shares, two)
-        {x}_float_shares = Cast<to = {FLOAT}>({x}_shares)
-        {x}_float_totals = Cast<to = {FLOAT}>({x}_totals)
-        {x}_weights = Div({x}_float_shares, {x}_float_totals)
-
-        {x}_safe = Where({x}_inside, {x}_near, zero)
-        {x}_indices = Squeeze({x}_safe, one)
-        {x}_lines = Flatten({x})
-        {x}_gathered = Gather({x}_lines, {x}_indices)
-        {x}_means = MatMul({x}_weights, {x}_gathered)
-        {_rounded(f"{x}_means", f"{x}_resampled", antialias)}
-    """
+    indices = op.Squeeze(op.Where(inside, near, 0), [1])
+    means = op.MatMul(weights, op.Gather(op.Flatten(lines), indices))
+    return op.Floor(op.Add(means, 0.5)) if antialias else means  # Pillow rounds after each axis
 
 
-def _rounded(x: str, result: str, as_pillow: bool) -> str:
-    """Returns nodes that round to whole levels as Pillow does after each axis, if `as_pillow`."""
-    if not as_pillow:
-        return f"{result} = Identity({x})"
-    return f"""
-        {x}_half = Constant<value_float = 0.5>()
-        {x}_raised = Add({x}, {x}_half)
-        {result} = Floor({x}_raised)
-    """
-
-
-def _levels(image: str, low: float, high: float) -> str:
-    """Returns nodes that map a float image's intensity range to `levels` from 0 to 255."""
-    return f"""
-        low = Constant<value_float = {low:.9e}>()
-        high = Constant<value_float = {high:.9e}>()
-        gain = Constant<value_float = {255 / (high - low):.9e}>()
-        gaps = IsNaN({image})
-        known = Where(gaps, low, {image})
-        clipped = Clip(known, low, high)
-        lifted = Sub(clipped, low)
-        spread = Mul(lifted, gain)
-        levels = Round(spread)
-    """
+def _levels(op: Builder, image: str, low: float, high: float) -> str:
+    """Returns a float image with its intensity range mapped to whole levels from 0 to 255."""
+    low, high = float(low), float(high)  # whole numbers would be stored as int64
+    clipped = op.Clip(op.Where(op.IsNaN(image), low, image), low, high)
+    return op.Round(op.Mul(op.Sub(clipped, low), 255 / (high - low)))
