@@ -13,7 +13,7 @@ from ssd_jax.core.structs import Prediction
 from ssd_jax.data import Dataset, Example, Splits, choose_splits
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.export import safetensors
-from ssd_jax.export.check import Outputs, Runner, by_image
+from ssd_jax.export.check import Runner, by_image
 from ssd_jax.export.files import ExportOptions, format_of
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.inputs import full_batches, pixels_of
@@ -74,11 +74,13 @@ def predictions(
         results = (one for stack, _ in stacks for one in by_image(run(stack)))
     else:
         results = (run(image) for image in inputs)
-    finish = jax.jit(functools.partial(_detections, form=form, blueprint=blueprint))
+    if form.fixed:  # which has decoded its outputs already
+        blueprint = dataclasses.replace(blueprint, decoder=lambda o, _: (o["boxes"], o["scores"]))
+    detect = jax.jit(blueprint.detect)
     progress = tqdm(examples, "Scoring the file", leave=False, unit="image", disable=None)
     for example, found in zip(progress, results, strict=False):
         if form.is_partial:
-            found = jax.device_get(finish(found))
+            found = jax.device_get(detect(found))._asdict()
         boxes, labels, scores = (
             found[name][found.get("valid", ...)] for name in ("boxes", "labels", "scores")
         )
@@ -101,12 +103,3 @@ def _input(
     if tones := blueprint.preprocess.tones:  # values that the file turns into these levels
         return (tones[0] + pixels * float(tones[1] - tones[0]) / 255).astype(np.float32)
     return pixels.round().astype(np.uint8)
-
-
-def _detections(
-    outputs: dict[str, jax.Array], form: ExportOptions, blueprint: Blueprint
-) -> Outputs:
-    """Returns the detections for the outputs of a `fixed` or `raw` model."""
-    if form.fixed:  # which has decoded them already
-        blueprint = dataclasses.replace(blueprint, decoder=lambda o, _: (o["boxes"], o["scores"]))
-    return blueprint.detect(outputs)._asdict()
