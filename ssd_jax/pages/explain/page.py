@@ -46,14 +46,10 @@ def explain(subject: Subject, method: Method, out: Path) -> Path:
     menu = Control("object", "Object", [study.name(index) for index in study.choices])
     controls = [menu, *(each.slider for each in chapters.values() if each.slider)]
     marks = study.marks()
-    cover = Panel(study.subject.thumbnail, marks, veil=0.1 if len(marks) <= FEW else 0.35)
-    values = {
-        "study": study,
-        "method": method,
-        "cover": Figure([cover], 1, []),
-        "chapters": chapters,
-    }
-    save(page, render_page("ssd_jax.pages.explain", controls, steps=_STEPS, **values))
+    veil = 0.1 if len(marks) <= FEW else 0.35
+    cover = Figure([Panel(study.subject.thumbnail, marks, veil=veil)], 1, [])
+    values = {"study": study, "method": method, "steps": _STEPS, "chapters": chapters}
+    save(page, render_page("ssd_jax.pages.explain", controls, cover=cover, **values))
     for name, path in files.items():
         if name in chapters and (figure := chapters[name].figure):
             save(path, draw_figure(figure, controls))

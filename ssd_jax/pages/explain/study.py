@@ -75,8 +75,7 @@ class Study:
         self.levels = prior_levels(self.blueprint.priors)
         self.objects = self._padded(self.subject)
         self._input = self.blueprint.preprocess.apply(self.subject.pixels).astype(np.float32)
-        self.network = Network(self.blueprint)
-        self.apply = jax.jit(self.network.apply)
+        self.apply = jax.jit(Network(self.blueprint).apply)
         shapes = self.blueprint.output_shapes
         self.outputs: Any = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
         if detector:

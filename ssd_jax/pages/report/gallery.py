@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ssd_jax.data import Dataset, Example, ReadOptions, choose_tones, load_pixels, open_dataset
+from ssd_jax.data.sizes import group_by
 from ssd_jax.metrics import Outcome
 from ssd_jax.metrics.mistakes import LOOSE, Cause, Mistakes, Pair
 from ssd_jax.metrics.suspects import Fault, Suspect
@@ -69,10 +70,8 @@ def false_positive_gallery(mistakes: Mistakes) -> Figure:
 
 def _first_of_each_image(pairs: Iterable[Pair]) -> list[Pair]:
     """Returns the first few mistakes, one from each image, so that no image fills a figure."""
-    first: dict[str, Pair] = {}
-    for pair in pairs:
-        first.setdefault(pair.image.example.name, pair)
-    return list(first.values())[:MOST_MISTAKES]
+    by_image = group_by(pairs, lambda pair: pair.image.example.name)
+    return [own[0] for own in by_image.values()][:MOST_MISTAKES]
 
 
 def _suspect(suspect: Suspect) -> Panel:
