@@ -27,7 +27,7 @@ from ssd_jax.inference.sources import read_frames, thinned
 from ssd_jax.inference.tracking import Tracker
 from ssd_jax.ports import fetched
 from ssd_jax.results import FORMATS
-from ssd_jax.results.output import ImageResult, Job, Output, write_results
+from ssd_jax.results.output import Formats, ImageResult, Job, write_results
 from ssd_jax.results.selection import Selection
 from ssd_jax.runs.parts import describe
 from ssd_jax.runs.record import read_record
@@ -79,15 +79,15 @@ class Predict(Loading):
         out = self.out.expanduser() if self.out else _new_folder()
         selection = Selection(self.sources, out)
         start_jax()
-        scoring = any(output_type.for_scoring for output_type in formats)
+        scoring = any(output_type.for_scoring for output_type in formats.values())
         detector = self.load(self.folder, self.precision or ("float32" if scoring else "auto"))
-        job = self._job(detector, selection, out, with_ids=FORMATS["coco"] in formats)
+        job = self._job(detector, selection, out, with_ids="coco" in formats)
         tones = detector.blueprint.preprocess.tones
         frames = read_frames(selection.sources, tones=tones, on_error=selection.skip)
         recording = _Recording(out, selection.skip)
         frames = thinned(recording.take(frames) if selection.camera else frames, self.every)
-        threshold = min(output_type.threshold_in(job) for output_type in formats)
-        tracker = Tracker(detector, job.threshold) if FORMATS["tracks"] in formats else None
+        threshold = min(output_type.threshold_in(job) for output_type in formats.values())
+        tracker = Tracker(detector, job.threshold) if "tracks" in formats else None
         if tracker:
             job = dataclasses.replace(job, object_names=tracker.names)
             threshold = min(threshold, tracker.weak_threshold)
@@ -100,12 +100,13 @@ class Predict(Loading):
         print((selection.as_json if self.json else selection.summary)(out, objects))
         return 1 if selection.errors else 0
 
-    def _formats(self) -> list[type[Output]]:
-        """Returns the formats that `--format` names."""
+    def _formats(self) -> Formats:
+        """Returns the formats that `--format` names, by the kind of their results."""
         names = _choose(self.format, FORMATS, "formats") or ["pictures"]
-        if len({FORMATS[name].kind for name in names}) < len(names):
+        formats = {name.partition("-")[0]: FORMATS[name] for name in names}
+        if len(formats) < len(names):
             raise UserError("A folder holds pre-labels in one form. Give each its own --out.")
-        return [FORMATS[name] for name in names]
+        return formats
 
     def _job(self, detector: Detector, selection: Selection, out: Path, with_ids: bool) -> Job:
         """Returns what the formats need to know. `with_ids` adds the ids for COCO's result file."""

@@ -6,6 +6,7 @@ from ssd_jax.results.prelabels import CocoLabels, VocLabels, YoloLabels
 from ssd_jax.results.result_files import CocoResults, VocResults
 from ssd_jax.results.tables import Counts, Csv, Json, Tracks
 
+# A name up to its hyphen is the kind of result, of which a folder holds one set.
 FORMATS: dict[str, type[Output]] = {
     "pictures": DrawnImages,
     "json": Json,

@@ -1,7 +1,7 @@
 """The formats that are images: each image or video with its boxes drawn, and crops."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,6 +28,8 @@ _BT601 = 6  # FFmpeg's number for the matrix that it converts with. Unless told,
 # A slower preset halves the file, but takes its time from the network.
 _OPTIONS = {"preset": "ultrafast", "crf": "23"}
 
+_Encode = Callable[["VideoFrame", float], None]
+
 
 def save_signed(image: Image.Image, path: Path) -> None:
     """Writes a JPEG with a comment that marks it as ours, so that it is never read as data."""
@@ -38,14 +40,11 @@ def save_signed(image: Image.Image, path: Path) -> None:
 class DrawnImages(Output):
     """Writes each image as a JPEG with its boxes drawn, and each video as an MP4."""
 
-    kind = "pictures"
+    _video_name: str | None = None  # of the video that is being written
 
-    _video: "VideoFile | None" = None
-    _video_name = ""
-
-    def claims(self) -> Iterator[str]:
+    def begin(self) -> None:
         for path, names in self.job.names.items():
-            yield f"{names.nested}.{'mp4' if path is None or is_video(path) else 'jpg'}"
+            self.claim(f"{names.nested}.{'mp4' if path is None or is_video(path) else 'jpg'}")
 
     def prepare(self, result: ImageResult) -> "VideoFrame | None":
         shown = result.prediction if result.objects is None else self.kept(result.objects)
@@ -58,24 +57,16 @@ class DrawnImages(Output):
     def add(self, result: ImageResult, prepared: "VideoFrame | None") -> None:
         if prepared is None or not result.frame.rate:
             return
-        if not self._video or self._video_name != result.names.nested:
-            self.finish()
-            self._video_name = result.names.nested
-            path, rate = self.place(f"{self._video_name}.mp4"), result.frame.rate / self.job.every
-            self._video = VideoFile(path, rate, prepared.width, prepared.height)
-            self.resources.callback(self._video.close)
-        self._video.add(prepared, result.frame.time or 0)
-
-    def finish(self) -> None:
-        if self._video:
-            self._video.finish()
-        self.resources.close()
+        if (name := result.names.nested) != self._video_name:
+            self.resources.close()  # completes the previous video
+            rate = result.frame.rate / self.job.every
+            video = _video_file(self.place(f"{name}.mp4"), rate, prepared.width, prepared.height)
+            self._encode, self._video_name = self.resources.enter_context(video), name
+        self._encode(prepared, result.frame.time or 0)
 
 
 class Crops(Output):
     """Writes each detection as an image of its own, in a folder for its class."""
-
-    kind = "crops"
 
     def begin(self) -> None:
         self._folders = folder_names(self.job.classes)
@@ -99,30 +90,28 @@ def to_video_frame(image: Image.Image) -> "VideoFrame":
     return frame.reformat(width, height, "yuv420p", threads=1)
 
 
-class VideoFile:
-    """Writes H.264 in which each frame keeps its time. Frames are scaled to the file's size."""
+@contextlib.contextmanager
+def _video_file(path: Path, rate: Fraction, width: int, height: int) -> Iterator[_Encode]:
+    """Yields a function that adds a frame to an H.264 file, to be shown at a time in seconds.
 
-    def __init__(self, path: Path, rate: Fraction, width: int, height: int) -> None:
-        rate = rate.limit_denominator(1001) or rate
-        self._container = import_av().open(f"file:{path}", "w")
-        self._stream = self._container.add_stream("libx264", rate, _OPTIONS)
-        self._stream.width, self._stream.height = width, height
-        self._stream.codec_context.colorspace = _BT601
-        self._stream.codec_context.time_base = self._tick = 1 / (rate * _TICKS)
-        self._last = -1
+    Frames are scaled to the file's size. The file is completed if the block succeeds.
+    """
+    rate = rate.limit_denominator(1001) or rate
+    container, tick, last = import_av().open(f"file:{path}", "w"), 1 / (rate * _TICKS), -1
+    stream = container.add_stream("libx264", rate, _OPTIONS, width=width, height=height)
+    stream.codec_context.colorspace, stream.codec_context.time_base = _BT601, tick
 
-    def add(self, frame: "VideoFrame", time: float) -> None:
-        """Encodes a frame to be shown at `time` seconds."""
-        self._last = max(round(time / self._tick), self._last + 1)
-        frame.pts, frame.time_base, frame.duration = self._last, self._tick, _TICKS
-        self._container.mux(self._stream.encode(frame))
+    def encode(frame: "VideoFrame", time: float) -> None:
+        nonlocal last
+        last = max(round(time / tick), last + 1)
+        frame.pts, frame.time_base, frame.duration = last, tick, _TICKS
+        container.mux(stream.encode(frame))
 
-    def finish(self) -> None:
-        """Encodes the remaining frames, and closes the file."""
-        self._container.mux(self._stream.encode())
-        self._container.close()
-
-    def close(self) -> None:
-        """Closes the file after an error, and ignores any further error."""
-        with contextlib.suppress(import_av().FFmpegError):
-            self._container.close()
+    try:
+        yield encode
+        container.mux(stream.encode())
+    except BaseException:
+        with contextlib.suppress(import_av().FFmpegError):  # the first error is the one to report
+            container.close()
+        raise
+    container.close()

@@ -7,7 +7,7 @@ import functools
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TextIO
@@ -69,15 +69,16 @@ class Output:
 
     Attributes:
         place: Returns the path at which to write a file, given its name in the output folder.
+        claim: Refuses a name that is taken, so that a format can fail before any image is read.
         resources: Closed when the format is finished, and after an error.
     """
 
-    kind: ClassVar[str]  # a folder holds one set of results of each kind
     for_scoring: ClassVar[bool] = False
 
-    def __init__(self, job: Job, place: Callable[[str], Path]) -> None:
-        self.job, self.place, self.resources = job, place, contextlib.ExitStack()
-        self.threshold = self.threshold_in(job)
+    def __init__(self, job: Job, files: ResultSet, draft: Path) -> None:
+        self.job, self.threshold = job, self.threshold_in(job)
+        self.place, self.claim = functools.partial(files.place, draft), files.claim
+        self.resources = contextlib.ExitStack()
 
     @classmethod
     def threshold_in(cls, job: Job) -> float:
@@ -90,10 +91,6 @@ class Output:
         Both are applied in one call, since a box of another class may still hide a worse one.
         """
         return found.filter(self.job.chosen, threshold=self.threshold)
-
-    def claims(self) -> Iterable[str]:
-        """Returns the file names that it will need, as far as they are known in advance."""
-        return ()
 
     def begin(self) -> None:
         """Opens the files that every result goes into."""
@@ -116,35 +113,31 @@ class Output:
         return self.resources.enter_context(file)
 
 
+Formats = Mapping[str, type[Output]]  # by the kind of their results
+
+
 def write_results(
-    results: Iterable[ImageResult],
-    formats: Sequence[type[Output]],
-    job: Job,
-    command: str,
-    overwrite: bool = False,
+    results: Iterable[ImageResult], formats: Formats, job: Job, command: str, overwrite: bool
 ) -> None:
     """Writes every format into `job.out`, or after any error leaves it as it was.
 
     If files would be lost, as `ResultSet` decides, it raises before the first result is computed.
     """
     origin = Origin(command, job.names)
-    sets = [ResultSet(job.out, output_type.kind, origin, overwrite) for output_type in formats]
+    sets = {kind: ResultSet(job.out, kind, origin, overwrite) for kind in formats}
     for leftover in job.out.glob(f"{UNFINISHED}*"):
         log.warning("%s is the draft of a command that was killed, or is still running.", leftover)
-    obsolete = itertools.chain.from_iterable(files.obsolete() for files in sets)
+    obsolete = itertools.chain.from_iterable(files.obsolete() for files in sets.values())
     with draft_for(job.out, obsolete) as draft:
+        outputs = [formats[kind](job, files, draft) for kind, files in sets.items()]
         with contextlib.ExitStack() as stack:
-            outputs = []
-            for output_type, files in zip(formats, sets, strict=True):
-                outputs.append(output := output_type(job, functools.partial(files.place, draft)))
-                for name in output.claims():
-                    files.claim(name)
+            for output in outputs:
                 stack.enter_context(output.resources)
                 output.begin()
             _add_all(results, outputs, origin)
             for output in outputs:
                 output.finish()
-        for files in sets:
+        for files in sets.values():
             files.seal(draft)
 
 

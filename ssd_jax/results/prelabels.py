@@ -41,7 +41,6 @@ class Labels(Output):
     Each subclass writes the annotations in its own format.
     """
 
-    kind = LABELS
     images: ClassVar[str] = "images"
 
     def begin(self) -> None:

@@ -22,11 +22,9 @@ class _ResultFiles(Output):
 class VocResults(_ResultFiles):
     """Writes the VOC devkit's result files, one for each class."""
 
-    kind = "voc"
-
     def begin(self) -> None:
         writer = VocWriter(self.job.out, self.job.chosen)
-        earlier = read_receipts(self.job.out).get(self.kind)
+        earlier = read_receipts(self.job.out).get("voc")
         writer.refuse_other_classes(leaving=earlier.files if earlier else ())
         self.begin_with(writer)
 
@@ -36,8 +34,6 @@ class VocResults(_ResultFiles):
 
 class CocoResults(_ResultFiles):
     """Writes COCO's `detections.json`, with the data's own ids where it has them."""
-
-    kind = "coco"
 
     def begin(self) -> None:
         self.begin_with(CocoWriter(self.job.out, self.job.classes, self.job.category_ids))

@@ -54,8 +54,6 @@ class Table(Output):
 class Csv(Table):
     """Writes `detections.csv`, with a row for each detection."""
 
-    kind = "csv"
-
     def begin(self) -> None:
         self.begin_table("detections.csv", _DETECTION_COLUMNS)
 
@@ -71,8 +69,6 @@ class Tracks(Table):
     An object's class is known only after its last frame. So the rows first leave room for any
     class, and `finish` rewrites them in place, which needs neither memory nor more of the disk.
     """
-
-    kind = "tracks"
 
     def begin(self) -> None:
         self.begin_table("tracks.csv", [*_DETECTION_COLUMNS, "track"])
@@ -99,8 +95,6 @@ class Tracks(Table):
 class Counts(Table):
     """Writes `counts.csv`, with a row for each image and a column for each class."""
 
-    kind = "counts"
-
     def begin(self) -> None:
         taken = {name: f"{name} (class)" for name in ("image", "frame")}
         columns = [taken.get(name) or as_text(name) for name in self.job.chosen]
@@ -113,8 +107,6 @@ class Counts(Table):
 
 class Json(Output):
     """Writes `predictions.json`, with a line for each image's size and detections."""
-
-    kind = "json"
 
     def begin(self) -> None:
         head = {"version": _VERSION, "classes": self.job.chosen, "threshold": self.threshold}
