@@ -3,8 +3,9 @@
 import json
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import yaml
 from lxml import etree
@@ -16,6 +17,7 @@ from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, walk
 from ssd_jax.data.discovery.outputs import LABELS, drawn_by_us, read_receipts
 from ssd_jax.data.text import printable
 from ssd_jax.inference.frames import Frame
+from ssd_jax.inference.prediction import Prediction
 from ssd_jax.results.images import LONGEST_SIDE
 from ssd_jax.results.output import ImageResult, Output
 
@@ -23,16 +25,6 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")  # XML c
 _LOSSY = (".avif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo")
 _PNG_DEPTH = 24  # the byte of a PNG file that gives the bits of a value
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-
-
-class LabelledImage(NamedTuple):
-    """One image of the data set, with its boxes."""
-
-    stem: str
-    file_name: str
-    width: int
-    height: int
-    objects: list[tuple[int, list[float]]]  # the class, from 0, and the corners
 
 
 class Labels(Output):
@@ -51,25 +43,22 @@ class Labels(Output):
                 message = f"Pre-labels need a folder of their own, but {out} holds {path}."
                 raise UserError(printable(f"{message} Choose another --out."))
 
-    def prepare(self, result: ImageResult) -> LabelledImage:
-        """Writes the image, and returns it with the boxes that have an area after clipping."""
-        found, (height, width) = result.prediction, result.prediction.size
-        boxes = found.boxes.astype(float).clip(0, [width, height] * 2).round(2)
-        sound = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-        objects = list(zip((found.labels[sound] - 1).tolist(), boxes[sound].tolist(), strict=True))
-        return LabelledImage(result.stem, self._write_image(result), width, height, objects)
-
-    def _write_image(self, result: ImageResult) -> str:
+    def prepare(self, result: ImageResult) -> str:
         """Copies or encodes a result's image into the data set, and returns its file name."""
-        frame = result.frame
-        plain = frame.path and frame.number is None and _plain_suffix(frame.path)
-        name = result.stem + (plain or _fitting_suffix(frame))
-        target = self.place(f"{self.images}/{name}")
-        if plain and frame.path:
-            shutil.copyfile(frame.path, target)
+        frame, target = result.frame, f"{self.images}/{result.stem}"
+        if frame.path and frame.number is None and (suffix := _plain_suffix(frame.path)):
+            shutil.copyfile(frame.path, self.place(target + suffix))
         else:
-            Image.fromarray(frame.pixels).save(target, quality=95)
-        return name
+            suffix = _fitting_suffix(frame)
+            Image.fromarray(frame.pixels).save(self.place(target + suffix), quality=95)
+        return result.stem + suffix
+
+
+def _objects(found: Prediction) -> Iterator[tuple[int, list[float]]]:
+    """Returns the class, from 0, and the corners of each box that has an area after clipping."""
+    boxes = found.boxes.astype(float).clip(0, found.size[::-1] * 2).round(2)
+    sound = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    return zip((found.labels[sound] - 1).tolist(), boxes[sound].tolist(), strict=True)
 
 
 def _plain_suffix(path: Path) -> str | None:
@@ -103,13 +92,13 @@ class YoloLabels(Labels):
         yaml.safe_dump(declaration, self.open("data.yaml"), allow_unicode=True, sort_keys=False)
         self.open("classes.txt").writelines(f"{name}\n" for name in self.classes)
 
-    def add(self, result: ImageResult, prepared: LabelledImage) -> None:
-        lines, size = [], (prepared.width, prepared.height) * 2
-        for index, (left, top, right, bottom) in prepared.objects:
+    def add(self, result: ImageResult, file_name: str) -> None:
+        lines, size = [], result.prediction.size[::-1] * 2
+        for index, (left, top, right, bottom) in _objects(result.prediction):
             box = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
             fractions = (f"{value / side:.8f}" for value, side in zip(box, size, strict=True))
             lines.append(f"{index} {' '.join(fractions)}\n")
-        self.place(f"labels/{prepared.stem}.txt").write_text("".join(lines), newline="")
+        self.place(f"labels/{result.stem}.txt").write_text("".join(lines), newline="")
 
 
 class VocLabels(Labels):
@@ -122,15 +111,16 @@ class VocLabels(Labels):
         json.dump({"labels": self.classes}, self.open("dataset_meta.json"))
         self._list = self.open("ImageSets/Main/default.txt")
 
-    def add(self, result: ImageResult, prepared: LabelledImage) -> None:
-        size = E.size(E.width(str(prepared.width)), E.height(str(prepared.height)), E.depth("3"))
-        root = E.annotation(E.folder(self.images), E.filename(prepared.file_name), size)
-        for index, box in prepared.objects:
+    def add(self, result: ImageResult, file_name: str) -> None:
+        height, width = map(str, result.prediction.size)
+        size = E.size(E.width(width), E.height(height), E.depth("3"))
+        root = E.annotation(E.folder(self.images), E.filename(file_name), size)
+        for index, box in _objects(result.prediction):
             corners = E.bndbox(*map(E, _CORNERS, map(str, box)))
             root.append(E.object(E.name(self.classes[index]), E.difficult("0"), corners))
         content = etree.tostring(root, encoding="utf-8", pretty_print=True)
-        self.place(f"Annotations/{prepared.stem}.xml").write_bytes(content)
-        self._list.write(f"{prepared.stem}\n")
+        self.place(f"Annotations/{result.stem}.xml").write_bytes(content)
+        self._list.write(f"{result.stem}\n")
 
 
 class CocoLabels(Labels):
@@ -147,10 +137,10 @@ class CocoLabels(Labels):
         self._objects = 0
         self._file.write('{"info": {}, "licenses": [], "annotations": [')
 
-    def add(self, result: ImageResult, prepared: LabelledImage) -> None:
-        image = {"id": len(self._images) + 1, "file_name": prepared.file_name}
-        self._images.append(image | {"width": prepared.width, "height": prepared.height})
-        for index, (left, top, right, bottom) in prepared.objects:
+    def add(self, result: ImageResult, file_name: str) -> None:
+        image, size = {"id": len(self._images) + 1, "file_name": file_name}, result.prediction.size
+        self._images.append(image | {"width": size[1], "height": size[0]})
+        for index, (left, top, right, bottom) in _objects(result.prediction):
             self._objects += 1
             width, height = round(right - left, 2), round(bottom - top, 2)
             annotation = {
