@@ -6,9 +6,8 @@ import itertools
 import json
 import logging
 import os
-import shutil
 import signal
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -21,9 +20,8 @@ from ssd_jax.cli.signals import handling
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example, ReadOptions, open_dataset, printable, require_usable
 from ssd_jax.inference.detector import Detector, weights_digest
-from ssd_jax.inference.frames import Frame
 from ssd_jax.inference.prediction import SCORING_THRESHOLD
-from ssd_jax.inference.sources import read_frames, thinned
+from ssd_jax.inference.sources import thinned
 from ssd_jax.inference.tracking import Tracker
 from ssd_jax.ports import fetched
 from ssd_jax.results import FORMATS
@@ -38,7 +36,6 @@ log = logging.getLogger(__name__)
 Words = Annotated[tyro.conf.UseAppendAction[list[str]], tyro.conf.arg(metavar="NAME,...")]
 # Ctrl-C, `kill` and a closed terminal. Windows lacks the last.
 _STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-_RESERVE = 64 * 2**20  # free bytes that are enough to complete a recording's files
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,23 +78,31 @@ class Predict(Loading):
         start_jax()
         scoring = any(output_type.for_scoring for output_type in formats.values())
         detector = self.load(self.folder, self.precision or ("float32" if scoring else "auto"))
-        job = self._job(detector, selection, out, with_ids="coco" in formats)
-        tones = detector.blueprint.preprocess.tones
-        frames = read_frames(selection.sources, tones=tones, on_error=selection.skip)
-        recording = _Recording(out, selection.skip)
-        frames = thinned(recording.take(frames) if selection.camera else frames, self.every)
-        threshold = min(output_type.threshold_in(job) for output_type in formats.values())
-        tracker = Tracker(detector, job.threshold) if "tracks" in formats else None
-        if tracker:
-            job = dataclasses.replace(job, object_names=tracker.names)
-            threshold = min(threshold, tracker.weak_threshold)
-        found = detector.stream(frames, threshold, on_error=selection.skip)
+        tracker = Tracker(detector, self.threshold) if "tracks" in formats else None
+        chosen = _choose(self.classes, detector.classes, "run's classes") or detector.classes
+        known, category_ids = self._coco_ids(selection) if "coco" in formats else ({}, {})
+        job = Job(
+            out,
+            selection.names,
+            detector.classes,
+            chosen,
+            threshold=detector.blueprint.threshold if self.threshold is None else self.threshold,
+            scoring_threshold=SCORING_THRESHOLD if self.threshold is None else self.threshold,
+            every=self.every,
+            known=known,
+            category_ids=category_ids,
+            object_names=tracker.names if tracker else {},
+        )
+        lowest = min(output_type.threshold_in(job) for output_type in formats.values())
+        lowest = min(lowest, tracker.weak_threshold) if tracker else lowest
+        frames = thinned(selection.frames(detector.blueprint.preprocess.tones), self.every)
+        found = detector.stream(frames, lowest, on_error=selection.skip)
         results = _results(tracker.follow(found) if tracker else found, selection, job)
-        on_stop = recording.stop if selection.camera else signal.default_int_handler
+        on_stop = selection.stop if selection.camera else signal.default_int_handler
         with handling(*_STOP_SIGNALS, by=on_stop):
             write_results(results, formats, job, self._identity(detector, job), self.overwrite)
-        objects = {name: tracker.counts()[name] for name in job.chosen} if tracker else None
-        print((selection.as_json if self.json else selection.summary)(out, objects))
+        objects = {name: tracker.counts()[name] for name in chosen} if tracker else None
+        print(selection.as_json(objects) if self.json else selection.summary(objects))
         return 1 if selection.errors else 0
 
     def _formats(self) -> Formats:
@@ -108,23 +113,34 @@ class Predict(Loading):
             raise UserError("A folder holds pre-labels in one form. Give each its own --out.")
         return formats
 
-    def _job(self, detector: Detector, selection: Selection, out: Path, with_ids: bool) -> Job:
-        """Returns what the formats need to know. `with_ids` adds the ids for COCO's result file."""
-        given = self.threshold
-        job = Job(
-            out,
-            selection.names,
-            detector.classes,
-            chosen=_choose(self.classes, detector.classes, "run's classes") or detector.classes,
-            threshold=detector.blueprint.threshold if given is None else given,
-            scoring_threshold=SCORING_THRESHOLD if given is None else given,
-            every=self.every,
-        )
-        if not with_ids:
-            return job
+    def _coco_ids(self, selection: Selection) -> tuple[dict[Path, Example], Mapping[str, int]]:
+        """Returns the COCO examples of the selected files, and the category id of each class.
+
+        They come from the annotations in `--data`, or else from those that the run was trained on.
+        """
+        record = read_record(fetched(self.folder))
+        source, category_ids = record.get("source"), record.get("category_ids", {})
+        if self.data:
+            reading = reading_for(record, self.data, ReadOptions(format="coco"))
+            dataset = open_dataset(self.data, reading, images=False)
+            require_usable(dataset)
+        elif category_ids and source and Path(source).exists():
+            dataset = open_dataset(source, ReadOptions(**record["reading"]), images=False)
+        else:
+            return {}, category_ids
+        by_path = {e.image.resolve(): e for e in dataset.examples if isinstance(e.image, Path)}
+        # A new photograph may share a name with an old one, so names pair only on request.
+        by_name = {example.name: example for example in dataset.examples} if self.data else {}
         names = {path: names.nested for path, names in selection.names.items() if path}
-        known, category_ids = _coco_ids(read_record(fetched(self.folder)), self.data, names)
-        return dataclasses.replace(job, known=known, category_ids=category_ids)
+        pairs = ((p, by_path.get(p.resolve()) or by_name.get(name)) for p, name in names.items())
+        known = {path: example for path, example in pairs if example}
+        ids = {e.name: e.image_id for e in known.values() if e.image_id is not None}
+        if len(set(ids.values())) < len(ids):
+            log.warning(
+                "Images of different splits share ids, so pycocotools would mix their detections. "
+                "For it, predict one split at a time."
+            )
+        return known, dataset.category_ids_for(list(known.values()))
 
     def _identity(self, detector: Detector, job: Job) -> str:
         """Returns a hash of all that decides the results, apart from the sources."""
@@ -152,11 +168,11 @@ def _results(stream: Iterable[Any], selection: Selection, job: Job) -> Iterator[
                 counts = found.filter(job.chosen, threshold=job.threshold).counts().items()
                 seen = ", ".join(f"{number} {name}" for name, number in counts if number)
                 progress.set_postfix_str(printable(seen), refresh=False)
-            selection.note_done(frame)
+            selection.done[frame.path] += 1
             progress.update()
             yield result
             del frame, found, result  # frees a huge image before the next is read
-    if not selection.images_done:
+    if not selection.done:
         raise UserError("No image could be read, so nothing was written.")
 
 
@@ -169,58 +185,3 @@ def _choose(given: Iterable[str], known: Collection[str], what: str) -> list[str
     if unknown := [name for name in names if name.strip() not in known]:
         raise UserError(printable(f"{unknown[0]!r} is none of the {what}: {', '.join(known)}."))
     return list(dict.fromkeys(name.strip() for name in names))
-
-
-def _coco_ids(
-    record: dict[str, Any], data: str | None, names: Mapping[Path, str]
-) -> tuple[dict[Path, Example], Mapping[str, int]]:
-    """Returns the COCO examples of the named files, and the category id of each class.
-
-    They come from the annotations in `data`, or else from those that the run was trained on.
-    """
-    source, category_ids = record.get("source"), record.get("category_ids", {})
-    if data:
-        reading = reading_for(record, data, ReadOptions(format="coco"))
-        dataset = open_dataset(data, reading, images=False)
-        require_usable(dataset)
-    elif category_ids and source and Path(source).exists():
-        dataset = open_dataset(source, ReadOptions(**record["reading"]), images=False)
-    else:
-        return {}, category_ids
-    by_path = {e.image.resolve(): e for e in dataset.examples if isinstance(e.image, Path)}
-    # A new photograph may share a name with an old one, so names pair only on request.
-    by_name = {example.name: example for example in dataset.examples} if data else {}
-    pairs = ((p, by_path.get(p.resolve()) or by_name.get(name)) for p, name in names.items())
-    known = {path: example for path, example in pairs if example}
-    ids = {e.name: e.image_id for e in known.values() if e.image_id is not None}
-    if len(set(ids.values())) < len(ids):
-        log.warning(
-            "Images of different splits share ids, so pycocotools would mix their detections. "
-            "For it, predict one split at a time."
-        )
-    return known, dataset.category_ids_for(list(known.values()))
-
-
-class _Recording:
-    """Ends a camera's frames on request, or before the disk is full.
-
-    The command then finishes normally, and keeps its results. Files could be read again after an
-    interruption, but hours of a camera's frames could not.
-    """
-
-    def __init__(self, out: Path, on_error: Callable[[UserError], None]) -> None:
-        self._out, self._on_error, self._stopped = out, on_error, False
-
-    def stop(self, *_: Any) -> None:
-        """Makes `take` end after the current frame. It is used as a signal handler."""
-        self._stopped = True
-
-    def take(self, frames: Iterable[Frame]) -> Iterator[Frame]:
-        """Yields the frames until `stop` is called or the disk is nearly full."""
-        for frame in frames:
-            if shutil.disk_usage(self._out).free < _RESERVE:
-                self._on_error(UserError(f"The recording ends, as {self._out} is nearly full."))
-                return
-            yield frame
-            if self._stopped:
-                return

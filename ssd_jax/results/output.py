@@ -37,11 +37,11 @@ class Job:
     chosen: Sequence[str]  # those that are kept
     threshold: float
     scoring_threshold: float  # for the result files that AP is computed from
-    every: int = 1  # only every Nth frame of a video is taken
-    known: Mapping[Path, Example] = dataclasses.field(default_factory=dict)  # files with COCO ids
-    category_ids: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    every: int  # only every Nth frame of a video is taken
+    known: Mapping[Path, Example]  # files with COCO ids
+    category_ids: Mapping[str, int]
     # The class of each object by its number, which a tracker fills in as the frames pass.
-    object_names: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    object_names: Mapping[int, str]
 
 
 class ImageResult(NamedTuple):
