@@ -15,7 +15,6 @@ import jax
 import numpy as np
 from PIL import Image
 
-from ssd_jax.core.errors import UserError
 from ssd_jax.core.priors import Size
 from ssd_jax.core.structs import Detections, Prediction
 from ssd_jax.data import Example, Tones, load_pixels, printable, read_image
@@ -49,14 +48,14 @@ def prepare(image: AnyImage, blueprint: Blueprint, *, bgr: bool, keep: bool) -> 
     An image that is one input is resized here. Tiles are cut as they are needed. With `keep`, a
     frame holds on to its pixels, so that drawing need not read them again.
     """
-    preprocess = blueprint.preprocess
+    preprocess, name = blueprint.preprocess, _name(image)
     if isinstance(image, Frame) and image.size and image.resized and preprocess.antialias:
-        layout, note = _lay_out(image, image.size, blueprint)
+        layout, note = lay_out(name, image.size, blueprint)
         if layout.is_whole:
             return PreparedImage(image, layout, [image.resized(layout.size)], note)
     read = copy.copy(image) if isinstance(image, Frame) and not keep else image
     pixels = pixels_of(read, preprocess.tones, bgr=bgr)
-    layout, note = _lay_out(image, pixels.shape[:2], blueprint)
+    layout, note = lay_out(name, pixels.shape[:2], blueprint)
     cut = functools.partial(layout.cut, pixels, antialias=preprocess.antialias)
     tiles = layout.tiles
     inputs = [cut(tiles[0])] if len(tiles) == 1 else prefetch(cut, tiles, ahead=2)
@@ -85,15 +84,6 @@ def is_huge(image: AnyImage) -> bool:
     if isinstance(image, Frame):
         return image.time is None and image.path is not None and is_huge(image.path)
     return isinstance(image, str | os.PathLike) and stated_pixels(Path(image)) > MOST_READ_AHEAD
-
-
-def _lay_out(image: AnyImage, size: Size, blueprint: Blueprint) -> tuple[Layout, str]:
-    """Returns the result of `lay_out`, with the image's name before its warning or error."""
-    try:
-        layout, note = lay_out(size, blueprint)
-    except UserError as error:
-        raise UserError(f"{_name(image)} {error}") from None
-    return layout, note and f"{_name(image)} {note}"
 
 
 def _name(image: AnyImage) -> str:

@@ -19,7 +19,6 @@ from ssd_jax.data.sizes import area, iou
 from ssd_jax.inference.overlaps import duplicates
 from ssd_jax.models import Blueprint, Preprocess
 from ssd_jax.models.preprocess import MULTIPLE, PictureSizes, resize
-from ssd_jax.models.ssd import fit_priors
 
 # An image is unusual if its area is above or below these multiples of the training images' range.
 LARGER, SMALLER = 1.5, 1 / 3
@@ -139,23 +138,21 @@ class Layout:
         return _clip(boxes[kept], corners), found.labels[kept], found.scores[kept]
 
 
-def lay_out(image_size: Size, blueprint: Blueprint) -> tuple[Layout, str]:
+def lay_out(name: str, image_size: Size, blueprint: Blueprint) -> tuple[Layout, str]:
     """Returns the layout for an image of this (height, width), and a warning or an empty string.
 
     This is the only place that chooses the size of an input. The warning says that the scale was a
-    guess, and reads as a sentence after the image's name.
+    guess. It begins with the image's `name`, and so does an error.
     """
     preprocess = blueprint.preprocess
-    scale, note = (
-        _guess(image_size, preprocess) if preprocess.scale == "auto" else (preprocess.scale, "")
-    )
+    scale, note = _scale(name, image_size, preprocess)
     size = preprocess.input_for(image_size)
     zoom = whole = np.divide(size, image_size)
     if not isinstance(scale, str):
         zoom = scale * np.divide(preprocess.size, _sizes(preprocess).usual)
         if not (note or preprocess.pictures):
             note = (
-                f"is resized by {scale:g}, as this run does not know how large its training"
+                f"{name} is resized by {scale:g}, as this run does not know how large its training"
                 " images were. For their scale, pass the factor that brought them to"
                 f" {preprocess.size[1]}×{preprocess.size[0]}."
             )
@@ -164,8 +161,8 @@ def lay_out(image_size: Size, blueprint: Blueprint) -> tuple[Layout, str]:
         return Layout.covering(image_size, whole, size, overlap=(0, 0)), note
     if (seen := math.prod(zoom * image_size)) > MOST_IN_TILES or zoom.max() > 64:
         raise UserError(
-            f"would be enlarged {zoom.max():.3g} times, to {seen:,.0f} pixels. The limits are 64"
-            f" and {MOST_IN_TILES:,}: take a lower --scale."
+            f"{name} would be enlarged {zoom.max():.3g} times, to {seen:,.0f} pixels. The limits"
+            f" are 64 and {MOST_IN_TILES:,}: take a lower --scale."
         )
     if blueprint.priors.in_pixels:
         # Objects are seldom larger than what training saw at once, so each lies whole in a tile.
@@ -182,17 +179,15 @@ def resized(blueprint: Blueprint, size: Size) -> Blueprint:
     """Returns the blueprint for another input size, with caps that grow with the input's area."""
     growth = max(round(math.prod(size) / math.prod(blueprint.preprocess.size)), 1)
     caps = blueprint.detection
-    return dataclasses.replace(
-        blueprint,
-        preprocess=dataclasses.replace(blueprint.preprocess, size=size),
-        priors=fit_priors(blueprint.priors, blueprint.backbone, blueprint.neck, size),
-    ).with_detection(
+    return blueprint.at_size(size, blueprint.preprocess.window).with_detection(
         max_per_class=growth * caps.max_per_class, max_detections=growth * caps.max_detections
     )
 
 
-def _guess(image_size: Size, preprocess: Preprocess) -> tuple[float | str, str]:
-    """Returns the scale that "auto" stands for with this image, and a warning if it is unsure."""
+def _scale(name: str, image_size: Size, preprocess: Preprocess) -> tuple[float | str, str]:
+    """Returns the scale for this image, and a warning if "auto" is unsure of it."""
+    if preprocess.scale != "auto":
+        return preprocess.scale, ""
     sizes, pixels = _sizes(preprocess), math.prod(image_size)
     # A run on small windows of images of one size knows its objects at only one size in pixels.
     fixed_scale = not preprocess.sees_scenes and sizes.most <= 2 * sizes.least
@@ -201,7 +196,7 @@ def _guess(image_size: Size, preprocess: Preprocess) -> tuple[float | str, str]:
 
     usual = f"{sizes.usual[1]}×{sizes.usual[0]}"
     against = "the training images have about" if preprocess.pictures else "the network takes"
-    facts = f"has {image_size[1]}×{image_size[0]} pixels, and {against} {usual}."
+    facts = f"{name} has {image_size[1]}×{image_size[0]} pixels, and {against} {usual}."
     if is_panorama or (fixed_scale and pixels > FAR_LARGER * sizes.most):
         scale = 1 if fixed_scale else float(f"{min(1 / shares.min(), 1):.2g}")
         return scale, (

@@ -9,7 +9,7 @@ import jax
 from ssd_jax.core.boxes import MAX_LOG_SCALE, VARIANCES, decode
 from ssd_jax.core.detection import keep_best, softmax_scores
 from ssd_jax.core.parts import call_part, require_pair, require_shape
-from ssd_jax.core.priors import VOC300, PriorSpec, make_priors
+from ssd_jax.core.priors import VOC300, PriorSpec, Size, make_priors
 from ssd_jax.core.structs import Auto, Detections, Outputs
 from ssd_jax.models.backbones.vgg import VGG16
 from ssd_jax.models.heads import ConvHead
@@ -105,13 +105,15 @@ class Blueprint:
         widths = output_widths(len(self.classes), self.outputs)
         return {name: (count, width) for name, width in widths.items()}
 
+    def at_size(self, size: Size, window: Size | None) -> "Blueprint":
+        """Returns the blueprint of the same weights for another input size and training window."""
+        priors = fit_priors(self.priors, self.backbone, self.neck, size)
+        preprocess = dataclasses.replace(self.preprocess, size=size, window=window)
+        return dataclasses.replace(self, priors=priors, preprocess=preprocess)
+
     def for_training(self) -> "Blueprint":
         """Returns the blueprint of the same weights at the size of a training window."""
-        if not (size := self.preprocess.window):
-            return self
-        priors = fit_priors(self.priors, self.backbone, self.neck, size)
-        preprocess = dataclasses.replace(self.preprocess, size=size, window=None)
-        return dataclasses.replace(self, priors=priors, preprocess=preprocess)
+        return self.at_size(self.preprocess.window, window=None) if self.preprocess.window else self
 
     def with_detection(self, **changes: float) -> "Blueprint":
         """Returns this blueprint with other thresholds or caps."""
