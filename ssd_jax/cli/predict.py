@@ -20,7 +20,7 @@ from ssd_jax.cli.signals import handling
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example, ReadOptions, open_dataset, printable, require_usable
 from ssd_jax.inference.detector import Detector, weights_digest
-from ssd_jax.inference.prediction import SCORING_THRESHOLD
+from ssd_jax.inference.prediction import SCORING_THRESHOLD, require_known
 from ssd_jax.inference.sources import thinned
 from ssd_jax.inference.tracking import Tracker
 from ssd_jax.ports import fetched
@@ -182,6 +182,6 @@ def _choose(given: Iterable[str], known: Collection[str], what: str) -> list[str
     An argument that is itself a known name is not split, so a name may hold a comma.
     """
     names = [part for word in given for part in ([word] if word in known else word.split(","))]
-    if unknown := [name for name in names if name.strip() not in known]:
-        raise UserError(printable(f"{unknown[0]!r} is none of the {what}: {', '.join(known)}."))
-    return list(dict.fromkeys(name.strip() for name in names))
+    chosen = list(dict.fromkeys(name.strip() for name in names))
+    require_known(chosen, known, what)
+    return chosen

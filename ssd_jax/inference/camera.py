@@ -72,7 +72,13 @@ class Camera:
             if address.lower().startswith("http") and container.duration:
                 # It would come as fast as it can, and most of its frames would be dropped.
                 raise UserError(f"{self.name} gives a file, not a live stream. Download it first.")
-            yield from _by_the_clock(decode(container, self.name, None))
+            # Times go by the clock, since a stream of JPEGs claims 25 frames a second at any rate.
+            for frame in decode(container, self.name, None):
+                now = monotonic()
+                if frame.number == 0:
+                    began = now
+                frame.time = now - began
+                yield frame
 
 
 def as_camera(text: object) -> Camera | None:
@@ -117,19 +123,6 @@ def newest(items: Generator[T, None, None]) -> Iterator[T]:
         thread.join(timeout=1)  # so that the camera is free to be opened again
     if not isinstance(latest, StopIteration):
         raise latest
-
-
-def _by_the_clock(frames: Iterator[Frame]) -> Iterator[Frame]:
-    """Yields the frames with `time` set to the seconds since the first one arrived.
-
-    A stream of JPEGs has no timestamps, and claims 25 frames a second whatever its rate.
-    """
-    began = None
-    for frame in frames:
-        now = monotonic()
-        began = now if began is None else began
-        frame.time = now - began
-        yield frame
 
 
 def _is_stream(address: str) -> bool:

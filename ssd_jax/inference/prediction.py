@@ -2,7 +2,7 @@
 
 import dataclasses
 import io
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,8 +70,9 @@ class Prediction(structs.Prediction):
             found = found[~hidden_by_other_classes(found, self.same_object)]
         if classes is None:
             return found
-        names = [classes] if isinstance(classes, str) else classes
-        return found[np.isin(found.labels, [self._label(name) for name in names])]
+        names = [classes] if isinstance(classes, str) else list(classes)
+        require_known(names, self.classes, "classes")
+        return found[np.isin(found.labels, [self.classes.index(name) + 1 for name in names])]
 
     def counts(self) -> dict[str, int]:
         """Returns the number of detections of every class, by name."""
@@ -119,9 +120,9 @@ class Prediction(structs.Prediction):
     def _can_read_image(self) -> bool:
         return self.source is not None and self.frame is None
 
-    def _label(self, name: str) -> int:
-        if name not in self.classes:
-            raise UserError(
-                printable(f"{name!r} is none of the classes: {', '.join(self.classes)}.")
-            )
-        return self.classes.index(name) + 1
+
+def require_known(names: Iterable[str], known: Collection[str], what: str) -> None:
+    """Refuses the first name that is not `known`, and lists those that are. `what` is a plural."""
+    for name in names:
+        if name not in known:
+            raise UserError(printable(f"{name!r} is none of the {what}: {', '.join(known)}."))

@@ -57,15 +57,12 @@ def program_file(blueprint: Blueprint, weights: Weights, dtype: str) -> Path | N
 
 def cached_in(file: Path, program: Program) -> Program:
     """Returns `program` for inputs of one shape, loaded from `file` or traced and saved there."""
-    loaded: list[Any] = []
 
     def call(weights: Weights, images: Any) -> Detections:
-        if not loaded:
-            exported = _read(file) or _write(file, program, weights, images)
-            loaded.append(jax.jit(exported.call, compiler_options=compiler_options()))
-        return Detections(*loaded[0](weights, images))
+        exported = _read(file) or _write(file, program, weights, images)  # once, as `jit` traces
+        return Detections(*exported.call(weights, images))
 
-    return call
+    return jax.jit(call, compiler_options=compiler_options())
 
 
 def _read(file: Path) -> jax.export.Exported | None:
