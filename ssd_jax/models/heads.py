@@ -1,5 +1,7 @@
 """Heads, which predict `outputs` numbers for each cell of a feature map."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -38,12 +40,8 @@ class SharedHead(nnx.Module):
         rngs: nnx.Rngs,
         dtype: DTypeLike = jnp.float32,
     ) -> None:
-        self.hidden = nnx.List(
-            [
-                NormedConv(channels, channels, 3, norm=norm, rngs=rngs, dtype=dtype)
-                for _ in range(depth)
-            ]
-        )
+        layer = functools.partial(NormedConv, norm=norm, rngs=rngs, dtype=dtype)
+        self.hidden = nnx.List([layer(channels, channels, 3) for _ in range(depth)])
         self.conv = conv(channels, outputs, 1, rngs=rngs, dtype=dtype)
         self.conv.kernel[...] *= 0.05  # so that boxes start at their priors, and scores at the bias
 

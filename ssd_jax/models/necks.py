@@ -22,10 +22,9 @@ class ExtraBlock(nnx.Module):
 
     def __init__(self, inputs: int, extra: Extra, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
         squeezed, outputs, kernel, stride, padding = extra
-        self.squeeze = conv(inputs, squeezed, 1, rngs=rngs, dtype=dtype)
-        self.shrink = conv(
-            squeezed, outputs, kernel, stride=stride, padding=padding, rngs=rngs, dtype=dtype
-        )
+        layer = functools.partial(conv, rngs=rngs, dtype=dtype)
+        self.squeeze = layer(inputs, squeezed, 1)
+        self.shrink = layer(squeezed, outputs, kernel, stride=stride, padding=padding)
         self.least_cells = kernel - 2 * padding
 
     def __call__(self, x: jax.Array) -> jax.Array:

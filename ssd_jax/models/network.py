@@ -127,17 +127,9 @@ class Network:
         return jax.default_matmul_precision(None if self.dtype == "bfloat16" else "float32")
 
     def _build(self, rngs: nnx.Rngs) -> SSD:
-        return SSD(
-            len(self.blueprint.classes),
-            self.blueprint.priors,
-            backbone=self.blueprint.backbone,
-            neck=self.blueprint.neck,
-            head=self.blueprint.head,
-            outputs=self.blueprint.outputs,
-            normalization=self.blueprint.normalization,
-            rngs=rngs,
-            dtype=self.dtype,
-        )
+        blueprint, roles = self.blueprint, ("backbone", "neck", "head", "outputs", "normalization")
+        parts = {role: getattr(blueprint, role) for role in roles}
+        return SSD(len(blueprint.classes), blueprint.priors, **parts, rngs=rngs, dtype=self.dtype)
 
     def _merge(self, graph: nnx.GraphDef[SSD], weights: Weights, key: jax.Array) -> SSD:
         """Returns the NNX model that has this graph and these weights."""

@@ -102,12 +102,8 @@ def _depthwise_backward(stride: int, saved: Pair, gradient: jax.Array) -> Pair:
     size, half = len(kernel), len(kernel) // 2
     gaps = [(half, half + (cells - size) % stride, stride - 1) for cells in padded.shape[1:3]]
     spread = _pad(gradient, gaps)
-    gradient = jax.lax.slice(
-        spread,
-        (0, half, half, 0),
-        np.subtract(spread.shape, (0, half, half, 0)).tolist(),
-        (1, stride, stride, 1),
-    )
+    down, across = (slice(half, cells - half, stride) for cells in spread.shape[1:3])
+    gradient = spread[:, down, across]
 
     # Adding a few bands of rows while multiplying leaves less to write, and then to reduce.
     count = max(count for count in range(1, 6) if gradient.shape[1] % count == 0)
@@ -132,9 +128,8 @@ def _pad(x: jax.Array, margins: list[tuple[int, int, int]]) -> jax.Array:
 
 def _filter(padded: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """Returns the sum of the padded input's taps, each multiplied by its weights in the kernel."""
-    pairs = zip(
-        taps(padded, len(kernel), stride), kernel.reshape(len(kernel) ** 2, -1), strict=True
-    )
+    size = len(kernel)
+    pairs = zip(taps(padded, size, stride), kernel.reshape(size**2, -1), strict=True)
     return functools.reduce(jnp.add, [tap * weight for tap, weight in pairs])
 
 

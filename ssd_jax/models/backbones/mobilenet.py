@@ -18,6 +18,9 @@ Activation = Callable[[jax.Array], jax.Array]
 # (kernel size, stride, expanded channels, squeeze-and-excitation channels or 0, output channels)
 BlockSpec = tuple[int, int, int, int, int]
 
+# The stages of both networks, but for the last.
+_STAGES = ("conv_stem", "bn1", "blocks.0"), ("blocks.1",), ("blocks.2",), ("blocks.3", "blocks.4")
+
 # (output channels, blocks, stride), from table 2 of MobileNetV2's paper.
 _V2_GROUPS = ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1))
 _V2_EXPANSION = 6
@@ -103,13 +106,7 @@ class LastBlock(nnx.Module):
 class MobileNetV2(nnx.Module):
     """MobileNetV2 as a backbone, which returns the feature maps at strides 8, 16 and 32."""
 
-    stages = (
-        ("conv_stem", "bn1", "blocks.0"),
-        ("blocks.1",),
-        ("blocks.2",),
-        ("blocks.3", "blocks.4"),
-        ("blocks.5", "blocks.6", "conv_head", "bn2"),
-    )
+    stages = (*_STAGES, ("blocks.5", "blocks.6", "conv_head", "bn2"))
 
     def __init__(self, *, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
         self.conv_stem = conv(3, 32, 3, stride=2, bias=False, rngs=rngs, dtype=dtype)
@@ -134,13 +131,7 @@ class MobileNetV2(nnx.Module):
 class MobileNetV3(nnx.Module):
     """MobileNetV3-Large as a backbone, which returns the feature maps at strides 8, 16 and 32."""
 
-    stages = (
-        ("conv_stem", "bn1", "blocks.0"),
-        ("blocks.1",),
-        ("blocks.2",),
-        ("blocks.3", "blocks.4"),
-        ("blocks.5", "blocks.6"),
-    )
+    stages = (*_STAGES, ("blocks.5", "blocks.6"))
 
     def __init__(self, *, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
         self.conv_stem = conv(3, 16, 3, stride=2, bias=False, rngs=rngs, dtype=dtype)

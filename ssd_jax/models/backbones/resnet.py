@@ -13,22 +13,16 @@ _BLOCKS_BY_DEPTH = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
 
 
 class ResidualBlock(nnx.Module):
-    """Two 3×3 convolutions, or a bottleneck of three, added to a shortcut."""
+    """Two 3×3 convolutions, or from a `depth` of 50 a bottleneck of three, added to a shortcut."""
 
     def __init__(
-        self,
-        inputs: int,
-        width: int,
-        stride: int,
-        bottleneck: bool,
-        rngs: nnx.Rngs,
-        dtype: DTypeLike,
+        self, inputs: int, width: int, stride: int, depth: int, rngs: nnx.Rngs, dtype: DTypeLike
     ) -> None:
         layer = functools.partial(conv, bias=False, rngs=rngs, dtype=dtype)
         norm = functools.partial(batch_norm, rngs=rngs, dtype=dtype)
-        self.bottleneck = bottleneck
-        self.outputs = 4 * width if bottleneck else width
-        if bottleneck:
+        self.bottleneck = depth >= 50
+        self.outputs = 4 * width if self.bottleneck else width
+        if self.bottleneck:
             self.conv1 = layer(inputs, width, 1)
             self.conv2 = layer(width, width, 3, stride=stride)
             self.conv3, self.bn3 = layer(width, self.outputs, 1), norm(self.outputs)
@@ -65,7 +59,7 @@ class ResNet(nnx.Module):
             blocks, width = nnx.List[ResidualBlock](), 64 << stage
             for index in range(count):
                 stride = 2 if stage > 0 and index == 0 else 1
-                blocks.append(ResidualBlock(channels, width, stride, depth == 50, rngs, dtype))
+                blocks.append(ResidualBlock(channels, width, stride, depth, rngs, dtype))
                 channels = blocks[index].outputs
             layers.append(blocks)
         self.layer1, self.layer2, self.layer3, self.layer4 = layers

@@ -19,13 +19,7 @@ _POSITIONS = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))
 class VGG16(nnx.Module):
     """A VGG-16 backbone, which returns the maps of `conv4_3` (stride 8) and `fc7` (stride 16)."""
 
-    stages = (
-        ("blocks.0",),
-        ("blocks.1",),
-        ("blocks.2",),
-        ("blocks.3",),
-        ("blocks.4", "fc6", "fc7"),
-    )
+    stages = ("blocks.0",), ("blocks.1",), ("blocks.2",), ("blocks.3",), ("blocks.4", "fc6", "fc7")
 
     def __init__(self, *, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
         self.blocks = nnx.List[nnx.List[nnx.Conv]]()
