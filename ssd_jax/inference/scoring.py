@@ -62,7 +62,7 @@ def predict_and_score(
 
 
 def score_predictions(
-    predictions: Sequence[Prediction],
+    found: Sequence[Prediction],
     blueprint: Blueprint,
     examples: Sequence[Example],
     classes: Sequence[str],
@@ -72,16 +72,10 @@ def score_predictions(
     """Returns the scores of a detector's predictions, with its own threshold and caps."""
     settings, shown, hidden = blueprint.detection, blueprint.threshold, None
     if (same := same_object(settings)) is not None and shown > SCORING_THRESHOLD:
-        hidden = [hidden_by_other_classes(found, same) for found in predictions]
+        hidden = [hidden_by_other_classes(prediction, same) for prediction in found]
     cap = COCO_MAX_DETECTIONS if settings.fixed_caps else None
     return score(
-        examples,
-        classes,
-        predictions,
-        max_detections=cap,
-        coco=coco,
-        threshold=shown,
-        hidden=hidden,
+        examples, classes, found, max_detections=cap, coco=coco, threshold=shown, hidden=hidden
     )
 
 
