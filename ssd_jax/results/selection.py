@@ -52,6 +52,7 @@ class Selection:
         self.camera = next((each for each in self.sources if isinstance(each, Camera)), None)
         if self.camera and len(self.sources) > 1:
             raise UserError(f"{self.camera.name} has no end, so it must be the only source.")
+        self.names: dict[Path | None, Names]
         self.names = {None: name_camera(self.camera.name)} if self.camera else self._name(given)
         if not self.sources:
             nothing = printable(f"There are no images or videos in {', '.join(given)}.")
@@ -86,7 +87,7 @@ class Selection:
         log.warning("%s", printable(str(error)))
 
     def frames(self, tones: Tones | None) -> Iterator[Frame]:
-        """Yields every image and frame. A camera's end after `stop`, or before the disk is full."""
+        """Yields every image and frame. A recording ends on `stop`, or before the disk is full."""
         for frame in read_frames(self.sources, tones=tones, on_error=self.skip):
             if self.camera and shutil.disk_usage(self._out).free < _RESERVE:
                 self.skip(UserError(f"The recording ends, as {self._out} is nearly full."))
