@@ -19,12 +19,15 @@ from benchmarks.speed.pictures import texture, write_photos
 from ssd_jax.data import Example, from_arrays, open_dataset
 from ssd_jax.data.batches import Batch
 from ssd_jax.data.prefetch import usable_cores
+from ssd_jax.devices import Devices
+from ssd_jax.models import Blueprint
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.training import Config, load_config
 from ssd_jax.training.feed import make_batches
 from ssd_jax.training.loop import run_steps
 from ssd_jax.training.state import State
 from ssd_jax.training.step import TrainStep
+from ssd_jax.training.trainer import Trainer, compile_step
 from ssd_jax.training.writer import Writer
 
 STEPS, WARM_UP = 120, 10
@@ -59,12 +62,17 @@ def loop_over_sleep(config: Config, examples: list[Example], sleep: float, folde
             )
             return state._replace(step=state.step + 1), {"loss": loss, "gradient_norm": loss}
 
-    writer = Writer(run_folder(folder), 0, 1, None)
-    state, batches = (
-        State(jnp.int32(0), {"w": jnp.zeros(1)}, (jnp.zeros(1),)),
-        make_batches(config, examples),
-    )
-    run_steps(Sleeping(config, None, STEPS), state, range(STEPS), batches, writer, lambda *_: False)
+    class Sleeper(Trainer):
+        def __init__(self, config: Config) -> None:
+            self.config, self.blueprint, self.devices = config, Blueprint(("a",)), Devices()
+            self.train_step = Sleeping(config, None, STEPS, self.devices)
+            self.state = State(jnp.int32(0), {"w": jnp.zeros(1)}, (jnp.zeros(1),))
+            self.batches = make_batches(config, examples)
+            self.compiled = compile_step(self.train_step)
+
+    config = dataclasses.replace(config, steps=STEPS)
+    writer = Writer(run_folder(folder), 0, config)
+    run_steps(Sleeper(config), range(STEPS), [], writer, None)
     writer.close()
     starts, ends = np.transpose(spans[WARM_UP:])
     return (ends[-1] - starts[0]) / (ends - starts).sum()

@@ -13,9 +13,9 @@ from ssd_jax.data.batches import Batch
 from ssd_jax.devices import Devices
 from ssd_jax.training import Config
 from ssd_jax.training.feed import make_batches
-from ssd_jax.training.loop import compile_step
 from ssd_jax.training.plan import without_data
 from ssd_jax.training.step import TABLE_STEPS, TrainStep
+from ssd_jax.training.trainer import compile_step
 
 SHIPPED = tuple(sorted(path.stem for path in Path(__file__).parents[1].glob("configs/*.py")))
 

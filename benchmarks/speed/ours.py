@@ -34,11 +34,11 @@ from ssd_jax.runs.claim import claim
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.training import Config, load_config, optimizers
 from ssd_jax.training.feed import Feed, make_batches
-from ssd_jax.training.loop import compile_step
 from ssd_jax.training.plan import without_data
 from ssd_jax.training.settings import with_settings
 from ssd_jax.training.state import to_checkpoint
 from ssd_jax.training.step import TrainStep, augment_batch
+from ssd_jax.training.trainer import compile_step
 
 STEPS = 120_000  # more than any measurement takes
 LOADER_CALLS = BATCHES_AHEAD + 3  # more than the loader and the transfer together read ahead

@@ -8,11 +8,12 @@ from ssd_jax.training.config_files import load_config
 from ssd_jax.training.settings import stored_config
 
 if TYPE_CHECKING:
+    from ssd_jax.training.loop import Interrupted  # noqa: F401
     from ssd_jax.training.own_loop import pretrained_model, training_batches  # noqa: F401
-    from ssd_jax.training.run import Interrupted, Result, train  # noqa: F401
+    from ssd_jax.training.run import Result, train  # noqa: F401
 
 # The module of each name that is slow to import, and that `check` and the configs do not need.
-_LAZY = dict.fromkeys(["Interrupted", "Result", "train"], "run")
+_LAZY = {"Interrupted": "loop", "Result": "run", "train": "run"}
 _LAZY |= dict.fromkeys(["pretrained_model", "training_batches"], "own_loop")
 
 __all__ = ["Config", "Published", "load_config", "stored_config", *_LAZY]

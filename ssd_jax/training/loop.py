@@ -1,37 +1,32 @@
 """The loop over steps, with its checkpoints, requests to stop and profiling."""
 
 import contextlib
-import dataclasses
 import logging
 import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.data import printable
-from ssd_jax.data.batches import Batch, Batches
-from ssd_jax.devices import compiler_options
+from ssd_jax.data import Example, printable
+from ssd_jax.data.batches import Batches
+from ssd_jax.devices import on_first_host
 from ssd_jax.runs.folders import run_folder, written_locally
 from ssd_jax.training.feed import Feed
 from ssd_jax.training.progress import Progress
-from ssd_jax.training.state import State
-from ssd_jax.training.step import TrainStep
+from ssd_jax.training.review import HeldOutCurve, review
+from ssd_jax.training.trainer import Scalars, Trainer
 from ssd_jax.training.writer import Writer
 
 PROFILED_STEPS = 5
 
 log = logging.getLogger(__name__)
-
-Scalars = dict[str, jax.Array]
-Compiled = Callable[[State, Batch, Any, Any], tuple[State, Scalars]]
 
 
 class Interrupted(KeyboardInterrupt):
@@ -43,23 +38,18 @@ class Diverged(UserError):
 
 
 def run_steps(
-    train_step: TrainStep,
-    state: State,
-    steps: range,
-    batches: Batches,
-    writer: Writer,
-    review: Callable[[State, Mapping[str, float]], bool],
-    profile: str | None = None,
-    curve: Callable[[int, State], None] = lambda *_: None,
-    compiled: Compiled | None = None,
-) -> State:
-    """Trains through `steps`, or until a request to stop, and returns the saved state.
+    trainer: Trainer, steps: range, held_out: Sequence[Example], writer: Writer, profile: str | None
+) -> None:
+    """Takes the trainer's state through `steps`, or until a callback ends the run, and saves it.
 
-    `review` gets the state and the logged means every `evaluate_every` steps, and may end the run.
-    `curve` gets every step and its state.
+    The `held_out` images are scored on the way, and `profile` is a folder for a trace.
+
+    Raises:
+        Interrupted: After a request to stop, once the state is saved.
+        Diverged: If a loss is not finite.
     """
-    config, devices = train_step.config, train_step.devices
-    compiled, rates = compiled or compile_step(train_step), train_step.rate_table()
+    config, devices, rates = trainer.config, trainer.devices, trainer.train_step.rate_table()
+    curve, ended = HeldOutCurve(trainer, held_out, writer), False
     slots = devices.slots(config.batch_size, config.accumulate)
     flags = [devices.shard(np.full(len(slots), stop)) for stop in (False, True)]
     unread: list[tuple[int, Scalars, float, Future[float]]] = []
@@ -68,15 +58,15 @@ def run_steps(
 
     with (
         stop_requests() as requested,
-        contextlib.closing(Feed(batches, steps, slots, devices)) as feed,
-        contextlib.closing(Progress(train_step, writer.log)) as progress,
+        contextlib.closing(Feed(trainer.batches, steps, slots, devices)) as feed,
+        contextlib.closing(Progress(config, writer.log)) as progress,
         tracing(profile) as trace,
     ):
         for step in range(steps.start + 1, steps.stop + 1):
             trace(step - steps.start)
             batch, waited = feed.next(finish)
             stop = flags[requested.is_set() or writer.failure is not None]
-            state, scalars = compiled(state, batch, stop, rates)
+            trainer.state, scalars = trainer.compiled(trainer.state, batch, stop, rates)
             finish = watcher.submit(_time_when_ready, scalars["loss"])
             unread.append((step, scalars, waited, finish))
 
@@ -85,38 +75,21 @@ def run_steps(
             last, reviewed = step == steps.stop, step % config.steps_between_reports == 0
             due, stopping = last or reviewed or step % config.checkpoint_every == 0, False
             while len(unread) > (0 if due or stopping else 1):
-                stopping |= _read(*unread.pop(0), progress, batches)
-            curve(step, state)
+                done, on_device, idle, finished = unread.pop(0)
+                values = _read(done, on_device, trainer.batches)
+                stopping |= bool(values.pop("stop"))
+                progress.update(done, values, idle, finished.result())
+            curve(step)
             if reviewed and not last:  # before the checkpoint, so that no kill can skip it
-                stopping |= review(state, progress.means)
+                ended = review(trainer, step, held_out, progress.means, writer)
             if due or stopping:
-                writer.save(state, train_step.scored_weights(state))
-            if stopping:
+                writer.save(trainer.state, trainer.train_step.scored_weights(trainer.state))
+            if stopping or ended:
                 break
         writer.wait()
-    return state
-
-
-def compile_step(train_step: TrainStep) -> Compiled:
-    """Returns the jitted step for all devices, which donates its state.
-
-    It takes the flags that ask to stop, and the `rate_table`. It tells every host whether any wants
-    to stop, so that all stop at the same step.
-    """
-
-    def step(state: State, batch: Batch, stop: jax.Array, rates: Any) -> tuple[State, Scalars]:
-        state, scalars = dataclasses.replace(train_step, rates=rates)(state, batch)
-        return state, scalars | {"stop": stop.any()}
-
-    devices = train_step.devices
-    shardings = (devices.replicated, devices.sharded, devices.sharded, devices.replicated)
-    return jax.jit(
-        step,
-        in_shardings=shardings,
-        out_shardings=devices.replicated,
-        donate_argnums=0,
-        compiler_options=compiler_options(devices.platform),
-    )
+    on_first_host(writer.raise_failure)
+    if (reached := int(trainer.state.step)) < steps.stop and not ended:
+        raise Interrupted(f"Stopped and saved at step {reached}. The same command goes on.")
 
 
 def _time_when_ready(result: jax.Array) -> float:
@@ -125,17 +98,9 @@ def _time_when_ready(result: jax.Array) -> float:
     return time.perf_counter()
 
 
-def _read(
-    step: int,
-    on_device: Scalars,
-    waited: float,
-    finish: Future[float],
-    progress: Progress,
-    batches: Batches,
-) -> bool:
-    """Checks and logs a step's scalars, and returns whether a host asked to stop."""
+def _read(step: int, on_device: Scalars, batches: Batches) -> dict[str, float]:
+    """Returns a step's scalars on the host, unless they show that training has diverged."""
     scalars = {name: float(value) for name, value in jax.device_get(on_device).items()}
-    stop = bool(scalars.pop("stop"))
     if not math.isfinite(scalars["loss"] + scalars["gradient_norm"]):
         examples = (batches.examples[index] for index in batches.indices(step - 1))
         files = (str(one.image) if isinstance(one.image, Path) else one.name for one in examples)
@@ -143,8 +108,7 @@ def _read(
             f"Step {step} gave a loss of {scalars['loss']:.4g} and a gradient of length"
             f" {scalars['gradient_norm']:.4g}, on {printable(', '.join(dict.fromkeys(files)))}."
         )
-    progress.update(step, scalars, waited, finish.result())
-    return stop
+    return scalars
 
 
 @contextlib.contextmanager

@@ -11,14 +11,13 @@ import jax
 import numpy as np
 
 from ssd_jax.data import Example
-from ssd_jax.data.batches import Batches
 from ssd_jax.devices import from_every_host
+from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
 from ssd_jax.training.feed import Feed
-from ssd_jax.training.loop import Compiled
 from ssd_jax.training.plan import Choice
-from ssd_jax.training.review import CURVE_SHARE, Review, threshold_sample
-from ssd_jax.training.state import State
+from ssd_jax.training.review import CURVE_SHARE, threshold_sample
+from ssd_jax.training.trainer import Trainer
 
 REHEARSAL = 0.03  # of the run's time
 MOST_REHEARSAL = 60.0  # seconds
@@ -53,18 +52,18 @@ class Pace(NamedTuple):
         )
 
 
-def measure_length(
-    compiled: Compiled, start: State, batches: Batches, review: Review, began: float
-) -> Choice:
+def measure_length(trainer: Trainer, held_out: Sequence[Example], began: float) -> Choice:
     """Times some steps, and returns the last step that fits the config's `minutes`.
 
     The run `began` at this `time.monotonic`.
     """
-    minutes, devices = review.train_step.config.minutes, review.train_step.devices
+    minutes = trainer.config.minutes
     assert minutes
     log.info("Measuring how many steps fit in %g minutes", minutes)
-    batches.length = math.inf  # so that mosaics are timed too
-    pace = _rehearse(compiled, devices.replicate(jax.tree.map(np.array, start)), batches, review)
+    start = trainer.state
+    trainer.state = trainer.devices.replicate(jax.tree.map(np.array, start))  # a copy to use up
+    pace = _rehearse(trainer, held_out, min(REHEARSAL * 60 * minutes, MOST_REHEARSAL))
+    trainer.state = start
     return fit_length(pace, minutes, time.monotonic() - began, int(start.step))
 
 
@@ -82,27 +81,26 @@ def fit_length(pace: Pace, minutes: float, spent: float, first_step: int = 0) ->
     return from_every_host((first_step + steps, reason))[0]
 
 
-def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review) -> Pace:
-    """Returns the times of steps and of scoring. It uses up `state`, and warms the caches."""
-    train_step, first = review.train_step, int(state.step)
-    config, devices = train_step.config, train_step.devices
-    assert config.minutes
-    is_fitted = config.threshold is None
-    fitted = threshold_sample(batches.examples, review.blueprint) if is_fitted else []
-    per_image = _time_scoring(review, state, review.held_out or batches.examples, fitted)
-    slots, rates = devices.slots(config.batch_size, config.accumulate), train_step.rate_table()
-    go_on = devices.shard(np.zeros(len(slots), bool))
+def _rehearse(trainer: Trainer, held_out: Sequence[Example], budget: float) -> Pace:
+    """Times scoring and about `budget` seconds of steps, and warms the caches."""
+    config, devices, batches = trainer.config, trainer.devices, trainer.batches
+    batches.length = math.inf  # so that mosaics are timed too
+    first, is_fitted = int(trainer.state.step), config.threshold is None
+    fitted = threshold_sample(batches.examples, trainer.blueprint) if is_fitted else []
+    per_image = _time_scoring(trainer.detector(), held_out or batches.examples, fitted)
+    slots = devices.slots(config.batch_size, config.accumulate)
+    go_on, rates = devices.shard(np.zeros(len(slots), bool)), trainer.train_step.rate_table()
 
     def seconds_a_step(steps: range) -> float:
-        nonlocal state
         began = time.perf_counter()
         with contextlib.closing(Feed(batches, steps, slots, devices)) as feed:
             unread = None
             for _ in steps:
-                state, scalars = compiled(state, feed.next()[0], go_on, rates)
+                batch, _ = feed.next()
+                trainer.state, scalars = trainer.compiled(trainer.state, batch, go_on, rates)
                 jax.device_get(unread)  # one step late, as in training
                 unread = scalars
-        jax.block_until_ready(state)
+        jax.block_until_ready(trainer.state)
         return max(from_every_host(time.perf_counter() - began)) / len(steps)
 
     epoch, first_pass = len(batches.examples) / config.batch_size, batches.steps_to_read_all()
@@ -110,7 +108,6 @@ def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review
     paddings = {batches.padding(step): step for step in range(first, first + math.ceil(epoch))}
     for step in paddings.values():
         seconds_a_step(range(step, step + 1))
-    budget = min(REHEARSAL * 60 * config.minutes, MOST_REHEARSAL)
     count = max(int(budget / 2 / seconds_a_step(range(first, first + 2))), 2)
     unread = range(first + 2, first + 2 + min(count, math.ceil(first_pass)))
     reading = seconds_a_step(unread)
@@ -119,23 +116,21 @@ def _rehearse(compiled: Compiled, state: State, batches: Batches, review: Review
     later = range(unread.stop, unread.stop + count)
     cached = seconds_a_step(unread if count < first_pass else later)
 
-    held_out = len(review.held_out)
-    added = CURVE_SHARE * cached + held_out * per_image / config.steps_between_reports
-    return Pace(reading, cached, share, first_pass, added, (held_out + len(fitted)) * per_image)
+    scoring = len(held_out) * per_image
+    added = CURVE_SHARE * cached + scoring / config.steps_between_reports
+    return Pace(reading, cached, share, first_pass, added, scoring + len(fitted) * per_image)
 
 
 def _time_scoring(
-    review: Review, state: State, examples: Sequence[Example], others: Sequence[Example]
+    detector: Detector, examples: Sequence[Example], others: Sequence[Example]
 ) -> float:
-    detector = review.detector_of(state)
-
     def seconds_an_image(sample: Sequence[Example]) -> float:
         began = time.perf_counter()
         predict_and_score(detector, sample, detector.classes)
         return (time.perf_counter() - began) / len(sample)
 
-    input_for = review.blueprint.preprocess.input_for
+    input_for = detector.blueprint.preprocess.input_for
     by_size = {input_for((one.height, one.width)): one for one in (*others, *examples)}
     seconds_an_image(list(by_size.values()))  # which compiles each size
-    pixels = math.prod(review.blueprint.preprocess.size)
+    pixels = math.prod(detector.blueprint.preprocess.size)
     return seconds_an_image(examples[: max(SCORED * 320**2 // pixels, 3)])

@@ -9,8 +9,9 @@ import jax
 from tqdm import tqdm
 
 from ssd_jax.data import printable
+from ssd_jax.runs.journal import Entry
 from ssd_jax.runs.parts import describe
-from ssd_jax.training.config import Published
+from ssd_jax.training.config import Config, Published
 from ssd_jax.training.inputs import Inputs
 from ssd_jax.training.plan import Plan
 from ssd_jax.training.step import TrainStep
@@ -62,11 +63,9 @@ def warn_of_other_data(published: Published | None, images: int) -> None:
 class Progress:
     """Takes each step's scalars, shows the bar, and passes their means on to `write`."""
 
-    def __init__(
-        self, train_step: TrainStep, write: Callable[[int, Mapping[str, float]], None]
-    ) -> None:
-        self._config, self._steps, self._write = train_step.config, train_step.steps, write
-        self.means: Mapping[str, float] = {}  # as last logged
+    def __init__(self, config: Config, write: Callable[[int, Entry], None]) -> None:
+        self._config, self._write = config, write
+        self.means: Entry = {}  # as last logged
         self._bar: tqdm | None = None
         self._window: list[Mapping[str, float]] = []
         self._first, self._since, self._waited = 0, (0, 0.0), 0.0
@@ -96,7 +95,7 @@ class Progress:
             if step == self._first + 2:  # the time left shows early, even in a log file
                 self._bar.refresh()
         periods = self._config.log_every, self._config.steps_between_reports  # which get the means
-        if any(step % period == 0 for period in periods) or step == self._steps:
+        if any(step % period == 0 for period in periods) or step == self._config.steps:
             means = {
                 name: sum(one[name] for one in self._window) / len(self._window) for name in scalars
             }
@@ -125,7 +124,7 @@ class Progress:
         is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
         interval = 0.2 if is_watched else 30  # a log file needs few lines
         return tqdm(
-            total=self._steps,
+            total=self._config.steps,
             initial=step,
             bar_format="{percentage:3.0f}%|{bar}| step {n}/{total}, {remaining} left{postfix}",
             mininterval=interval,

@@ -1,12 +1,10 @@
 """Scoring a detector as it trains: held-out AP and callbacks, a curve, and the threshold."""
 
-import dataclasses
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from ssd_jax.core.errors import UserError
@@ -19,8 +17,11 @@ from ssd_jax.inference.scoring import predict_and_score
 from ssd_jax.metrics.bootstrap import interval, mean_over_classes
 from ssd_jax.metrics.thresholds import tally
 from ssd_jax.models import Blueprint
-from ssd_jax.training.state import State
-from ssd_jax.training.step import TAKEN, TrainStep
+from ssd_jax.runs.journal import Entry
+from ssd_jax.training.step import TAKEN
+from ssd_jax.training.trainer import Trainer
+from ssd_jax.training.workdir import update_record
+from ssd_jax.training.writer import Writer
 
 CURVE_POINTS = 4
 CURVE_SHARE = 0.03  # of training's work, which all the curve's points may cost
@@ -32,48 +33,33 @@ FEWEST_FOR_THRESHOLD = 20  # images
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass
-class Review:
-    """Scores all held-out images in the precision of training, and calls the callbacks."""
+def review(
+    trainer: Trainer, step: int, held_out: Sequence[Example], means: Entry, writer: Writer
+) -> bool:
+    """Logs held-out AP and the callbacks' figures, and returns whether a callback ends the run.
 
-    train_step: TrainStep
-    blueprint: Blueprint
-    held_out: Sequence[Example]
-    write: Callable[[int, Mapping[str, float]], None] = lambda *_: None
-    end: Callable[..., None] = lambda **_: None  # stores the run's last step, as `steps`
-    ended: bool = False
-    _detectors: dict[str, Detector] = dataclasses.field(default_factory=dict)
-
-    def __call__(self, state: State, scalars: Mapping[str, float]) -> bool:
-        """Logs the figures, and returns whether a callback has ended the run."""
-        config, step = self.train_step.config, int(state.step)
-        if not (self.held_out or config.callbacks):
-            return False
-        detector, scores, figures = self.detector_of(state, config.precision), None, {}
-        if self.held_out:
-            _, scores = predict_and_score(detector, self.held_out, detector.classes, coco=False)
-            figures = {"map_11_point": scores.map_11_point or 0, "map_area": scores.map_area or 0}
-            log.info("Step %d: held-out mAP %.4f (11-point), %.4f (area)", step, *figures.values())
-        stop = False
-        for callback in config.callbacks:
-            result = call_part(callback, step, detector, scalars=scalars, scores=scores)
-            own = _figures(callback, result, taken={*TAKEN, *scalars, *figures} - {"stop"})
-            stop |= bool(own.pop("stop", False))
-            figures |= own
-        if figures:
-            self.write(step, figures)
-        if any(from_every_host(stop)):
-            log.info("A callback ends the run at step %d", step)
-            self.end(steps=step)
-            self.ended = True
-        return self.ended
-
-    def detector_of(self, state: State, precision: str = "float32") -> Detector:
-        """Returns the detector with this state's weights. It compiles only the first time."""
-        weights = jax.device_get(state.weights | self.train_step.scored_weights(state))
-        if precision not in self._detectors:
-            self._detectors[precision] = Detector(self.blueprint, weights, precision)  # type: ignore[arg-type]
-        return self._detectors[precision].with_weights(weights)
+    All held-out images are scored, in the precision of training. `means` are the logged scalars.
+    """
+    config = trainer.config
+    if not (held_out or config.callbacks):
+        return False
+    detector, scores, figures = trainer.detector(config.precision), None, {}
+    if held_out:
+        _, scores = predict_and_score(detector, held_out, detector.classes, coco=False)
+        figures = {"map_11_point": scores.map_11_point or 0, "map_area": scores.map_area or 0}
+        log.info("Step %d: held-out mAP %.4f (11-point), %.4f (area)", step, *figures.values())
+    stop = False
+    for callback in config.callbacks:
+        result = call_part(callback, step, detector, scalars=means, scores=scores)
+        own = _figures(callback, result, taken={*TAKEN, *means, *figures} - {"stop"})
+        stop |= bool(own.pop("stop", False))
+        figures |= own
+    if figures:
+        writer.log(step, figures)
+    if ended := any(from_every_host(stop)):
+        log.info("A callback ends the run at step %d", step)
+        update_record(writer.run, steps=step)
+    return ended
 
 
 def _figures(callback: Callable[..., Any], result: Any, taken: set[str]) -> dict[str, float]:
@@ -95,25 +81,24 @@ class HeldOutCurve:
     A run that is too short to pay for a few images gets no curve.
     """
 
-    def __init__(self, review: Review) -> None:
-        self._review = review
-        config, steps = review.train_step.config, review.train_step.steps
+    def __init__(self, trainer: Trainer, held_out: Sequence[Example], writer: Writer) -> None:
+        self._trainer, self._writer = trainer, writer
+        config, steps = trainer.config, trainer.config.steps
         work = TRAINING_COST * steps * config.batch_size * math.prod(config.size)
-        affordable = int(
-            CURVE_SHARE * work / CURVE_POINTS / math.prod(review.blueprint.preprocess.size)
-        )
-        labelled = [example for example in review.held_out if example.counted.any()]
+        pixels = math.prod(trainer.blueprint.preprocess.size)
+        affordable = int(CURVE_SHARE * work / CURVE_POINTS / pixels)
+        labelled = [example for example in held_out if example.counted.any()]
         order = np.random.default_rng(0).permutation(len(labelled))
         size = min(affordable, MOST_IN_CURVE) if affordable >= FEWEST_IN_CURVE else 0
         self._sample = [labelled[i] for i in order[:size]]
         self._steps = [steps * point // CURVE_POINTS for point in range(1, CURVE_POINTS + 1)]
         self._halfway: np.ndarray | None = None  # the mAP of each resample; lost by resuming
 
-    def __call__(self, step: int, state: State) -> None:
+    def __call__(self, step: int) -> None:
         """Logs a point if one is due. The last also gets an interval for the gain since halfway."""
         if not (self._sample and step in self._steps):
             return
-        detector, images = self._review.detector_of(state), len(self._sample)
+        detector, images = self._trainer.detector(), len(self._sample)
         _, scores = predict_and_score(detector, self._sample, detector.classes, coco=False)
         figures = {"sample_map_area": scores.map_area or 0, "sample_images": images}
         if step == self._steps[-1] and self._halfway is not None:
@@ -123,7 +108,7 @@ class HeldOutCurve:
         elif step == self._steps[CURVE_POINTS // 2 - 1]:
             self._halfway = mean_over_classes(scores.resampled)
         log.info("Step %d: mAP %.3f on %s", step, scores.map_area, count(images, "held-out image"))
-        self._review.write(step, figures)
+        self._writer.log(step, figures)
 
 
 def threshold_sample(trained_on: Sequence[Example], blueprint: Blueprint) -> list[Example]:

@@ -2,20 +2,17 @@
 
 import contextlib
 import dataclasses
-import functools
 import logging
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from etils import epath
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example
-from ssd_jax.data.batches import Batches
 from ssd_jax.data.discovery.splits import has_spare_test
 from ssd_jax.data.text import count, printable, some
-from ssd_jax.devices import Devices, keep_scratch_memory, on_first_host
+from ssd_jax.devices import keep_scratch_memory, on_first_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import find_trained_on, held_out, predict_and_score
 from ssd_jax.metrics import Scores
@@ -24,17 +21,15 @@ from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.record import SCORES, read_blueprint, read_record, write_json
 from ssd_jax.runs.trained_on import write_members
 from ssd_jax.training.config import Config
-from ssd_jax.training.feed import make_batches
 from ssd_jax.training.inputs import Inputs, Source, read_inputs, report_unused
-from ssd_jax.training.loop import Compiled, Diverged, Interrupted, compile_step, run_steps
+from ssd_jax.training.loop import Diverged, run_steps
 from ssd_jax.training.pace import measure_length
 from ssd_jax.training.plan import Choice, Plan, plan
 from ssd_jax.training.progress import introduce
 from ssd_jax.training.remedies import divergence
-from ssd_jax.training.review import HeldOutCurve, Review, fit_threshold
+from ssd_jax.training.review import fit_threshold
 from ssd_jax.training.start import Origin, RunPath, Start, first_start
-from ssd_jax.training.state import State, to_state
-from ssd_jax.training.step import TABLE_STEPS, TrainStep, training_network
+from ssd_jax.training.trainer import Trainer
 from ssd_jax.training.workdir import (
     changeable,
     has_begun,
@@ -71,34 +66,6 @@ class Result:
         return "\n".join(map(printable, lines))
 
 
-class _Trainer(NamedTuple):
-    """What training needs that is slow to build. None of it depends on the run's length."""
-
-    start: Start
-    state: State
-    compiled: Compiled
-    batches: Batches
-    review: Review
-
-    @classmethod
-    def build(cls, config: Config, start: Start, inputs: Inputs) -> "_Trainer":
-        network = training_network(config, start.blueprint)
-        train_step = TrainStep(config, network, config.steps, Devices())
-        train_step.check(start.checkpoint.weights)
-        state = to_state(start.checkpoint, train_step.init)
-        batches = make_batches(config, inputs.splits.train, start.blueprint.preprocess)
-        review = Review(train_step, start.blueprint, inputs.splits.test)
-        return cls(start, state, compile_step(train_step), batches, review)
-
-    def with_length_of(self, config: Config) -> "_Trainer":
-        train_step = dataclasses.replace(self.review.train_step, config=config, steps=config.steps)
-        # So long a run has its schedule compiled in.
-        compiled = compile_step(train_step) if config.steps >= TABLE_STEPS else self.compiled
-        self.batches.length = config.steps
-        review = dataclasses.replace(self.review, train_step=train_step)
-        return self._replace(compiled=compiled, review=review)
-
-
 def train(
     config: Config,
     data: Source | None = None,
@@ -132,43 +99,24 @@ def train(
     earlier = run if has_begun(run) else fork
     inputs = read_inputs(config, data, earlier)
     with contextlib.ExitStack() as stack:
-        confirm_claim = on_first_host(lambda: stack.enter_context(claim(run)))
-        config, origin, planned = identify(run, config, inputs, origin)
-        planned, trainer = _prepare(run, config, planned, inputs, origin, began)
+        on_first_host(lambda: stack.enter_context(claim(run)))
+        planned, origin, trainer = _prepare(run, config, inputs, origin, began)
         on_first_host(lambda: write_members(run, inputs.splits))
-        config, first, last = planned.config, int(trainer.state.step), read_record(run)["steps"]
+        config, steps = planned.config, range(int(trainer.state.step), read_record(run)["steps"])
         unused = report_unused(config, inputs) if earlier else []
-        introduce(inputs, trainer.review.train_step, planned)
+        introduce(inputs, trainer.train_step, planned)
 
         test = held_out(inputs.splits.test, find_trained_on(run, inputs.dataset, own_split=True))
-        writer = Writer(run, first, config.keep_checkpoints, confirm_claim, config.logger)
-        stack.callback(writer.close)
-        end_run = functools.partial(update_record, run)
-        review = dataclasses.replace(trainer.review, held_out=test, write=writer.log, end=end_run)
-        state = review.train_step.devices.replicate(trainer.state)
-        batches, compiled = trainer.batches, trainer.compiled
-        del trainer  # with its copy of the weights
+        writer = stack.enter_context(contextlib.closing(Writer(run, steps.start, config)))
+        trainer.state = trainer.devices.replicate(trainer.state)
         try:
-            state = run_steps(
-                review.train_step,
-                state,
-                range(first, last),
-                batches,
-                writer,
-                review,
-                str(run) if profile else None,
-                HeldOutCurve(review),
-                compiled,
-            )
+            run_steps(trainer, steps, test, writer, str(run) if profile else None)
         except Diverged as error:
             writer.wait()
             raise divergence(run, str(error), config, origin.arguments) from None
-        del batches  # with its decoded images
-        on_first_host(writer.raise_failure)
-        if (reached := int(state.step)) < last and not review.ended:
-            raise Interrupted(f"Stopped and saved at step {reached}. The same command goes on.")
+        detector, reached = trainer.detector(), int(trainer.state.step)
+        del trainer  # with its decoded images
 
-        detector = review.detector_of(state)
         if config.threshold is None:
             detector = _with_fitted_threshold(detector, inputs.splits.train)
             fitted = {"threshold": detector.blueprint.threshold}
@@ -183,39 +131,34 @@ def train(
 
 
 def _prepare(
-    run: epath.Path,
-    config: Config,
-    planned: Plan | None,
-    inputs: Inputs,
-    origin: Origin,
-    began: float,
-) -> tuple[Plan, _Trainer]:
-    """Returns the run's plan and its trainer, at the last checkpoint or else newly stored."""
+    run: epath.Path, config: Config, inputs: Inputs, origin: Origin, began: float
+) -> tuple[Plan, Origin, Trainer]:
+    """Returns the run's plan, origin and trainer, at the last checkpoint or else newly stored."""
+    config, origin, planned = identify(run, config, inputs, origin)
     if (checkpoint := last_checkpoint(run)) and planned:
         log.info("Resuming from step %d", checkpoint.step)
         update_record(run, **changeable(config, inputs))
-        start = Start(read_blueprint(run, config.parts), checkpoint)
-        return planned, _Trainer.build(planned.config, start, inputs)
+        resumed = Start(read_blueprint(run, config.parts), checkpoint)
+        return planned, origin, Trainer(planned.config, resumed, inputs.splits.train)
 
     require_unseen_images(config, inputs, origin)
-    trainer: _Trainer | None = None
-
-    def trainer_for(config: Config) -> _Trainer:
-        nonlocal trainer  # training uses what timing has compiled and decoded
-        trainer = trainer or _Trainer.build(config, first_start(config, inputs, origin), inputs)
-        return trainer.with_length_of(config)
+    start, trainer = None, None
 
     def time_steps(config: Config) -> Choice:
-        _, state, compiled, batches, review = trainer_for(config)
-        return measure_length(compiled, state, batches, review, began)
+        nonlocal start, trainer  # training uses what timing has compiled and decoded
+        start = first_start(config, inputs, origin)
+        trainer = Trainer(config, start, inputs.splits.train)
+        return measure_length(trainer, inputs.splits.test, began)
 
     forked = read_record(origin.fork["run"]) if origin.fork else None
     planned = planned or plan(
         config, inputs.splits, inputs.classes, forked=forked, measure_length=time_steps
     )
-    ready = trainer_for(planned.config)
-    store_new_run(run, planned, ready.start, inputs, origin)
-    return planned, ready
+    start = start or first_start(planned.config, inputs, origin)
+    trainer = trainer or Trainer(planned.config, start, inputs.splits.train)
+    trainer.set_length(planned.config)
+    store_new_run(run, planned, start, inputs, origin)
+    return planned, origin, trainer
 
 
 def _with_fitted_threshold(detector: Detector, trained_on: Sequence[Example]) -> Detector:

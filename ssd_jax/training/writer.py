@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +12,9 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.devices import on_first_host
 from ssd_jax.models.network import Weights
 from ssd_jax.runs import checkpoints
+from ssd_jax.runs.claim import confirm_writer, take_over
 from ssd_jax.runs.journal import Journal
+from ssd_jax.training.config import Config
 from ssd_jax.training.state import State, to_checkpoint
 
 log = logging.getLogger(__name__)
@@ -22,18 +23,10 @@ log = logging.getLogger(__name__)
 class Writer:
     """Training goes on while it writes. After a failure it writes no more, and sets `failure`."""
 
-    def __init__(
-        self,
-        run: epath.Path,
-        step: int,
-        kept: int,
-        confirm_claim: Callable[[], None] | None,
-        logger: Callable[[int, dict[str, float]], Any] | None = None,
-    ) -> None:
-        self._logger, self._logger_failed = logger, False
+    def __init__(self, run: epath.Path, step: int, config: Config) -> None:
+        self.run, self._config, self._logger_failed = run, config, False
         self.failure: Exception | None = None
-        self._run, self._kept, self._confirm_claim = run, kept, confirm_claim
-        on_first_host(lambda: confirm_claim and confirm_claim())
+        self._token = on_first_host(lambda: take_over(run))
         self._journal = on_first_host(lambda: Journal(run, step))
         self._thread = ThreadPoolExecutor(1)
         self._saved = max(checkpoints.saved_steps(run), default=0)
@@ -46,8 +39,8 @@ class Writer:
     def tell_logger(self, step: int, scalars: Mapping[str, float]) -> None:
         """Calls the user's logger, from this thread because MLflow's active run belongs to it."""
         try:
-            if self._logger and self._journal:
-                self._logger(step, dict(scalars))
+            if self._config.logger and self._journal:
+                self._config.logger(step, dict(scalars))
         except Exception as error:  # a tracking server that is down must not cost the run
             if not self._logger_failed:
                 log.warning("The logger failed at step %d, and training goes on: %r", step, error)
@@ -63,11 +56,10 @@ class Writer:
         def write(journal: Journal) -> None:
             if not all(np.isfinite(value).all() for value in jax.tree.leaves(checkpoint.weights)):
                 raise UserError(f"The weights are not finite after step {checkpoint.step}.")
-            if self._confirm_claim:
-                self._confirm_claim()
+            confirm_writer(self.run, self._token)
             journal.publish()  # first, so that a kill leaves no checkpoint without its log
             if checkpoint.step > self._saved:
-                checkpoints.save(self._run, checkpoint, self._kept)
+                checkpoints.save(self.run, checkpoint, self._config.keep_checkpoints)
                 self._saved = checkpoint.step
 
         self._submit(write)
@@ -86,7 +78,7 @@ class Writer:
         if self.failure:
             kept = f"the checkpoint of step {self._saved}" if self._saved else "the start"
             raise UserError(
-                f"Could not write to {self._run}: {str(self.failure)[:400]}\n"
+                f"Could not write to {self.run}: {str(self.failure)[:400]}\n"
                 f"Once that is put right, the same command goes on from {kept}."
             ) from self.failure
 

@@ -11,7 +11,7 @@ from benchmarks.compiled import summarize
 from benchmarks.steps import SHIPPED, trace_step
 from ssd_jax.devices import Devices, compiler_options
 from ssd_jax.training import load_config
-from ssd_jax.training.loop import compile_step
+from ssd_jax.training.trainer import compile_step
 
 COUNTS_UP = r"cond \{\s+(%\w+) = stablehlo.constant .*\s+%\w+ = stablehlo.compare +LT, %\w+, \1\b"
 

@@ -10,7 +10,7 @@ import pytest
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.runs import checkpoints, folders
-from ssd_jax.runs.claim import claim
+from ssd_jax.runs.claim import claim, confirm_writer, take_over
 from ssd_jax.runs.folders import names_in, run_folder
 from ssd_jax.runs.journal import Journal, read_journal
 from tests.runs.emulator import bucket, emulator  # noqa: F401
@@ -68,12 +68,12 @@ def test_damage_is_set_aside_but_a_failed_download_is_not_damage(bucket, monkeyp
 
 
 def test_the_later_process_takes_a_run_over(bucket):
-    with claim(run_folder(bucket)) as confirm:
-        confirm()
-        confirm()
-        put(f"{bucket}/.writer", b"another")
+    with claim(run := run_folder(bucket)):
+        first = take_over(run)
+        confirm_writer(run, first)
+        confirm_writer(run, take_over(run))
         with pytest.raises(UserError, match="taken over"):
-            confirm()
+            confirm_writer(run, first)
 
 
 def test_a_folder_may_be_the_consoles_empty_one_but_not_hold_other_files(bucket):

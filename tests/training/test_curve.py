@@ -17,7 +17,7 @@ def follow(steps, start=0, size=(300, 300)):
     """The entries and the scored images of a run whose detector works only in its second half."""
     entries, scored = {}, []
 
-    def detector_of(step):
+    def detector():
         def stream(examples, threshold):
             scored.extend(examples)
             return [(one, prediction([BOX] * (2 * step > steps))) for one in examples]
@@ -27,16 +27,13 @@ def follow(steps, start=0, size=(300, 300)):
     blueprint = types.SimpleNamespace(
         preprocess=Preprocess(size), detection=DetectionSettings(), threshold=0.5
     )
-    review = types.SimpleNamespace(
-        train_step=types.SimpleNamespace(config=Config(batch_size=4), steps=steps),
-        blueprint=blueprint,
-        held_out=[example([BOX] * (i % 2), name=str(i)) for i in range(200)],
-        detector_of=detector_of,
-        write=entries.__setitem__,
+    trainer = types.SimpleNamespace(
+        config=Config(batch_size=4, steps=steps), blueprint=blueprint, detector=detector
     )
-    held_out_curve = HeldOutCurve(review)
+    held_out = [example([BOX] * (i % 2), name=str(i)) for i in range(200)]
+    held_out_curve = HeldOutCurve(trainer, held_out, types.SimpleNamespace(log=entries.__setitem__))
     for step in range(start + 1, steps + 1):
-        held_out_curve(step, step)
+        held_out_curve(step)
     return entries, scored
 
 

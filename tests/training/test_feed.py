@@ -46,8 +46,7 @@ def test_only_an_idle_device_counts_as_waiting():
 def test_much_waiting_is_logged_and_said_once(caplog):
     logged = []
     for waited, warnings in (0, 0), (1, 1):
-        step = types.SimpleNamespace(config=Config(), steps=200)
-        progress = Progress(step, lambda _, means: logged.append(means["waiting"]))
+        progress = Progress(Config(steps=200), lambda _, means: logged.append(means["waiting"]))
         for number in range(1, 201):
             progress.update(number, {"loss": 1.0}, waited, now=number)
         progress.close()
@@ -56,8 +55,8 @@ def test_much_waiting_is_logged_and_said_once(caplog):
 
 def test_the_rate_is_that_of_the_completions_and_the_first_step_has_none():
     logged = []
-    step = types.SimpleNamespace(config=Config(batch_size=32, log_every=1), steps=3)
-    progress = Progress(step, lambda _, means: logged.append(means))
+    config = Config(batch_size=32, log_every=1, steps=3)
+    progress = Progress(config, lambda _, means: logged.append(means))
     for number, waited, now in (1, 9, 100), (2, 0.125, 100.5), (3, 0, 102.5):
         progress.update(number, {"loss": 1}, waited, now)
     progress.close()
@@ -75,12 +74,17 @@ def test_a_short_run_logs_no_rate_that_its_steps_could_not_have():
         return state, {"loss": np.ones(()), "gradient_norm": np.ones(()), "stop": np.zeros(())}
 
     logged, nothing = [], lambda *_: None
-    step = types.SimpleNamespace(
-        config=Config(batch_size=1), steps=2, devices=Devices(), rate_table=nothing
+    config = Config(batch_size=1, steps=2)
+    trainer = types.SimpleNamespace(
+        config=config,
+        blueprint=config,  # for its `preprocess`
+        devices=Devices(),
+        train_step=types.SimpleNamespace(rate_table=nothing, scored_weights=nothing),
+        state=types.SimpleNamespace(step=2),
+        batches=types.SimpleNamespace(load=lambda steps, _: (np.zeros(1) for _ in steps)),
+        compiled=half_a_second,
     )
-    step.scored_weights = nothing
-    batches = types.SimpleNamespace(load=lambda steps, _: (np.zeros(1) for _ in steps))
-    writer = types.SimpleNamespace(failure=None, save=nothing, wait=nothing)
+    writer = types.SimpleNamespace(failure=None, save=nothing, wait=nothing, raise_failure=nothing)
     writer.log = lambda _, means: logged.append(means["images_per_second"])
-    run_steps(step, None, range(2), batches, writer, nothing, compiled=half_a_second)
+    run_steps(trainer, range(2), [], writer, None)
     assert len(logged) == 1 and logged[0] < 10  # at most 2, and a busy machine's error

@@ -24,7 +24,7 @@ from ssd_jax.training.inputs import read_inputs
 from ssd_jax.training.loop import run_steps
 from ssd_jax.training.pace import Pace
 from ssd_jax.training.plan import plan
-from ssd_jax.training.review import Review
+from ssd_jax.training.review import review
 from ssd_jax.training.settings import learned_settings
 from tests import tiny
 from tests.cli.test_commands import write_coco
@@ -108,11 +108,11 @@ def test_a_callback_ends_a_run_for_good_and_its_reviews_compile_once(tmp_path):
     ("result", "message"),
     [(True, "numbers by name"), ({"all": [1, 2]}, "numbers by name"), ({"step": 1}, "is taken")],
 )
-def test_a_callbacks_wrong_result_is_named(result, message, monkeypatch):
-    monkeypatch.setattr(Review, "detector_of", lambda *_: None)
-    step = types.SimpleNamespace(config=tiny.get_config(callbacks=[lambda *_: result]))
+def test_a_callbacks_wrong_result_is_named(result, message):
+    config = tiny.get_config(callbacks=[lambda *_: result])
+    trainer = types.SimpleNamespace(config=config, detector=lambda _: None)
     with pytest.raises(UserError, match=f"<lambda> .*{message}"):
-        Review(step, None, [], print, print)(types.SimpleNamespace(step=2), {})
+        review(trainer, 2, [], {}, None)
 
 
 @pytest.mark.parametrize("option", ["init", "fork"])
@@ -122,8 +122,8 @@ def test_a_run_killed_before_its_first_step_still_starts_from_its_parent(
     config = tiny.get_config(steps=8)
     started = []
 
-    def killed(_, state, *__):
-        started.append(jax.device_get(state.weights))
+    def killed(trainer, *_):
+        started.append(jax.device_get(trainer.state.weights))
         raise SystemExit
 
     def killed_run(config, **origin):
@@ -144,7 +144,9 @@ def test_nothing_changes_the_config_after_the_plan(tmp_path, monkeypatch):
     monkeypatch.setattr(Pace, "steps_in", lambda *_: 6)
     monkeypatch.setattr(run, "fit_threshold", lambda *_: 0.03)
     monkeypatch.setattr(run, "plan", lambda *a, **k: plans.append(plan(*a, **k)) or plans[-1])
-    monkeypatch.setattr(run, "run_steps", lambda *a: used.append(a[0].config) or run_steps(*a))
+    monkeypatch.setattr(
+        run, "run_steps", lambda *a: used.append(a[0].train_step.config) or run_steps(*a)
+    )
     automatic = dict.fromkeys(["picture_size", "threshold", "epochs", "precision"], "auto")
     config = tiny.get_config(
         steps=None,

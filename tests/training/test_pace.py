@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ssd_jax import UserError
 from ssd_jax.runs import checkpoints
 from ssd_jax.runs.journal import read_journal
-from ssd_jax.training import load_config, run, step, train
+from ssd_jax.training import load_config, run, step, train, trainer
 from ssd_jax.training.overrides import override
 from ssd_jax.training.pace import ENDS, Pace, fit_length
 from tests import tiny
@@ -43,7 +43,7 @@ def test_a_timed_run_too_long_for_the_table_of_rates_follows_its_own_schedule(
     tiny_run, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(Pace, "steps_in", lambda *_: 6)
-    for module in (run, step):
+    for module in (trainer, step):
         monkeypatch.setattr(module, "TABLE_STEPS", 5)
     train(tiny.get_config(steps=None, epochs=1, minutes=0.1), workdir=tmp_path)
     ours, plain = ([e["learning_rate"] for e in read_journal(r)] for r in (tmp_path, tiny_run))

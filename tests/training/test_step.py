@@ -11,9 +11,9 @@ from ssd_jax.data.batches import Batch, Batches
 from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
 from ssd_jax.models import Network
 from ssd_jax.training import load_config
-from ssd_jax.training.loop import compile_step
 from ssd_jax.training.start import from_backbone
 from ssd_jax.training.step import TrainStep
+from ssd_jax.training.trainer import compile_step
 from tests import tiny
 
 pytestmark = pytest.mark.slow
