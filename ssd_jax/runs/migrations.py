@@ -53,18 +53,18 @@ _AUTOMATIC_IN_4: dict[str, tuple[Any, Any]] = {
 }
 
 
-def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
-    """Returns a record of format 1 as format 2.
+def from_format_1(record: dict[str, Any]) -> None:
+    """Changes a record of format 1 into format 2.
 
     Format 1 stored a part by the path of its file, and had no plan and no `Preprocess`.
     """
-    record = _renamed(old) | {"format": 2}
+    record |= _renamed(record)
     model = record["model"]
     size, antialias = model["priors"]["image_size"], model.pop("antialias")
     model |= {"preprocess": {"size": size, "antialias": antialias}, "outputs": {}, "decoder": None}
     model["threshold"] = 0.5
     if "settings" not in record:  # an imported run
-        return record
+        return
     settings = record["settings"] = record["settings"] | _NEW_IN_2
     record["reading"]["repeats"] = "keep"  # as they were trained on
     if record["init"]:  # it stored the config's model, which it did not use
@@ -75,45 +75,39 @@ def from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     chosen = {"steps": record["steps"]}
     if settings["matcher"]["call"] == "ssd_jax.match_adaptive":
         chosen["matcher.force_best"] = False
-    plan = {name: {"value": value, "reason": _BEGAN_IN_1} for name, value in chosen.items()}
-    return record | {"plan": plan}
+    record["plan"] = {name: {"value": chosen[name], "reason": _BEGAN_IN_1} for name in chosen}
 
 
-def from_format_2(old: dict[str, Any]) -> dict[str, Any]:
-    """Returns a record of format 2 as format 3, with defaults for the settings that it lacked."""
-    record: dict[str, Any] = old | {"format": 3}
+def from_format_2(record: dict[str, Any]) -> None:
+    """Changes a record of format 2 into format 3, with defaults for the settings that it lacked."""
     if "settings" in record:
         record["settings"] = _NEW_IN_3 | record["settings"]
-    return record
 
 
-def from_format_3(old: dict[str, Any]) -> dict[str, Any]:
-    """Returns a record of format 3 as format 4.
+def from_format_3(record: dict[str, Any]) -> None:
+    """Changes a record of format 3 into format 4.
 
     Format 3 had no box voting, one scale throughout a run, and the paper's ATSS threshold.
     """
-    record: dict[str, Any] = old | {"format": 4}
     for section in record.keys() & {"model", "settings"}:
         record[section]["detection"].setdefault("vote", False)
     if settings := record.get("settings"):
         settings["mosaic"] = {"start": 1.0} | settings["mosaic"]
         if settings["matcher"]["call"] == "ssd_jax.match_adaptive":
             settings["matcher"]["keywords"].setdefault("deviations", 1.0)
-    return record
 
 
-def from_format_4(old: dict[str, Any]) -> dict[str, Any]:
-    """Returns a record of format 4 as format 5, with its config complete.
+def from_format_4(record: dict[str, Any]) -> None:
+    """Changes a record of format 4 into format 5, with its config complete.
 
     Format 4 stored the settings as they were asked for, and the plan's choices beside them.
     """
-    record: dict[str, Any] = old | {"format": 5}
     model = record["model"]
     # A run that stored no image sizes learned from images that were stretched to one shape.
     model["preprocess"]["stretched_steps"] = 0 if model["preprocess"].get("pictures") else 2
     model["detection"]["one_class_each"] = model["detection"].get("one_class_each") is True
     if "settings" not in record:  # an imported run
-        return record
+        return
     config, choices = record.pop("settings"), record.pop("plan")
     config.pop("grow", None)
     if choices.get("steps", {}).get("reason") == _BEGAN_IN_1:  # it may have been resumed since
@@ -128,25 +122,22 @@ def from_format_4(old: dict[str, Any]) -> dict[str, Any]:
             record["reasons"][name] = choices.get(name, {}).get("reason", "the usual value")
         if name in choices:
             place[field] = choices[name]["value"]
-    return record
 
 
-def from_format_5(old: dict[str, Any]) -> dict[str, Any]:
-    """Returns a record of format 5 as format 6.
+def from_format_5(record: dict[str, Any]) -> None:
+    """Changes a record of format 5 into format 6.
 
     Format 5 had only group norm and one `source`.
     """
-    record: dict[str, Any] = old | {"format": 6}
     for section in record.keys() & {"model", "config"}:
         for part in record[section]["neck"], record[section]["head"]:
             if part["call"] in ("ssd_jax.models.FeaturePyramid", "ssd_jax.models.SharedHead"):
                 part["keywords"]["norm"] = "group"
-    return record
 
 
-MIGRATIONS = dict(
-    enumerate((from_format_1, from_format_2, from_format_3, from_format_4, from_format_5), start=1)
-)
+# By the format that each one reads. Whoever applies it also raises the record's `format` by 1.
+_IN_ORDER = from_format_1, from_format_2, from_format_3, from_format_4, from_format_5
+MIGRATIONS = dict(enumerate(_IN_ORDER, start=1))
 
 
 def _renamed(value: Any) -> Any:

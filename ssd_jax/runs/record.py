@@ -131,7 +131,8 @@ def read_record(run: str | os.PathLike[str]) -> Record:
             )
         record = with_paths(record, paths)  # by their places in the format that was stored
         while record["format"] < FORMAT:
-            record = MIGRATIONS[record["format"]](record)
+            MIGRATIONS[record["format"]](record)
+            record["format"] += 1
         if record.keys() & _Training.__required_keys__:
             msgspec.convert(record, _Training)
             ReadOptions(**record["reading"])

@@ -89,5 +89,6 @@ def test_an_adaptive_run_goes_on_matching_as_it_did(tmp_path):
 
 def test_one_that_began_with_init_resumes_with_the_same_command():
     old = json.loads((STORED / "run.json").read_text()) | {"init": "first"}
-    assert not differences(from_format_1(old)["init"], "/home/ann/runs/first")
-    assert differences(from_format_1(old)["init"], "/home/ann/runs/second")
+    from_format_1(old)
+    assert not differences(old["init"], "/home/ann/runs/first")
+    assert differences(old["init"], "/home/ann/runs/second")

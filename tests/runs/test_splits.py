@@ -92,7 +92,9 @@ def test_a_run_of_format_1_keeps_its_images_turned_as_they_were(tmp_path, run, r
     store(run, with_fifth("all", [a, dataclasses.replace(b, unrotated=False)], [c]), version=1)
     if resumed_as_format_4:
         record = json.loads((run / "run.json").read_text())
-        write(run / "run.json", json.dumps(from_format_3(from_format_2(from_format_1(record)))))
+        for migrate in from_format_1, from_format_2, from_format_3:
+            migrate(record)
+        write(run / "run.json", json.dumps(record | {"format": 4}))
     inputs = read_inputs(Config(), tmp_path, run)
     assert b.unrotated and [example.unrotated for example in inputs.splits.train] == [True, False]
     assert (inputs.reading.rotation, inputs.reading.repeats) == ("stated", "keep")
