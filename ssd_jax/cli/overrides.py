@@ -14,6 +14,7 @@ import docstring_parser
 import tyro
 
 from ssd_jax.core import PriorSpec
+from ssd_jax.runs.record import is_part
 from ssd_jax.training.settings import is_dataclass, settings_of
 
 _SYNTAX = tyro.conf.FlagConversionOff, tyro.conf.UsePythonSyntaxForLiteralCollections
@@ -30,7 +31,7 @@ def mirror(value: Any) -> Any:
             if not vars(setting):
                 continue
         annotation = _annotation(value, name, setting)
-        if "Callable" not in str(annotation):
+        if not is_part(annotation):
             fields.append((name, Annotated[annotation, *_SYNTAX]))
             defaults[name] = setting
     return dataclasses.make_dataclass("Settings", fields, frozen=True)(**defaults)

@@ -7,19 +7,18 @@ import logging
 import os
 import platform
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Required, TypedDict
+from typing import Any, Required, TypedDict, get_type_hints
 
 import msgspec
 from etils import epath
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.core.priors import PriorSpec
 from ssd_jax.data import ReadOptions
-from ssd_jax.models import Blueprint, DetectionSettings, Normalization, Preprocess
+from ssd_jax.models import Blueprint, Normalization
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.folders import is_remote, run_folder
 from ssd_jax.runs.migrations import MIGRATIONS
-from ssd_jax.runs.model_files import is_model_file, read_header
+from ssd_jax.runs.model_files import Run, is_model_file, read_header
 from ssd_jax.runs.parts import describe, resolve
 from ssd_jax.runs.privacy import HIDDEN, with_paths, without_paths
 
@@ -77,12 +76,7 @@ def make_record(blueprint: Blueprint, **history: Any) -> Record:
         for found in importlib.metadata.distributions(name=name)
     }
     versions = {"python": platform.python_version(), **installed}
-    return {
-        "format": FORMAT,
-        "model": describe(blueprint),
-        **describe(history),
-        "versions": versions,
-    }
+    return describe({"format": FORMAT, "model": blueprint, **history, "versions": versions})
 
 
 def write_record(run: epath.Path, record: Record) -> None:
@@ -116,12 +110,12 @@ def write_json(path: epath.Path, value: Any) -> None:
     write_whole(path, json.dumps(value, indent=1))
 
 
-def is_run(folder: str | os.PathLike[str]) -> bool:
+def is_run(folder: Run) -> bool:
     """Returns whether a folder has a `run.json`."""
     return (run_folder(folder) / RECORD).exists()
 
 
-def read_record(run: str | os.PathLike[str]) -> Record:
+def read_record(run: Run) -> Record:
     """Returns the record of a run or of a model file, migrated to the current format."""
     with blaming_the_record(run):
         record, paths = (read_header(run).record, {}) if is_model_file(run) else _stored(run)
@@ -141,7 +135,7 @@ def read_record(run: str | os.PathLike[str]) -> Record:
         return record | {"source": None} if lost else record
 
 
-def _stored(run: str | os.PathLike[str]) -> tuple[Record, dict[str, str]]:
+def _stored(run: Run) -> tuple[Record, dict[str, str]]:
     """Returns the content of a run's `run.json`, and the paths that were left out of it."""
     if not is_run(run):
         missing = os.fspath(run).endswith(".safetensors")
@@ -154,7 +148,7 @@ def _stored(run: str | os.PathLike[str]) -> tuple[Record, dict[str, str]]:
 
 
 @contextlib.contextmanager
-def blaming_the_record(run: str | os.PathLike[str]) -> Iterator[None]:
+def blaming_the_record(run: Run) -> Iterator[None]:
     """Turns the errors that a damaged or edited record causes into a message that names it."""
     try:
         yield
@@ -164,27 +158,24 @@ def blaming_the_record(run: str | os.PathLike[str]) -> Iterator[None]:
         raise UserError(f"{file} is damaged: {cause}") from None
 
 
-def read_blueprint(run: str | os.PathLike[str], given: Parts | None = None) -> Blueprint:
+def read_blueprint(run: Run, given: Parts | None = None) -> Blueprint:
     """Returns a run's blueprint. `given` supplies those of its parts that are not the package's."""
-    record = read_record(run)
+    record, fields = read_record(run), {}
     with blaming_the_record(run):
-        model = record["model"]
-        types: dict[str, Any] = {
-            "classes": tuple[str, ...],
-            "preprocess": Preprocess,
-            "outputs": dict[str, int],
-            "priors": PriorSpec,
-            "variances": tuple[float, float],
-            "detection": DetectionSettings,
-            "threshold": float,
-        }
-        fields = {name: from_json(name, model[name], kind) for name, kind in types.items()}
-        levels = [model["normalization"][name] for name in Normalization._fields]
-        fields["normalization"] = from_json("normalization", levels, Normalization)
-        for role in ("backbone", "neck", "head", "scores", "decoder"):
-            if role != "decoder" or model[role]:
-                fields[role] = resolve(model[role]) or _given_part(run, role, model[role], given)
+        for name, kind in get_type_hints(Blueprint).items():
+            stored = record["model"][name]
+            if kind is Normalization:  # msgspec reads a named tuple only from a list
+                stored = [stored[field] for field in Normalization._fields]
+            if not is_part(kind):
+                fields[name] = from_json(name, stored, kind)
+            elif stored or name != "decoder":
+                fields[name] = resolve(stored) or _given_part(run, name, stored, given)
         return Blueprint(**fields)
+
+
+def is_part(kind: Any) -> bool:
+    """Returns whether a setting of this type is a callable, and not a plain value."""
+    return "Callable" in str(kind)
 
 
 def from_json(name: str, stored: Any, kind: Any) -> Any:
@@ -198,15 +189,18 @@ def from_json(name: str, stored: Any, kind: Any) -> Any:
     return value
 
 
-def _given_part(
-    run: str | os.PathLike[str], role: str, stored: Mapping[str, Any], given: Parts | None
-) -> Any:
+def needs_config(run: Run, part: str, role: str) -> UserError:
+    """Returns the error for a run with a part of the user's own, whose code is not at hand."""
+    return UserError(
+        f"{run} has {part} as its {role}, and a run never brings code of its own."
+        " Give the config that defines it: --config=FILE, or config=... in Python."
+    )
+
+
+def _given_part(run: Run, role: str, stored: Mapping[str, Any], given: Parts | None) -> Any:
     """Returns the user's own part for a role, and warns if it differs from the stored one."""
     if not (given and given[role]):
-        raise UserError(
-            f"{run} has {stored['call']} as its {role}, and a run never brings code of its own."
-            " Give the config that defines it: --config=FILE, or load(run, config=...)."
-        )
+        raise needs_config(run, stored["call"], role)
     for difference in differences(stored, describe(given[role]), role):
         log.warning(
             "The config differs from the one that %s was trained with: %s.", run, difference

@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from ssd_jax.data.discovery.splits import describe_split
 from ssd_jax.data.reading import Source, locations
 from ssd_jax.data.text import count, printable, some
 from ssd_jax.inference.scoring import open_on_all_hosts
+from ssd_jax.runs.model_files import Run
 from ssd_jax.runs.record import read_record
 from ssd_jax.runs.trained_on import find_splits, stem_and_digest
 from ssd_jax.training.config import Config
@@ -47,9 +47,7 @@ class Inputs:
         }
 
 
-def read_inputs(
-    config: Config, data: Source | None, run: str | os.PathLike[str] | None = None
-) -> Inputs:
+def read_inputs(config: Config, data: Source | None, run: Run | None = None) -> Inputs:
     """Opens `data`, or else the config's own, and refuses what cannot be trained on.
 
     A `run` that is resumed or forked keeps its data and its splits, unless others are asked for.

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from ssd_jax.core import ClassLoss, UserError
 from ssd_jax.runs.parts import keyword_values, resolve, tuples
-from ssd_jax.runs.record import blaming_the_record, from_json, read_record
+from ssd_jax.runs.record import blaming_the_record, from_json, is_part, needs_config, read_record
 from ssd_jax.training import optimizers
 from ssd_jax.training.config import Config
 
@@ -97,14 +97,14 @@ def stored_config(run: str | os.PathLike[str]) -> Config:
         raise UserError(f"{run} was imported, and has no settings. Start from it with --init.")
 
     if callbacks := record.get("callbacks"):  # without them, it might not end where it should
-        raise _needs_config(run, callbacks[0], "callback")
+        raise needs_config(run, callbacks[0], "callback")
 
     def rebuilt(name: str, stored: Any) -> Any:
         if name not in hints:
             raise ValueError(f"there is no setting {name}")
         if name == "class_loss":
             return ClassLoss(*(_part(run, name, stored[role]) for role in ClassLoss._fields))
-        if "Callable" not in str(hints[name]):
+        if not is_part(hints[name]):
             return from_json(name, stored, hints[name])
         return None if stored is getattr(Config, name, ...) is None else _part(run, name, stored)
 
@@ -132,11 +132,4 @@ def is_dataclass(value: Any) -> bool:
 def _part(run: str | os.PathLike[str], name: str, description: Mapping[str, Any]) -> Any:
     if part := stored_part(description):
         return part
-    raise _needs_config(run, description["call"], name)
-
-
-def _needs_config(run: str | os.PathLike[str], part: str, role: str) -> UserError:
-    return UserError(
-        f"{run} has {part} as its {role}, and a run never brings code of its own."
-        " Give the config that defines it: --config=FILE."
-    )
+    raise needs_config(run, description["call"], name)
