@@ -18,14 +18,7 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from ssd_jax.core.errors import UserError
-from ssd_jax.runs.folders import (
-    copy_folder,
-    is_remote,
-    names_in,
-    read_locally,
-    run_folder,
-    written_locally,
-)
+from ssd_jax.runs.folders import copy_folder, is_remote, names_in, on_disk, run_folder
 from ssd_jax.runs.model_files import is_model_file
 
 # A bucket cannot create a folder atomically, so a file with this suffix marks an incomplete one.
@@ -63,7 +56,7 @@ def save(run: str | os.PathLike[str], checkpoint: Checkpoint, kept: int = 3) -> 
     tree = {"weights": checkpoint.weights, "optimizer": checkpoint.optimizer}
     if path.exists():
         raise FileExistsError(f"{path} exists already.")
-    with _unfinished(path), written_locally(path) as local, _checkpointer() as checkpointer:
+    with _unfinished(path), on_disk(path, "write") as local, _checkpointer() as checkpointer:
         checkpointer.save(local, tree | {"checksum": _checksum(tree)})
     for step in saved_steps(run)[:-kept]:
         _delete(folder / str(step))
@@ -109,7 +102,7 @@ def _folder(run: str | os.PathLike[str]) -> epath.Path:
 
 def _read(run: str | os.PathLike[str], step: int) -> Checkpoint:
     path = _folder(run) / str(step)
-    with read_locally(path) as local:  # a download that fails says nothing of the checkpoint
+    with on_disk(path, "read") as local:  # a download that fails says nothing of the checkpoint
         try:
             with _checkpointer() as checkpointer:
                 tree = checkpointer.restore(local)

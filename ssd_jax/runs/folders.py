@@ -10,6 +10,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
+from typing import Literal
 
 import fsspec.config
 from etils import epath
@@ -44,27 +45,21 @@ def names_in(folder: epath.Path) -> set[str]:
 
 
 @contextlib.contextmanager
-def written_locally(folder: epath.Path) -> Iterator[epath.Path]:
-    """Yields a local path at which to write `folder`. For a bucket, it is uploaded at the end."""
+def on_disk(folder: epath.Path, mode: Literal["read", "write"]) -> Iterator[epath.Path]:
+    """Yields a local path for a folder: itself, or a temporary one if the folder is in a bucket.
+
+    That is downloaded before the block for reading, or uploaded after it for writing.
+    """
     if not is_remote(folder):
         yield folder
         return
     with tempfile.TemporaryDirectory() as temporary:
         local = epath.Path(temporary) / folder.name
+        if mode == "read":
+            copy_folder(folder, local)
         yield local
-        copy_folder(local, folder)
-
-
-@contextlib.contextmanager
-def read_locally(folder: epath.Path) -> Iterator[epath.Path]:
-    """Yields a local path at which to read `folder`: itself, or a download from its bucket."""
-    if not is_remote(folder):
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as temporary:
-        local = epath.Path(temporary) / folder.name
-        copy_folder(folder, local)
-        yield local
+        if mode == "write":
+            copy_folder(local, folder)
 
 
 def copy_folder(source: epath.Path, target: epath.Path) -> None:

@@ -17,7 +17,7 @@ from ssd_jax.core.errors import UserError
 from ssd_jax.data import Example, printable
 from ssd_jax.data.batches import Batches
 from ssd_jax.devices import on_first_host
-from ssd_jax.runs.folders import run_folder, written_locally
+from ssd_jax.runs.folders import on_disk, run_folder
 from ssd_jax.training.feed import Feed
 from ssd_jax.training.progress import Progress
 from ssd_jax.training.review import HeldOutCurve, review
@@ -135,7 +135,7 @@ def tracing(folder: str | None) -> Iterator[Callable[[int], None]]:
 
         def before_step(count: int) -> None:
             if folder and count == 3:
-                local = stack.enter_context(written_locally(run_folder(folder)))
+                local = stack.enter_context(on_disk(run_folder(folder), "write"))
                 stack.enter_context(jax.profiler.trace(local))
                 stack.callback(log.info, "The profiler's trace is in %s", folder)
             elif count == 3 + PROFILED_STEPS:
