@@ -3,11 +3,12 @@
 tyro parses dataclasses, so the config is mirrored as one that also has a callable's keywords.
 """
 
+import argparse
 import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, get_type_hints
 
 import docstring_parser
@@ -46,6 +47,19 @@ def changes(value: Any, parsed: Any) -> dict[str, Any]:
         elif new != old:
             found[name] = new
     return found
+
+
+def take_out(arguments: Sequence[str], names: Iterable[str]) -> tuple[dict[str, Any], list[str]]:
+    """Returns the last value of each named option, or None, and all the other arguments.
+
+    >>> take_out(["--a", "1", "--c=2"], ["a", "b"])
+    ({'a': '1', 'b': None}, ['--c=2'])
+    """
+    parser = argparse.ArgumentParser("ssd-jax", add_help=False, allow_abbrev=False)
+    for name in dict.fromkeys(names):
+        parser.add_argument(f"--{name}", dest=name)
+    taken, others = parser.parse_known_args(arguments)
+    return vars(taken), others
 
 
 def typed_names(arguments: Sequence[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """`ssd-jax sweep`."""
 
-import argparse
 import dataclasses
 import itertools
 import re
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from ssd_jax.cli.overrides import changes, mirror, typed_names
+from ssd_jax.cli.overrides import changes, mirror, take_out, typed_names
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.one_call import run_name
@@ -18,7 +17,7 @@ from ssd_jax.training import Config, load_config
 from ssd_jax.training.overrides import override
 from ssd_jax.training.sweep import sweep
 
-Repeated = tyro.conf.UseAppendAction[list[str]]
+Repeated = tyro.conf.UseAppendAction[tuple[str, ...]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,17 +27,13 @@ class Sweep:
     --config.NAME=VALUE sets a value in every run. The same command goes on where it stopped.
     """
 
-    config: Annotated[Repeated, tyro.conf.arg(metavar="FILE|NAME")] = dataclasses.field(
-        default_factory=list
-    )
+    config: Annotated[Repeated, tyro.conf.arg(metavar="FILE|NAME")] = ()
     """A config, as for train. Repeat it for more. By default, finetune."""
     data: str | None = None
     """A folder of labelled images, or tfds:NAME. By default, each config's own."""
     seeds: tuple[int, ...] = (0,)
     """A run for each."""
-    vary: Annotated[Repeated, tyro.conf.arg(metavar="NAME=V1,V2")] = dataclasses.field(
-        default_factory=list
-    )
+    vary: Annotated[Repeated, tyro.conf.arg(metavar="NAME=V1,V2")] = ()
     """A setting and its values. Repeat it to try every combination."""
     out: str = "runs/sweep"
     """The folder to keep the runs in."""
@@ -47,14 +42,11 @@ class Sweep:
     @classmethod
     def parse(cls, arguments: list[str]) -> "Sweep":
         """Returns the command, with its --config.NAME arguments kept for each config to parse."""
-        settings = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-        for name in {a.partition("=")[0] for a in arguments if a.startswith("--config.")}:
-            settings.add_argument(name, dest=name)
-        typed, rest = settings.parse_known_args(arguments)
+        names = [a[2:].partition("=")[0] for a in arguments if a.startswith("--config.")]
+        settings, rest = take_out(arguments, names)
         parsed = tyro.cli(cls, args=rest, prog="ssd-jax sweep")
-        return dataclasses.replace(
-            parsed, settings=tuple(f"{k}={v}" for k, v in vars(typed).items())
-        )
+        typed = tuple(f"--{name}={value}" for name, value in settings.items())
+        return dataclasses.replace(parsed, settings=typed)
 
     def run(self) -> int:
         start_jax()

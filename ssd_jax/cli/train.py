@@ -1,6 +1,5 @@
 """`ssd-jax train`."""
 
-import argparse
 import dataclasses
 import shlex
 from typing import Annotated, Any
@@ -10,7 +9,7 @@ import tyro
 from etils import epath
 
 from ssd_jax.cli.loading import DataSets
-from ssd_jax.cli.overrides import changes, mirror, typed_names
+from ssd_jax.cli.overrides import changes, mirror, take_out, typed_names
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.devices import Cluster
@@ -59,22 +58,19 @@ class Train(Process):
     @classmethod
     def parse(cls, arguments: list[str]) -> "Train":
         """Starts JAX and loads the config first, because the other arguments depend on it."""
-        first = argparse.ArgumentParser("ssd-jax train", add_help=False, allow_abbrev=False)
-        for name in ("config", "data", "workdir", "fork"):
-            first.add_argument(f"--{name}")
-        named = first.parse_known_args(arguments)[0]
+        named, _ = take_out(arguments, ["config", "data", "workdir", "fork"])
         process, _ = tyro.cli(Process, args=arguments, return_unknown_args=True, add_help=False)
         start_jax(process.cluster, deterministic=process.deterministic)
-        name = named.config or default_config(named.data, named.workdir, named.fork)
+        name = named["config"] or default_config(named["data"], named["workdir"], named["fork"])
         config = config_or_stored(name)
-        default = cls(named.config, mirror(config))
+        default = cls(named["config"], mirror(config))
         parsed = tyro.cli(
             cls, default=default, args=arguments, prog="ssd-jax train", use_underscores=True
         )
         minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
         settings, data = changes(config, parsed.settings) | minutes, parsed.data or None
         origin, given = parsed._origin, typed_names(arguments)
-        is_default = not named.config and name == "finetune"
+        is_default = not named["config"] and name == "finetune"
         if is_default and suits_accurate(
             config, data, parsed.workdir, parsed.init, settings, given
         ):
@@ -124,17 +120,16 @@ class Train(Process):
 
     def _command(self, remedy: Remedy) -> str:
         """Returns this command with the remedy's arguments, quoted for a shell."""
-        replaced = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-        for name in {"config", "workdir", "init", "fork", "step", *remedy.arguments}:
-            replaced.add_argument(*{f"--{name}", f"--{name.replace('_', '-')}"})
-        named, others = replaced.parse_known_args(self.typed)
+        replaced = ["config", "workdir", *self._origin, *remedy.arguments]
+        dashed = (name.replace("_", "-") for name in replaced)
+        named, others = take_out(self.typed, [*replaced, *dashed])
         process = [
             f"--cluster.{name}={to}"
             for name, to in vars(self.cluster).items()
             if to != getattr(Cluster, name)
         ]
         process += ["--deterministic"] * self.deterministic
-        kept = [f"--config={named.config}", *others] if remedy.keeps_settings else process
+        kept = [f"--config={named['config']}", *others] if remedy.keeps_settings else process
         changed = [
             f"--{name}={each}"
             for name, value in remedy.arguments.items()
