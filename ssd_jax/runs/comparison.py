@@ -32,14 +32,7 @@ class Group:
 
     def summary(self) -> dict[str, Any]:
         """Returns the group for JSON, with each figure's mean, standard deviation and values."""
-        figures = {
-            name: {
-                "mean": statistics.fmean(values),
-                "std": statistics.stdev(values) if len(values) > 1 else None,
-                "values": values,
-            }
-            for name, values in self.figures.items()
-        }
+        figures = {name: _statistics(values) for name, values in self.figures.items()}
         return dataclasses.asdict(self) | {"figures": figures}
 
 
@@ -149,10 +142,15 @@ def _figures(run: str | os.PathLike[str], batch_size: int) -> dict[str, float]:
 
 
 def _cell(value: Any) -> str:
-    text = printable(
-        "-" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
-    )
+    if value is None:
+        return "-"
+    text = printable(f"{value:g}" if isinstance(value, float) else str(value))
     return text if len(text) <= 32 else f"{text[:12]}...{text[-17:]}"
+
+
+def _statistics(values: list[float]) -> dict[str, Any]:
+    deviation = statistics.stdev(values) if len(values) > 1 else None
+    return {"mean": statistics.fmean(values), "std": deviation, "values": values}
 
 
 def _spread(figure: dict[str, Any] | None, scale: float) -> str:

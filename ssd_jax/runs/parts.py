@@ -27,16 +27,10 @@ _PUBLIC = {
     if inspect.isfunction(part := getattr(package, name))
     or (inspect.isclass(part) and issubclass(part, nnx.Module | augment.Augmentation))
 }
-# Keywords of our own parts that training fills in, and that are therefore no settings.
-_FILLED_IN = (
-    "matcher",
-    "box_loss",
-    "class_loss",
-    "variances",
-    "levels",
-    "soft_targets",
-    "box_weights",
-)
+# What training offers an objective from the config and the priors.
+OFFERED = ("levels", "variances", "matcher", "box_loss", "class_loss")
+# Keywords of our own parts that training or a matcher fills in, and that are therefore no settings.
+_FILLED_IN = (*OFFERED, "soft_targets", "box_weights")
 _LONGEST_LIST = 4096
 
 

@@ -22,11 +22,12 @@ from ssd_jax.models import VGG16, Blueprint, ConvHead, DetectionSettings, ExtraL
 from ssd_jax.models.blueprint import Decoder
 from ssd_jax.models.network import Weights
 from ssd_jax.models.ssd import MakeModule, fit_priors
+from ssd_jax.runs.parts import OFFERED
 from ssd_jax.runs.record import Parts
 from ssd_jax.training.optimizers import caffe_sgd, step_decay
 
 # What an objective gets or may name beside the model's outputs, so no output can be called so.
-_RESERVED = "logits objects priors image levels variances matcher box_loss class_loss".split()  # noqa: SIM905
+_RESERVED = ("logits", "objects", "priors", "image", *OFFERED)
 _PARTS = "backbone neck head augment objective matcher box_loss optimizer schedule".split()  # noqa: SIM905
 
 USUAL_INPUT, LONGEST_INPUT = 320, 4096  # pixels of a side

@@ -104,9 +104,8 @@ def plan(
 def _fork_keeps(parent: Record, name: str) -> bool:
     """Returns whether a fork takes its parent's value for this automatic setting."""
     was_given = name not in (*parent["reasons"], "precision", "epochs", "steps")
-    return (name in _KEPT_BY_A_FORK or was_given) and setting(
-        parent["config"], name, ...
-    ) is not ...
+    is_stored = setting(parent["config"], name, ...) is not ...
+    return is_stored and (name in _KEPT_BY_A_FORK or was_given)
 
 
 def stored_plan(config: Config, record: Record) -> Plan:
@@ -207,10 +206,8 @@ class _Planner(NamedTuple):
         windows_across = np.divide(config.preprocess.size, config.size)[::-1]
         sides = (boxes[:, 2:] - boxes[:, :2]) * windows_across
         if (span := np.median(np.sqrt(sides.prod(axis=1)))) > 0.5:
-            return (
-                0.0,
-                f"the usual object spans {span:.0%} of the input, and would not fit a quarter",
-            )
+            reason = f"the usual object spans {span:.0%} of the input, and would not fit a quarter"
+            return 0.0, reason
         return _USUAL["mosaic.share"], "the usual object fits a quarter of the input"
 
     def start(self, config: Config) -> Choice | None:

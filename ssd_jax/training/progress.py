@@ -25,7 +25,7 @@ def introduce(inputs: Inputs, train_step: TrainStep, planned: Plan) -> None:
     """Prints the devices, splits, classes, model and augmentation, and the plan's choices."""
     config, network, splits = train_step.config, train_step.network, inputs.splits
     priors = network.blueprint.priors
-    sizes = {name: math.prod(shape) for name, shape in network.shapes.items()}
+    trained = sum(math.prod(network.shapes[name]) for name in network.trainable)
     augment = describe(config.augment)
     lines = {
         "Devices": f"{train_step.devices}, computing in {config.precision}",
@@ -33,8 +33,7 @@ def introduce(inputs: Inputs, train_step: TrainStep, planned: Plan) -> None:
         "Score on": f"{splits.test_name}, {len(splits.test):,} images",
         "Classes": ", ".join(inputs.classes),
         "Model": f"{type(network.backbone).__name__} at {'×'.join(map(str, priors.image_size))},"
-        f" {sum(level.count for level in priors.levels):,} priors,"
-        f" {sum(sizes[name] for name in network.trainable):,} trained parameters",
+        f" {sum(level.count for level in priors.levels):,} priors, {trained:,} trained parameters",
         "Augmentation": ", ".join(f"{name}={value}" for name, value in augment["keywords"].items())
         or augment["call"],
     }
@@ -51,12 +50,8 @@ def warn_of_other_data(published: Published | None, images: int) -> None:
     # A few images may be left out as copies of scored ones.
     if published and not math.isclose(images, published.images, rel_tol=0.01):
         log.warning(
-            "The published %s does not apply to this run: it needs the %s images of %s, and this"
-            " run trains on %s.",
-            published.score,
-            f"{published.images:,}",
-            published.data,
-            f"{images:,}",
+            f"The published {published.score} does not apply to this run: it needs the"
+            f" {published.images:,} images of {published.data}, and this run trains on {images:,}."
         )
 
 
@@ -69,7 +64,7 @@ class Progress:
         self._bar: tqdm | None = None
         self._window: list[Mapping[str, float]] = []
         self._first, self._since, self._waited = 0, (0, 0.0), 0.0
-        self._starved: int | None = 0  # steps in a row with much waiting; None once that is said
+        self._starved, self._warned = 0, False  # steps in a row with much waiting; whether said
 
     def update(self, step: int, scalars: Mapping[str, float], waited: float, now: float) -> None:
         """Records a step, counted from 1, that the device completed at the time `now`.
@@ -109,15 +104,12 @@ class Progress:
             self._bar.close()
 
     def _check_waiting(self, share: float) -> None:
-        if self._starved is None:
-            return
         self._starved = self._starved + len(self._window) if share > MOST_WAITING else 0
-        if self._starved >= 50:
-            self._starved = None
+        if self._starved >= 50 and not self._warned:
+            self._warned = True
             log.warning(
-                "The device waits for images %.0f%% of the time. Later epochs are faster if they"
-                " fit in --config.cache_gib; more CPU cores or a faster disk help too.",
-                100 * share,
+                f"The device waits for images {share:.0%} of the time. Later epochs are faster if"
+                " they fit in --config.cache_gib; more CPU cores or a faster disk help too."
             )
 
     def _open_bar(self, step: int) -> tqdm:
