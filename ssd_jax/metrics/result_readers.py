@@ -6,7 +6,7 @@ import re
 import sys
 import unicodedata
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,7 +35,10 @@ class _Row(NamedTuple):
 
 
 def read_detections(
-    path: Path | str, dataset: Dataset, examples: Sequence[Example]
+    path: Path | str,
+    dataset: Dataset,
+    examples: Sequence[Example],
+    category_ids: Mapping[str, int] | None = None,
 ) -> list[Prediction]:
     """Returns the prediction that result files hold for each of `examples`.
 
@@ -43,10 +46,13 @@ def read_detections(
         path: A folder of devkit files, a COCO JSON file, or a folder with a `detections.json`.
         dataset: Tells the images of other splits, which are left out, from unknown ones.
         examples: The images to read detections for.
+        category_ids: The id of each class, for a COCO file that does not name its own. The
+            default is the data set's, for the split that holds these examples.
     """
     path = Path(path)
     try:
-        rows, names, layout = _read_rows(path, dataset, examples)
+        ids = category_ids or dataset.category_ids_for(examples)
+        rows, names, layout = _read_rows(path, dataset, examples, ids)
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
     classes = tuple(dict.fromkeys([*names, *(row.name for row in rows)]))
@@ -69,11 +75,11 @@ def read_detections(
 
 
 def _read_rows(
-    path: Path, dataset: Dataset, examples: Sequence[Example]
+    path: Path, dataset: Dataset, examples: Sequence[Example], category_ids: Mapping[str, int]
 ) -> tuple[list[_Row], list[str], BoxLayout]:
     """Returns the detections at a path, their class names, and their format's box layout."""
     if not path.is_dir() and path.suffix.lower() != ".txt":
-        return *_read_coco_file(path, dataset, examples), "corner-size"
+        return *_read_coco_file(path, dataset, examples, category_ids), "corner-size"
     files = _find_voc_files(path, dataset.classes)
     if (path / RESULTS).is_file():
         if files:
@@ -81,7 +87,7 @@ def _read_rows(
                 f"{path} holds both devkit files and {RESULTS}. "
                 "Name the JSON file itself, or move it away to score the others."
             )
-        return *_read_coco_file(path / RESULTS, dataset, examples), "corner-size"
+        return *_read_coco_file(path / RESULTS, dataset, examples, category_ids), "corner-size"
     if not files:
         raise UserError(f"Found no comp4_det_test_CLASS.txt files and no {RESULTS} at {path}.")
     rows = [row for name, file in files.items() for row in _read_voc_file(file, name)]
@@ -144,7 +150,7 @@ def _read_voc_file(file: Path, class_name: str) -> Iterator[_Row]:
 
 
 def _read_coco_file(
-    file: Path, dataset: Dataset, examples: Sequence[Example]
+    file: Path, dataset: Dataset, examples: Sequence[Example], category_ids: Mapping[str, int]
 ) -> tuple[list[_Row], list[str]]:
     """Returns the detections in a COCO JSON file, and the classes that its ids can stand for.
 
@@ -160,8 +166,7 @@ def _read_coco_file(
         raise UserError(f"{file} is not a list of detections, and has none under `annotations`.")
     images = _table(file, tables, "images", "file_name") or _image_names(dataset, examples)
     classes = {key: tidy(name) for key, name in _table(file, tables, "categories", "name").items()}
-    if not classes:
-        classes = {_key(id_): name for name, id_ in dataset.category_ids_for(examples).items()}
+    classes = classes or {_key(number): name for name, number in category_ids.items()}
     rows = []
     for number, record in enumerate(tables["annotations"], 1):
         try:

@@ -107,7 +107,12 @@ class Ranking(NamedTuple):
         return {label: self.curve(label) for label in np.unique(self.object_labels).tolist()}
 
 
-def judge(example: Example, prediction: Prediction, hidden: np.ndarray | None = None) -> Verdicts:
+def judge(
+    example: Example,
+    prediction: Prediction,
+    threshold: float = FITS,
+    hidden: np.ndarray | None = None,
+) -> Verdicts:
     """Matches one image's detections with its ground truth by VOC's rule, and returns the verdicts.
 
     The detections must be best first and labelled as the example is, as `pair_classes` returns
@@ -120,13 +125,13 @@ def judge(example: Example, prediction: Prediction, hidden: np.ndarray | None = 
     objects, best = ious.argmax(axis=1) - 1, ious.max(axis=1)
 
     hidden = np.zeros(len(objects), bool) if hidden is None else hidden
-    hits = np.flatnonzero((best >= FITS) & ~hidden)
+    hits = np.flatnonzero((best >= threshold) & (objects >= 0) & ~hidden)
     taken, first = np.unique(objects[hits], return_index=True)
     outcomes = np.full(len(objects), Outcome.WRONG, np.int8)
     outcomes[hits] = Outcome.DUPLICATE
     # A crowd's box holds many objects, so what counts is the share of the detection inside it.
     boxes, crowds = prediction.boxes + _INCLUSIVE, example.boxes[example.crowd] + _INCLUSIVE
-    inside = intersection(boxes, crowds) > FITS * area(boxes)[:, None]
+    inside = intersection(boxes, crowds) > threshold * area(boxes)[:, None]
     in_crowd = same_class[:, example.crowd] & inside
     outcomes[in_crowd.any(axis=1)] = Outcome.IGNORED
     outcomes[hits[first]] = Outcome.RIGHT
@@ -138,9 +143,11 @@ def judge(example: Example, prediction: Prediction, hidden: np.ndarray | None = 
     return Verdicts(outcomes, objects, best, missed)
 
 
-def judge_all(examples: Sequence[Example], predictions: Sequence[Prediction]) -> list[Judged]:
+def judge_all(
+    examples: Sequence[Example], predictions: Sequence[Prediction], threshold: float = FITS
+) -> list[Judged]:
     """Returns each image with the verdicts of `judge`."""
-    return [Judged(*pair, judge(*pair)) for pair in zip(examples, predictions, strict=True)]
+    return [Judged(*two, judge(*two, threshold)) for two in zip(examples, predictions, strict=True)]
 
 
 def rank(images: Sequence[Judged]) -> Ranking:
@@ -162,10 +169,10 @@ def rank(images: Sequence[Judged]) -> Ranking:
 
 
 def precision_recall(
-    examples: Sequence[Example], predictions: Sequence[Prediction]
+    examples: Sequence[Example], predictions: Sequence[Prediction], threshold: float = FITS
 ) -> dict[int, Curve]:
     """Returns the curve of each label that has an object. Predictions are as `judge` takes them."""
-    return rank(judge_all(examples, predictions)).curves()
+    return rank(judge_all(examples, predictions, threshold)).curves()
 
 
 def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
