@@ -7,7 +7,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, FileError, find_images
@@ -37,6 +37,8 @@ _NEUTRAL_WORDS = frozenset(
     photos pics pictures png set sets split txt voc xml xmls yolo""".split()  # noqa: SIM905
 )
 _IMAGE_FOLDERS = ("images", "jpegimages")
+# VOC's segmentation masks are named like their images.
+_MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")
 _SPLITS = frozenset(SPLIT_WORDS.values())
 _KNOWN_SUFFIXES = IMAGE_SUFFIXES | {".json", ".txt", ".xml"}
 _FEW = 8  # up to this many files of one name are searched one by one, without a table
@@ -88,6 +90,15 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[a-z]+|[^\W\d_a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+def lineage(home: Sequence[str]) -> list[Home]:
+    """Returns the folders on the way from the root to a folder, which is the last of them.
+
+    >>> lineage(["images", "train"])
+    [('images',), ('images', 'train')]
+    """
+    return [tuple(home[: depth + 1]) for depth in range(len(home))]
+
+
 def fold(name: str) -> str:
     """Returns a name without the differences of case and accents' form that file systems ignore."""
     return unicodedata.normalize("NFD", name).casefold()
@@ -107,8 +118,7 @@ class Folder:
         self._image_prefix = f"{image_dir}{os.sep}"  # counts only where it lies outside the root
         self._by_suffix = group_by(files, lambda path: path.suffix.lower())
         images = find_images(image_dir) if image_dir else self.with_suffix(*IMAGE_SUFFIXES)
-        images.sort(key=str)
-        self.images = [path for path in images if not _is_mask(path)]
+        self.images = sorted((p for p in images if p.parts[-2] not in _MASK_FOLDERS), key=str)
         self.image_index = Index(self, self.images)
 
     def images_below(self, place: Path) -> list[Path]:
@@ -151,8 +161,7 @@ class Folder:
 
     def split_of(self, path: Path, ignoring: Collection[Home] = ()) -> str | None:
         """Returns the split of the innermost split folder around a file, or None."""
-        home = tuple(self.folders_of(path)) if self.split_folders else ()
-        around = (home[:depth] for depth in range(len(home), 0, -1))
+        around = reversed(lineage(self.folders_of(path)) if self.split_folders else [])
         splits = (self.split_folders.get(place) for place in around if place not in ignoring)
         return next(filter(None, splits), None)
 
@@ -169,7 +178,7 @@ class Folder:
         """Returns the folders whose names make them splits, each with its split."""
         files = itertools.chain(self.images, *self._by_suffix.values())
         homes = {tuple(self.folders_of(path)) for path in files}
-        folders = {home[: depth + 1] for home in homes for depth in range(len(home))}
+        folders = {place for home in homes for place in lineage(home)}
         return {
             (*parent, name): split
             for parent, children in group_by(folders, lambda home: home[:-1]).items()
@@ -253,28 +262,19 @@ class Index:
         """Returns all the traits of a file, by which it is told from others of its name."""
         home, split = self._folder.folders_of(path), self._folder.split_of(path)
         folders = [fold(name) for name in home]
-        traits: set[_Trait] = {
+        starts = lineage(folders)
+        return {
             ("name", fold(path.name)),
             ("bare name", fold(path.stem)),
             ("split", split),
             ("in", *home),
             ("spelling", _stem(path.name)),
             *(("within", other) for other in _SPLITS if _compatible(other, split)),
+            *(("ends", *folders[depth:]) for depth in range(len(folders))),
+            *(("starts", *start) for start in starts),
+            *(("below", name) for name in home),
+            *(("images after", *start[:-1]) for start in starts if start[-1] in _IMAGE_FOLDERS),
         }
-        for depth, name in enumerate(home):
-            traits |= {
-                ("ends", *folders[depth:]),
-                ("starts", *folders[: depth + 1]),
-                ("below", name),
-            }
-            if folders[depth] in _IMAGE_FOLDERS:
-                traits.add(("images after", *folders[:depth]))
-        return traits
-
-
-def _is_mask(path: Path) -> bool:
-    """Returns whether a file is a VOC segmentation mask, which is named like its image."""
-    return path.parts[-2] in ("SegmentationClass", "SegmentationObject")
 
 
 def path_parts(name: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Reads COCO JSON: the official layout, and the exports of CVAT, Label Studio and Roboflow."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -92,13 +92,13 @@ def candidates(folder: Folder) -> list[Path]:
 
 def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     """Returns the records, classes, category ids and splits of all the folder's COCO files."""
-    found = _listings(folder)
+    found = list(_listings(folder))
     for listing in found:
         try:
             _read_file(listing, folder, box_layout)
         except FileError as error:
             listing.problems.append(Problem(folder.show(listing.path), str(error), fatal=True))
-    found = layout.without_results(found, folder)
+    found = layout.ground_truth(found, folder)  # training's is first, so its class order leads
     reading = layout.join_listings(found, folder)
     by_split = group_by(found, lambda listing: listing.split or "all") | {"all": found}
     reading.category_ids = {split: _join_ids(listings) for split, listings in by_split.items()}
@@ -130,19 +130,17 @@ def _shows_labels(path: Path) -> bool:
     return ('"annotations"' in start or may_follow) and '"score"' not in start
 
 
-def _listings(folder: Folder) -> list[Listing]:
-    """Returns an empty listing for each file. Training's is first, so its class order leads."""
+def _listings(folder: Folder) -> Iterator[Listing]:
+    """Yields an empty listing for each file to read."""
     paths = layout.drop_backups(folder, candidates(folder), "annotations")
     homes = {path.parent for path in paths if path.name.startswith("instances")}
     paths = [p for p in paths if not (p.parent in homes and p.name.startswith(_OTHER_TASKS))]
     # COCO 2014 and 2017 cut the same photographs differently, so they must not be mixed.
     years = {path: re.findall(r"^instances_[a-z]+(20\d\d)$", path.stem) for path in paths}
-    found = []
     for path, year in years.items():
         split = folder.split_of_file(path)
         older = split and year and year != max(years.values())
-        found.append(Listing(path, f"{year[0]}-{split}" if older else split))
-    return sorted(found, key=lambda listing: (listing.split != "train", listing.split is None))
+        yield Listing(path, f"{year[0]}-{split}" if older else split)
 
 
 def _areas_show_corners(annotations: list[_Annotation]) -> bool:
@@ -175,11 +173,8 @@ def _read_file(listing: Listing, folder: Folder, box_layout: BoxLayout | None) -
         if images.setdefault(str(image.id), image).file_name != image.file_name:
             raise FileError("gives several images the same id, so their boxes cannot be told apart")
     _convert_to_corners(document.annotations, path, box_layout or "corner-size")
-    objects: dict[str, list[_Annotation]] = {id_: [] for id_ in images}
-    strays: list[_Annotation] = []
-    for annotation in document.annotations:
-        objects.get(str(annotation.image_id), strays).append(annotation)
-    if strays:
+    objects = group_by(document.annotations, lambda annotation: str(annotation.image_id))
+    if strays := [each for id_, own in objects.items() if id_ not in images for each in own]:
         message = f"left out {count(len(strays), 'annotation')} whose image_id is not among the "
         message += f"images, such as {strays[0].image_id!r}"
         fatal = len(strays) == len(document.annotations)
@@ -193,7 +188,7 @@ def _read_file(listing: Listing, folder: Folder, box_layout: BoxLayout | None) -
         record.size = stated_side(image.height), stated_side(image.width)
         record.image_id, record.tool = image.id, tool
         record.layout = None if box_layout else "corner-size"
-        _add_objects(record, objects.pop(id_), names)
+        _add_objects(record, objects.pop(id_, []), names)
         first = records.get(image.file_name)
         records[image.file_name] = _fuller(first, record) if first else record
     listing.records = list(records.values())

@@ -14,6 +14,7 @@ from ssd_jax.data.discovery.folder import (
     Home,
     Index,
     fold,
+    lineage,
     path_parts,
     split_named,
     splits_among,
@@ -33,21 +34,11 @@ def drop_backups(folder: Folder, paths: Sequence[Path], standard: str) -> list[P
     """
     homes = {path: tuple(folder.folders_of(path)) for path in paths}
     sizes = Counter(homes.values())
-    standards = {
-        home[: depth + 1]
-        for home in sizes
-        for depth, name in enumerate(home)
-        if re.fullmatch(standard, name, re.IGNORECASE)
-    }
-    parents = {home[:-1] for home in standards}
-    ignored = {
-        home
-        for home in sizes
-        for depth in range(len(home))
-        if home[:depth] in parents
-        and home[: depth + 1] not in standards
-        and not split_named(home[depth])
-    }
+    places = {place for home in sizes for place in lineage(home)}
+    standards = {place for place in places if re.fullmatch(standard, place[-1], re.IGNORECASE)}
+    parents = {place[:-1] for place in standards}
+    backups = {p for p in places - standards if p[:-1] in parents and not split_named(p[-1])}
+    ignored = {home for home in sizes if backups.intersection(lineage(home))}
     for home in sorted(ignored):
         message = f"ignored {count(sizes[home], 'file')} beside the standard annotation folder"
         folder.report(folder.root.joinpath(*home), message)
@@ -228,12 +219,13 @@ def _take_image(record: ImageRecord, folder: Folder, search: Iterable[Path | Non
         record.image_error = f"{error}; choose with {setting('image_dir=FOLDER')}"
 
 
-def without_results(listings: Sequence[Listing], folder: Folder) -> list[Listing]:
-    """Returns the listings without those that are a detector's results, saved among the data.
+def ground_truth(listings: Sequence[Listing], folder: Folder) -> list[Listing]:
+    """Returns the listings, training's first, without a detector's results saved among the data.
 
     Ground truth has scores too where a model proposed it. So a file with scores is kept if no other
     file labels its images, and if all its scores are 1 or it is named like the other splits' files.
     """
+    listings = sorted(listings, key=lambda each: (each.split != "train", each.split is None))
     plain = [each for each in listings if each.lowest_score is None]
     if len(plain) == len(listings):
         return plain

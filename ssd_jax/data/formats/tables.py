@@ -134,8 +134,7 @@ def read(folder: Folder, box_layout: BoxLayout | None) -> Reading:
     for path in layout.drop_backups(folder, paths, "annotations"):
         with folder.reporting(path):
             found += _read_file(path, folder, box_layout)
-    found.sort(key=lambda listing: (listing.split != "train", listing.split is None))
-    return layout.join_listings(layout.without_results(found, folder), folder)
+    return layout.join_listings(layout.ground_truth(found, folder), folder)
 
 
 def _peek_header(path: Path) -> Header | None:
@@ -166,12 +165,11 @@ def _read_file(path: Path, folder: Folder, box_layout: BoxLayout | None) -> list
         except FileError as error:
             record.error = str(error)
         by_split[split].records.append(record)
-    records = [record for listing in by_split.values() for record in listing.records]
-    fractions = all(max(box) < 1.5 for record in records for box in record.boxes)
-    for record in records:
-        record.fractions = fractions and bool(record.boxes)
+    labelled = [record for each in by_split.values() for record in each.records if record.boxes]
+    in_fractions = bool(labelled) and all(max(box) < 1.5 for r in labelled for box in r.boxes)
+    for record in labelled:
+        record.fractions = in_fractions
     # Beside a size, x and y in pixels are nearly always a corner, but in fractions often a centre.
-    in_fractions = any(record.fractions for record in records)
     if in_fractions and not box_layout and rows[0].header.leaves_anchor_open():
         raise FileError(
             "does not say whether x and y are a box's centre or its corner: pass "
