@@ -89,18 +89,11 @@ def _scan(
 
     Without `images`, it decodes only those that have no stated size or may be rotated by EXIF.
     """
-    sources = {
-        record: record.image
-        for record in records
-        if record.image is not None
-        and (images or not _stated_size(record) or may_be_turned(record))
-    }
-    facts = scan(list(sources.values())) if sources else []
-    return {
-        record: seen
-        for record, seen in zip(sources, facts, strict=True)
-        if images or not _stated_size(record) or states_stored_size(record, seen)
-    }
+    sources = {record: record.image for record in records if record.image is not None}
+    needed = {record for record in sources if images or not _stated_size(record)}
+    sources = {r: image for r, image in sources.items() if r in needed or may_be_turned(r)}
+    facts = zip(sources, scan(list(sources.values())) if sources else [], strict=True)
+    return {r: seen for r, seen in facts if r in needed or states_stored_size(r, seen)}
 
 
 def _stated_size(record: ImageRecord) -> tuple[int, int] | None:
@@ -139,9 +132,7 @@ def _example(
             f"has {len(record.names):,} objects, past the limit of {MAX_OBJECTS:,} an image"
         )
     (height, width), (scale_y, scale_x) = _size_and_scale(record, facts, unrotated, options)
-    boxes = np.array(record.boxes, np.float64).reshape(-1, 4)
-    if (scale_y, scale_x) != (1, 1):
-        boxes *= (scale_x, scale_y, scale_x, scale_y)
+    boxes = np.array(record.boxes, np.float64).reshape(-1, 4) * (scale_x, scale_y, scale_x, scale_y)
     boxes, keep, notes = _mend_boxes(boxes, height, width)
     problems += [Problem(record.file, note) for note in notes]
     if facts and facts.truncated:
@@ -244,14 +235,12 @@ def labelled_unrotated(facts: Mapping[ImageRecord, ImageFacts]) -> set[ImageReco
         return False if _stated_size(record) and _changes_shape(seen) else fits[record]
 
     verdicts = {record: told(record, seen) for record, seen in turned.items()}
-    everywhere = Counter(verdicts.values())
-    unrotated = {record for record, verdict in verdicts.items() if verdict}
+    votes = {record: 1 if said else -1 for record, said in verdicts.items() if said is not None}
+    everywhere, unrotated = sum(votes.values()), set()
     folders = group_by(turned, lambda r: r.image.parent if isinstance(r.image, Path) else None)
     for folder in folders.values():
-        votes = Counter(verdicts[record] for record in folder)
-        votes = votes if votes[True] != votes[False] else everywhere
-        if votes[True] > votes[False]:
-            unrotated |= {record for record in folder if verdicts[record] is None}
+        majority = sum(votes.get(record, 0) for record in folder) or everywhere
+        unrotated |= {record for record in folder if votes.get(record, majority) > 0}
     return unrotated
 
 
