@@ -194,9 +194,7 @@ def _sequences(series: _Series, gallery: Gallery) -> list[list[int]]:
     best: list[list[int]] = []
     least = np.inf
     for place in list(reversed(range(len(next(iter(series.values()))))))[:3]:
-        by_others = defaultdict(list)
-        for index, numbers in series.items():
-            by_others[numbers[:place], numbers[place + 1 :]].append(index)
+        by_others = group_by(series, key=lambda i: (series[i][:place], series[i][place + 1 :]))
         sequences = [sequence for sequence in by_others.values() if len(sequence) > 2]
         if sequences and 2 * sum(map(len, sequences)) >= sum(map(len, best)):
             step = np.median(np.concatenate([_steps(sequence, gallery) for sequence in sequences]))

@@ -16,18 +16,11 @@ def short_names(keys: Sequence[str]) -> list[str]:
     """
     names: dict[str, str] = {}
     for stem, group in group_by(keys, lambda key: key.rpartition("/")[2]).items():
-        names |= {group[0]: stem} if len(group) == 1 else _told_apart(stem, group)
+        paths = {key: key.split("/")[:-1] for key in group}
+        useless = set(paths[group[0]]).intersection(*paths.values()) | {"", ".", ".."}
+        for key, folders in paths.items():
+            names[key] = "/".join([*(name for name in folders if name not in useless), stem])
     return _numbered([names[key] for key in keys])
-
-
-def _told_apart(stem: str, keys: Sequence[str]) -> dict[str, str]:
-    """Returns a name for each of the paths with this stem, without the folders that they share."""
-    paths = [key.split("/")[:-1] for key in keys]
-    useless = set(paths[0]).intersection(*paths) | {"", ".", ".."}
-    return {
-        key: "/".join([*(name for name in folders if name not in useless), stem])
-        for key, folders in zip(keys, paths, strict=True)
-    }
 
 
 def output_names(paths: Sequence[Path]) -> dict[Path, str]:

@@ -44,7 +44,7 @@ def choose_splits(dataset: Dataset, train: str | None = None, test: str | None =
     problems: list[Problem] = []
     train_name = train or _default_train(dataset)
     order = _scoring_order(dataset, train)
-    if not (train or test or _first_labelled(dataset, order)):
+    if not (train or test or _labelled(dataset, order)):
         train_name = _outside_test(dataset, train_name)  # no fifth is drawn from an unlabelled test
     if test:
         pool = select_split(dataset, train_name)
@@ -92,12 +92,8 @@ def own_splits(dataset: Dataset) -> tuple[str, tuple[str, ...]]:
     """
     train = _default_train(dataset)
     trained = set(dataset.splits.get(train, ()))
-    held_out = tuple(
-        name
-        for name in _scoring_order(dataset, None)
-        if _has_objects(members := dataset.splits.get(name, ()))
-        and not (trained and trained.issubset(members))
-    )
+    labelled = _labelled(dataset, _scoring_order(dataset, None))
+    held_out = tuple(n for n in labelled if not (trained and trained.issubset(dataset.splits[n])))
     if "test" in dataset.splits and not _has_objects(dataset.splits["test"]):
         train += BUT_TEST  # its images were not labelled, so they are no background
     return train, held_out[:1] if held_out[:1] == ("test",) else held_out
@@ -135,7 +131,7 @@ def split_to_score(dataset: Dataset, preferred: Sequence[str] = ()) -> str:
 
     That is the first with objects among `preferred` and those that training would score, or `all`.
     """
-    return _first_labelled(dataset, [*preferred, *_scoring_order(dataset, None)]) or "all"
+    return next(iter(_labelled(dataset, [*preferred, *_scoring_order(dataset, None)])), "all")
 
 
 def has_spare_test(dataset: Dataset, splits: Splits) -> bool:
@@ -175,9 +171,9 @@ def _can_train(examples: Sequence[Example]) -> bool:
     return any((~example.crowd).any() for example in examples)
 
 
-def _first_labelled(dataset: Dataset, names: Sequence[str]) -> str | None:
-    """Returns the first of the names that is a split with objects, or None."""
-    return next((name for name in names if _has_objects(dataset.splits.get(name, ()))), None)
+def _labelled(dataset: Dataset, names: Sequence[str]) -> list[str]:
+    """Returns those of the names that are splits with objects."""
+    return [name for name in names if _has_objects(dataset.splits.get(name, ()))]
 
 
 def _default_train(dataset: Dataset) -> str:
