@@ -201,13 +201,10 @@ def _choose_format(folder: Folder, options: ReadOptions) -> str:
         choice = setting(f"format={next(iter(evidence))}")
         message = f"{folder.root} holds annotations in several formats: {kinds}."
         raise UserError(printable(f"{message} Choose one, as in {choice}."))
-    if evidence:
-        return next(iter(evidence))
     # The annotations may all be empty or damaged. Their reader will say what is wrong with them.
-    if coco.candidates(folder):
-        return "coco"
-    if tables.candidates(folder):
-        return "csv"
+    doubtful = (name for name in ("coco", "csv") if _READERS[name].candidates(folder))
+    if chosen := next(iter(evidence or doubtful), None):
+        return chosen
     _refuse_foreign(folder.with_suffix(*_FOREIGN_SUFFIXES), folder.root)
     if yolo_config.find_declarations(folder) or yolo_config.name_list_files(folder):
         return "yolo"

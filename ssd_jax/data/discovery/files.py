@@ -95,12 +95,10 @@ def read_json(path: Path, schema: type[T], kind: str, limit: int = MAX_ANNOTATIO
                 raise
         kind += " (NaN and Infinity count as null)"
         return decode(_STRING_OR_NAN.sub(lambda found: found[1] or b"null", data))
-    except msgspec.ValidationError as error:
-        read_text(path, limit)  # A wrong encoding is the cause to report first.
-        raise FileError(f"is not {kind}: {error}") from error
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
-        read_text(path, limit)  # To the parser, another encoding looks like wrong syntax.
-        raise FileError(f"is not valid JSON: {error}") from error
+        read_text(path, limit)  # A wrong encoding looks like wrong syntax, so it is reported first.
+        expected = kind if isinstance(error, msgspec.ValidationError) else "valid JSON"
+        raise FileError(f"is not {expected}: {error}") from error
 
 
 def read_lines(path: Path, limit: int = MAX_ANNOTATION_BYTES) -> list[str]:

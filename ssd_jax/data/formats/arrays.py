@@ -78,18 +78,11 @@ def read_dataset(dataset: Dataset) -> Reading:
     records = {example.name: _record(example, dataset.classes) for example in dataset.examples}
     if len(records) < len(dataset.examples):
         raise UserError("Each example of a data set needs a name of its own.")
-    for members in dataset.splits.values():
+    reading = Reading(classes=dataset.classes, category_ids=dataset.category_ids)
+    for split, members in dataset.splits.items():
         records |= {e.name: _record(e, dataset.classes) for e in members if e.name not in records}
-    reading = Reading(
-        records=list(records.values()),
-        splits={
-            split: [records[example.name] for example in members]
-            for split, members in dataset.splits.items()
-        },
-        classes=dataset.classes,
-        problems=list(dataset.problems),
-        category_ids=dataset.category_ids,
-    )
+        reading.splits[split] = [records[example.name] for example in members]
+    reading.records, reading.problems = list(records.values()), list(dataset.problems)
     _require_corners(reading, dataset.examples)
     return reading
 

@@ -98,16 +98,12 @@ def _imply_header(lines: Sequence[str], separator: str) -> Header | None:
     """
     rows = (_cells(line, separator) for line in lines[:_UNNAMED_SAMPLE])
     # A title is skipped, but not a row of unknown names, which may give another order.
-    for start, first in enumerate(rows):  # noqa: B007
-        if any(first[1:]) or any(map(_names_image, first)):
-            break
-    else:
-        return None
-    if len(first) < 6 or any(first[6:]) or not _names_image(first[0]):
+    filled = ((n, row) for n, row in enumerate(rows) if any(row[1:]) or any(map(_names_image, row)))
+    start, first = next(filled, (0, []))
+    # Nothing follows the class, and a row without a class holds only its image.
+    if len(first) < 6 or any(first[6:] if first[5] else first[1:]) or not _names_image(first[0]):
         return None
     objects = [row[1:6] for row in itertools.chain([first], rows) if any(row[5:6])]
-    if any(first[1:]) and not first[5]:
-        return None
     if objects and not _box_precedes_class(np.array([list(map(_number, row)) for row in objects])):
         return None
     others = {"image": 0, "class": 5}

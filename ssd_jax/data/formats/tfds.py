@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import io
+import operator
 import os
 import struct
 from collections.abc import Callable, Iterator
@@ -26,6 +27,8 @@ Shard = Iterator[tuple[bytes, Callable[[], bytes]]]
 
 _HEADER = struct.Struct("<QI")  # the length of the record, and a checksum
 _FOOTER_SIZE = 4
+
+_name = operator.attrgetter("name")
 
 
 def tfds_folder() -> Path:
@@ -52,9 +55,8 @@ def read_tfds(name: str) -> Dataset:
     if is_voc and {"train", "val"} <= splits.keys():
         splits.setdefault("trainval", sorted(splits["train"] + splits["val"], key=_name))
     is_coco = info.name == "coco" and len(classes) == len(_COCO_IDS)
-    ids = dict(zip(classes, _COCO_IDS, strict=True)) if is_coco else None
-    category_ids = dict.fromkeys([*splits, "all"], ids) if ids else {}
-    return Dataset(classes, examples, splits, problems, category_ids)
+    ids = {s: dict(zip(classes, _COCO_IDS, strict=True)) for s in (*splits, "all") if is_coco}
+    return Dataset(classes, examples, splits, problems, ids)
 
 
 def _find(name: str) -> Any:
@@ -101,28 +103,24 @@ def _classes(info: Any) -> tuple[str, ...]:
 
 
 def _read_split(info: Any, split: str) -> list[Example]:
-    total = info.splits[split].num_examples
-    progress = tqdm(_examples(info, split), f"Reading {split}", total, delay=1, disable=None)
-    return list(progress)
-
-
-def _examples(info: Any, split: str) -> Iterator[Example]:
-    """Yields the examples of a split, and raises if one of its shards is damaged."""
+    """Returns the examples of a split, and raises if one of its shards is damaged."""
     from google.protobuf.message import DecodeError
 
     kind = info.file_format.value if info.file_format else "tfrecord"
     if kind not in ("tfrecord", "array_record"):
         raise UserError(f"tfds:{info.full_name} is {kind}. Prepare it as tfrecord or array_record.")
     read_shard = _read_tfrecord if kind == "tfrecord" else _read_array_record
-    shards = info.splits[split]
-    for path, length in zip(shards.filepaths, shards.shard_lengths, strict=True):
+    shards, examples = info.splits[split], []
+    paths = tqdm(shards.filepaths, f"Reading {split}", unit="shard", delay=1, disable=None)
+    for path, length in zip(paths, shards.shard_lengths, strict=True):
         try:
-            examples = [_example(*record) for record in read_shard(Path(path))]
-            if len(examples) != length:
-                raise ValueError(f"it holds {len(examples)} of its {length} examples")
+            own = [_example(*record) for record in read_shard(Path(path))]
+            if len(own) != length:
+                raise ValueError(f"it holds {len(own)} of its {length} examples")
         except (DecodeError, OSError, RuntimeError, ValueError) as error:
             raise UserError(f"Cannot read {path}: {error}. Copy or prepare it again.") from error
-        yield from examples
+        examples += own
+    return examples
 
 
 def _example(record: bytes, fetch: Callable[[], bytes]) -> Example:
@@ -174,10 +172,6 @@ def _with_unique_names(splits: dict[str, list[Example]]) -> dict[str, list[Examp
             if not each.name or counts[each.name] > 1:
                 members[i] = dataclasses.replace(each, name=f"{split}-{i}/{each.name}".rstrip("/"))
     return {split: sorted(members, key=_name) for split, members in splits.items()}
-
-
-def _name(example: Example) -> str:
-    return example.name
 
 
 def _read_tfrecord(path: Path) -> Shard:

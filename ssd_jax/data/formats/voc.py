@@ -92,7 +92,9 @@ def _parse(path: Path, parser: etree.XMLParser) -> etree._Element:
 
 def _read_tree(root: etree._Element, record: ImageRecord, box_layout: BoxLayout) -> None:
     """Gives a record the objects, the size and the tool that its XML states."""
-    if root.getroottree().docinfo.doctype and _has_entities(root):
+    info = root.getroottree().docinfo
+    defined = info.internalDTD is not None and info.internalDTD.entities()
+    if defined or (info.doctype and list(root.iter(etree.Entity))):
         raise FileError("uses XML entities, which are never expanded; write their text in place")
     if _tag(root) != "annotation":
         raise FileError(f"holds <{_tag(root)}> where VOC XML has <annotation>")
@@ -109,13 +111,6 @@ def _read_tree(root: etree._Element, record: ImageRecord, box_layout: BoxLayout)
             raise FileError(f"line {element.sourceline}: <{tag}> holds boxes, but is no <object>")
     if objects:
         record.names, record.boxes, record.difficult = zip(*objects, strict=True)
-
-
-def _has_entities(root: etree._Element) -> bool:
-    """Returns whether an XML document defines an entity, or refers to one."""
-    definitions = root.getroottree().docinfo.internalDTD
-    defined = definitions is not None and definitions.entities()
-    return bool(defined or list(root.iter(etree.Entity)))
 
 
 def _object(element: etree._Element, box_layout: BoxLayout) -> tuple[str, Box, bool]:

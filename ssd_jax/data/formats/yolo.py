@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import defaultdict
 from pathlib import Path
 
 from ssd_jax.data.discovery.files import FileError, peek, read_text
@@ -159,7 +160,7 @@ def _numbered_classes(records: list[ImageRecord], folder: Folder) -> list[str]:
 
 def _declared_splits(declaration: Declaration, folder: Folder) -> dict[str, list[Path]]:
     """Returns the images of each split that `data.yaml` or `obj.data` declares."""
-    splits: dict[str, list[Path]] = {}
+    splits: dict[str, list[Path]] = defaultdict(list)
     for split, entries in declaration.splits.items():
         for entry in dict.fromkeys(entries):
             place = yolo_config.locate(entry, declaration, folder)
@@ -167,10 +168,9 @@ def _declared_splits(declaration: Declaration, folder: Folder) -> dict[str, list
                 message = f"no images were found at {entry!r}, where it puts {split}"
                 folder.report(declaration.path, message)
             elif place.is_dir():
-                splits.setdefault(split, []).extend(folder.images_below(place))
+                splits[split] += folder.images_below(place)
             else:
-                images = layout.read_list(place, folder, folder.image_index)
-                splits.setdefault(split, []).extend(images)
+                splits[split] += layout.read_list(place, folder, folder.image_index)
     return splits
 
 

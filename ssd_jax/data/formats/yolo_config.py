@@ -153,16 +153,12 @@ def locate(entry: str, declaration: Declaration, folder: Folder) -> Path | None:
         (i for i, part in enumerate(parts) if split_named(part)), default=max(len(parts) - 1, 0)
     )
     tails = [base[i:] + parts for i in range(len(base))] + [parts[i:] for i in range(last + 1)]
-    places = [
-        *folder.with_suffix(".txt"),
-        *{a for home in {image.parent for image in folder.images} for a in (home, *home.parents)},
-    ]
+    homes = {image.parent for image in folder.images}
+    places = [*folder.with_suffix(".txt"), *homes.union(*(home.parents for home in homes))]
     known = {fold(str(place)): place for place in places}
-    for tail in tails:
-        for start in (declaration.path.parent, folder.root):
-            if place := known.get(fold(str(start.joinpath(*tail)))):
-                return place
-    return None
+    starts = declaration.path.parent, folder.root
+    guesses = (fold(str(start.joinpath(*tail))) for tail in tails for start in starts)
+    return next((known[guess] for guess in guesses if guess in known), None)
 
 
 class _Notes(msgspec.Struct):
