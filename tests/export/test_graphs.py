@@ -7,6 +7,7 @@ from ssd_jax import UserError
 from ssd_jax.export import onnx
 from ssd_jax.export.onnx import graphs
 from ssd_jax.models.layers import halve, relu
+from tests.export.detectors import blueprint, noise
 
 
 @pytest.mark.slow
@@ -33,3 +34,8 @@ def test_what_cannot_be_converted_gets_a_message():
 
     with pytest.raises(UserError, match=r"cannot convert.*stablehlo"):
         graphs.convert(on_the_host, {"x": (2,)}, ["y"])
+
+
+def test_a_batch_size_may_be_one_of_numpys_integers():
+    run = onnx.load(onnx.resize(blueprint(), batch=np.int64(2)).SerializeToString())
+    assert run(np.stack([noise(9, 7)] * 2))["pixels"].shape == (2, 32, 48, 3)

@@ -75,7 +75,8 @@ class Builder:
 
 def declare(name: str, *shape: int | str, kind: int = TensorProto.FLOAT) -> ValueInfoProto:
     """Returns the type of an input or output. A text in its shape names an axis of any length."""
-    return helper.make_tensor_value_info(name, kind, shape)
+    axes = [axis if isinstance(axis, str) else int(axis) for axis in shape]  # not NumPy's integers
+    return helper.make_tensor_value_info(name, kind, axes)
 
 
 def model_of(graph: GraphProto) -> ModelProto:
