@@ -98,8 +98,7 @@ class VocWriter(ResultWriter):
     def add(self, name: str, prediction: Prediction, image_id: int | str | None = None) -> None:
         """Adds the detections of the image called `name`. This format has no ids."""
         image, lines = printable(name).strip(), collections.defaultdict(list)
-        scores, boxes = prediction.scores.tolist(), prediction.boxes.tolist()
-        for class_name, score, box in zip(prediction.names, scores, boxes, strict=True):
+        for class_name, score, box in _detections(prediction):
             corners = " ".join(f"{value:.3f}" for value in box)
             lines[class_name].append(f"{image} {score:.9g} {corners}\n")
         for class_name, texts in lines.items():
@@ -130,17 +129,12 @@ class CocoWriter(ResultWriter):
         own = category_ids or {}
         unused = itertools.count(max(own.values(), default=0) + 1)
         self._category_ids = {name: own[name] if name in own else next(unused) for name in classes}
-        self._started: set[str] = set()
-
-    def begin(self, paths: Mapping[str, Path]) -> None:
-        super().begin(paths)
-        self._append(RESULTS, "[")
-        self._append(RESULTS_INDEX, '{"images": [')
+        # How each file begins, until that has been written with its first record.
+        self._openings = {RESULTS: "[", RESULTS_INDEX: '{"images": ['}
 
     def add(self, name: str, prediction: Prediction, image_id: int | str | None = None) -> None:
         """Adds the detections of the image called `name`, from which a missing id is made."""
         image_id = _id_from_name(name) if image_id is None else image_id
-        scores, boxes = prediction.scores.tolist(), prediction.boxes.tolist()
         records = [
             {
                 "image_id": image_id,
@@ -150,9 +144,7 @@ class CocoWriter(ResultWriter):
                 "file_name": name,
                 "category_name": class_name,
             }
-            for class_name, score, (x0, y0, x1, y1) in zip(
-                prediction.names, scores, boxes, strict=True
-            )
+            for class_name, score, (x0, y0, x1, y1) in _detections(prediction)
         ]
         self._extend(RESULTS, records)
         self._extend(RESULTS_INDEX, [{"id": image_id, "file_name": name}])
@@ -161,14 +153,18 @@ class CocoWriter(ResultWriter):
         """Appends records to the JSON list that a file has open."""
         if records:
             lines = ",\n".join(json.dumps(record, allow_nan=False) for record in records)
-            self._append(file_name, (",\n" if file_name in self._started else "\n") + lines)
-            self._started.add(file_name)
+            self._append(file_name, self._openings.pop(file_name, ",") + "\n" + lines)
 
     def finish(self) -> None:
         categories = [{"id": number, "name": name} for name, number in self._category_ids.items()]
         rest = f'"categories": {json.dumps(categories)}, "annotations": [], "info": {{}}'
-        self._append(RESULTS, "\n]\n")
-        self._append(RESULTS_INDEX, f"\n], {rest}}}\n")
+        self._append(RESULTS, self._openings.pop(RESULTS, "") + "\n]\n")
+        self._append(RESULTS_INDEX, self._openings.pop(RESULTS_INDEX, "") + f"\n], {rest}}}\n")
+
+
+def _detections(found: Prediction) -> Iterator[tuple[str, float, list[float]]]:
+    """Returns the class name, the score and the corners of each detection, as plain values."""
+    return zip(found.names, found.scores.tolist(), found.boxes.tolist(), strict=True)
 
 
 def _id_from_name(name: str) -> int:
