@@ -24,7 +24,6 @@ from ssd_jax.export.files import ANY_STAMP, ExportOptions, export, paths_for, sp
 from ssd_jax.export.scoring import score_file, splits_of
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
-from ssd_jax.metrics import Scores
 from ssd_jax.ports import fetched
 from ssd_jax.runs.record import read_record
 
@@ -114,13 +113,10 @@ class Export(Loading):
             return f"Its AP is not measured: no image{kind} is held out."
         own = predict_and_score(detector, examples, classes)[1]
         exported = score_file(model, self.form, detector, examples, classes)
-        header = ["", "VOC area AP", "COCO AP"]
-        rows = [header, ["The run", *_points(own)], ["The file", *_points(exported)]]
+        rows = [["", "VOC area AP", "COCO AP"]]
+        for name, aps in ("The run", own), ("The file", exported):
+            rows.append([name, *(f"{100 * (ap or 0):.1f}" for ap in (aps.map_area, aps.coco_ap))])
         share = f"{len(examples):,} of " if len(examples) < len(held_out) else ""
         images = f"{share}{len(held_out):,} held-out images{kind}"
         title = f"AP on {printable(splits.test_name)}, {images}:"
         return "\n".join([title, *align(rows)])
-
-
-def _points(scores: Scores) -> list[str]:
-    return [f"{100 * (figure or 0):.1f}" for figure in (scores.map_area, scores.coco_ap)]

@@ -1,7 +1,6 @@
 """Measures the AP of an exported file, by running that file on the run's held-out images."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -67,7 +66,18 @@ def predictions(
     With `resized`, the file is given images that are already of the network's size. Where it leaves
     out decoding or suppression, the blueprint's own is used.
     """
-    load = functools.partial(_input, form=form, blueprint=blueprint, resized=resized)
+
+    def load(example: Example) -> np.ndarray:
+        """Returns an example's image in the type and the layout that the exported model takes."""
+        pixels = pixels_of(example, blueprint.preprocess.tones)
+        if resized:
+            pixels = blueprint.preprocess.apply(pixels)
+        if form.is_partial:
+            return np.asarray(pixels.transpose(2, 0, 1) if form.fixed else pixels, np.float32)
+        if tones := blueprint.preprocess.tones:  # values that the file turns into these levels
+            return (tones[0] + pixels * float(tones[1] - tones[0]) / 255).astype(np.float32)
+        return pixels.round().astype(np.uint8)
+
     inputs = prefetch(load, examples, ahead=4)
     if form.batch or form.is_partial:
         stacks = full_batches(inputs, form.batch or 1)
@@ -89,17 +99,3 @@ def predictions(
         if resized:
             boxes = blueprint.preprocess.invert(boxes, (example.height, example.width))
         yield Prediction(boxes, labels, scores, blueprint.classes)
-
-
-def _input(
-    example: Example, form: ExportOptions, blueprint: Blueprint, resized: bool
-) -> np.ndarray:
-    """Returns an example's image in the type and the layout that the exported model takes."""
-    pixels = pixels_of(example, blueprint.preprocess.tones)
-    if resized:
-        pixels = blueprint.preprocess.apply(pixels)
-    if form.is_partial:
-        return np.asarray(pixels.transpose(2, 0, 1) if form.fixed else pixels, np.float32)
-    if tones := blueprint.preprocess.tones:  # values that the file turns into these levels
-        return (tones[0] + pixels * float(tones[1] - tones[0]) / 255).astype(np.float32)
-    return pixels.round().astype(np.uint8)

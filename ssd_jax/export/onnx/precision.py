@@ -140,16 +140,14 @@ def _inner_values(graph: GraphProto) -> set[str]:
 
     The first and last convolutions compute in floats, so that pixels and predictions stay exact.
     """
-    after_one, after_two, before_one = set[str](), set[str](), set[str]()
+    after_one, before_one = set[str](), set[str]()
     for node in graph.node:
-        if after_one.intersection(node.input):
-            after_two.update(node.output)
         if node.op_type == "Conv" or after_one.intersection(node.input):
             after_one.update(node.output)
     for node in reversed(graph.node):
         if node.op_type == "Conv" or before_one.intersection(node.output):
             before_one.update(node.input)
-    return after_two & before_one
+    return before_one & {node.output[0] for node in graph.node if after_one & set(node.input)}
 
 
 def _activated(graph: GraphProto, name: str) -> str:
@@ -172,17 +170,14 @@ def _observe(
         means, powers = op.GlobalAveragePool(name), op.GlobalAveragePool(op.Mul(name, name))
         outputs += [op.ReduceMin(name), op.ReduceMax(name), means, powers]
     probe = op.model(network.graph.input, [*map(helper.make_empty_tensor_value_info, outputs)])
-    columns = iter(_outputs(probe, batches))
-    return {name: _summary(*itertools.islice(columns, 4)) for name in maps}
-
-
-def _summary(
-    lows: np.ndarray, highs: np.ndarray, means: np.ndarray, powers: np.ndarray
-) -> _MapStatistics:
-    means = means.mean(axis=0).ravel()
-    variances = powers.mean(axis=0).ravel() - means**2
-    deviation = np.sqrt(np.median(variances[variances > 0])) if (variances > 0).any() else 0
-    return _MapStatistics(lows.min(), highs.max(), means, deviation)
+    columns, seen = iter(_outputs(probe, batches)), {}
+    for name in maps:
+        lows, highs, means, powers = itertools.islice(columns, 4)
+        means = means.mean(axis=0).ravel()
+        variances = powers.mean(axis=0).ravel() - means**2
+        deviation = np.sqrt(np.median(variances[variances > 0])) if (variances > 0).any() else 0
+        seen[name] = _MapStatistics(lows.min(), highs.max(), means, deviation)
+    return seen
 
 
 def _round_weights(op: Builder, conv: NodeProto, reads: _MapStatistics, in_integers: bool) -> None:
