@@ -3,7 +3,6 @@
 No model is used. An object's appearance is its edges, its coarse colours, its size and its shape.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from ssd_jax.data import Example, Tones
 from ssd_jax.data.discovery.copies import MAX_VERSIONS, source_name
 from ssd_jax.data.discovery.neighbours import squared_distances
 from ssd_jax.data.prefetch import prefetch
-from ssd_jax.data.sizes import Labelled, grouped
+from ssd_jax.data.sizes import Labelled, group_by, grouped
 from ssd_jax.training.mirrors import crops_of, edges
 
 MOST_IMAGES, MOST_OBJECTS = 2500, 20_000  # in the sample
@@ -84,13 +83,11 @@ def compare(
 
 def _photographs(examples: Sequence[Example]) -> np.ndarray:
     """Returns a number for each example, which augmented versions of one photograph share."""
-    names = [source_name(example.name) for example in examples]
-    versions, first = Counter(names), dict[str, int]()
-    numbers = [
-        first.setdefault(name, index) if name and versions[name] <= MAX_VERSIONS else index
-        for index, name in enumerate(names)
-    ]
-    return np.array(numbers, int)
+    numbers = np.arange(len(examples))
+    for source, versions in group_by(numbers, lambda i: source_name(examples[i].name)).items():
+        if source and len(versions) <= MAX_VERSIONS:
+            numbers[versions] = versions[0]
+    return numbers
 
 
 def _looks(

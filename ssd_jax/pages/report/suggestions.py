@@ -1,6 +1,6 @@
 """Ranks the kinds of mistake by how much F1 they cost, and gives the usual advice for each."""
 
-import collections
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -72,13 +72,14 @@ def suggestions(scores: Scores, input_size: Size | None) -> list[Suggestion]:
         chiefly = max(scores.curves, key=lambda name: then[name].f1 - now[name].f1)
         label = mistakes.classes.index(chiefly) + 1
         pairs = [pair for pair in mistakes.of(causes) if label in pair.labels]
+        mixed = [pair.labels for pair in pairs if BACKGROUND not in pair.labels]
         if causes == _UNFOUND and input_size and (side := _median_size(pairs, input_size)) < SMALL:
             advice = (
                 f"The network sees a typical missed {chiefly} at only {side:.0f} pixels. If the"
                 " images hold more detail, train with a larger picture_size or image_size."
             )
-        elif causes == (Cause.CLASS,) and (mixed := _commonest_confusion(pairs)):
-            truth, taken = (mistakes.classes[each - 1] for each in mixed)
+        elif causes == (Cause.CLASS,) and mixed:
+            truth, taken = (mistakes.classes[each - 1] for each in statistics.mode(mixed))
             advice = f"It takes {truth} for {taken}. {advice}"
         counts = Tally(*np.sum([by_cause[cause] for cause in causes], axis=0).tolist())
         found.append(Suggestion(title, advice, causes, counts, gain, chiefly))
@@ -88,9 +89,3 @@ def suggestions(scores: Scores, input_size: Size | None) -> list[Suggestion]:
 def _median_size(misses: Sequence[Pair], input_size: Size) -> float:
     """Returns the objects' median size in the network's input, as the square root of an area."""
     return float(np.sqrt(np.median([pair.share for pair in misses]) * np.prod(input_size)))
-
-
-def _commonest_confusion(pairs: Sequence[Pair]) -> tuple[int, int] | None:
-    """Returns the (true, detected) labels that occur together most often, if any pair has both."""
-    counts = collections.Counter(pair.labels for pair in pairs if BACKGROUND not in pair.labels)
-    return counts.most_common(1)[0][0] if counts else None
