@@ -33,7 +33,7 @@ from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.claim import claim
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.training import Config, load_config, optimizers
-from ssd_jax.training.feed import Feed, make_batches
+from ssd_jax.training.feed import make_batches, send_ahead
 from ssd_jax.training.plan import without_data
 from ssd_jax.training.settings import with_settings
 from ssd_jax.training.state import to_checkpoint
@@ -210,8 +210,7 @@ def load_batches(case: Case, train_step: TrainStep) -> Iterator[Batch]:
     """Batches on the device, as training gets them. Like the peer, it decodes each picture anew."""
     config = dataclasses.replace(train_step.config, cache_gib=0)
     batches = make_batches(config, list(map(_as_example, case.photos)))
-    feed = Feed(batches, range(train_step.steps), range(case.batch), train_step.devices)
-    return (feed.next()[0] for _ in range(train_step.steps))
+    return send_ahead(batches, range(train_step.steps), range(case.batch), train_step.devices)
 
 
 def make_detector(case: Case) -> Detector:

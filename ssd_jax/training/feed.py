@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future
 
 from ssd_jax.core.parts import takes
@@ -35,24 +35,21 @@ def make_batches(
     )
 
 
-class Feed:
-    """Collects each batch and sends it to the devices in a thread, while the step before runs."""
+def send_ahead(batches: Batches, steps: range, slots: range, devices: Devices) -> Generator[Batch]:
+    """Yields each batch, which a thread collects and sends to the devices in the step before."""
+    loaded = batches.load(steps, slots)
+    return prefetch(lambda _: devices.shard(next(loaded)), steps, ahead=2, threads=1)
 
-    def __init__(self, batches: Batches, steps: range, slots: range, devices: Devices) -> None:
-        loaded = batches.load(steps, slots)
-        self._sent = prefetch(lambda _: devices.shard(next(loaded)), steps, ahead=2, threads=1)
 
-    def next(self, finish: Future[float] | None = None) -> tuple[Batch, float]:
-        """Returns the next batch, and the seconds for which the device was idle for lack of it.
+def next_batch(feed: Iterator[Batch], finish: Future[float] | None) -> tuple[Batch, float]:
+    """Returns the next batch, and the seconds for which the device was idle for lack of it.
 
-        Args:
-            finish: The `time.perf_counter` at which the device finishes the step that it has now.
-        """
-        asked = time.perf_counter()
-        batch = next(self._sent)
-        if finish is None or not finish.done():
-            return batch, 0.0
-        return batch, time.perf_counter() - max(finish.result(), asked)
-
-    def close(self) -> None:
-        self._sent.close()
+    Args:
+        feed: The batches from `send_ahead`.
+        finish: The `time.perf_counter` at which the device finishes the step that it has now.
+    """
+    asked = time.perf_counter()
+    batch = next(feed)
+    if finish is None or not finish.done():
+        return batch, 0.0
+    return batch, time.perf_counter() - max(finish.result(), asked)

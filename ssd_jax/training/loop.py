@@ -18,7 +18,7 @@ from ssd_jax.data import Example, printable
 from ssd_jax.data.batches import Batches
 from ssd_jax.devices import on_first_host
 from ssd_jax.runs.folders import on_disk, run_folder
-from ssd_jax.training.feed import Feed
+from ssd_jax.training.feed import next_batch, send_ahead
 from ssd_jax.training.progress import Progress
 from ssd_jax.training.review import HeldOutCurve, review
 from ssd_jax.training.trainer import Scalars, Trainer
@@ -58,13 +58,13 @@ def run_steps(
 
     with (
         stop_requests() as requested,
-        contextlib.closing(Feed(trainer.batches, steps, slots, devices)) as feed,
+        contextlib.closing(send_ahead(trainer.batches, steps, slots, devices)) as feed,
         contextlib.closing(Progress(config, writer.log)) as progress,
         tracing(profile) as trace,
     ):
         for step in range(steps.start + 1, steps.stop + 1):
             trace(step - steps.start)
-            batch, waited = feed.next(finish)
+            batch, waited = next_batch(feed, finish)
             stop = flags[requested.is_set() or writer.failure is not None]
             trainer.state, scalars = trainer.compiled(trainer.state, batch, stop, rates)
             finish = watcher.submit(_time_when_ready, scalars["loss"])

@@ -12,7 +12,7 @@ from ssd_jax.devices import Devices
 from ssd_jax.models import Network
 from ssd_jax.models.network import Weights
 from ssd_jax.training.config import Config
-from ssd_jax.training.feed import Feed, make_batches
+from ssd_jax.training.feed import make_batches, send_ahead
 from ssd_jax.training.plan import without_data
 from ssd_jax.training.start import from_backbone
 from ssd_jax.training.step import augment_batch, image_keys, training_network
@@ -46,7 +46,6 @@ def training_batches(
         lambda step, batch: augment_batch(config, image_keys(config, step, batch), batch),
         out_shardings=devices.sharded,
     )
-    slots = devices.slots(config.batch_size)
-    with contextlib.closing(Feed(make_batches(config, examples), steps, slots, devices)) as feed:
-        for step in steps:
-            yield augment(step, feed.next()[0])
+    batches, slots = make_batches(config, examples), devices.slots(config.batch_size)
+    with contextlib.closing(send_ahead(batches, steps, slots, devices)) as feed:
+        yield from map(augment, steps, feed)

@@ -14,7 +14,7 @@ from ssd_jax.data import Example
 from ssd_jax.devices import from_every_host
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.scoring import predict_and_score
-from ssd_jax.training.feed import Feed
+from ssd_jax.training.feed import send_ahead
 from ssd_jax.training.plan import Choice
 from ssd_jax.training.review import CURVE_SHARE, threshold_sample
 from ssd_jax.training.trainer import Trainer
@@ -93,10 +93,9 @@ def _rehearse(trainer: Trainer, held_out: Sequence[Example], budget: float) -> P
 
     def seconds_a_step(steps: range) -> float:
         began = time.perf_counter()
-        with contextlib.closing(Feed(batches, steps, slots, devices)) as feed:
+        with contextlib.closing(send_ahead(batches, steps, slots, devices)) as feed:
             unread = None
-            for _ in steps:
-                batch, _ = feed.next()
+            for batch in feed:
                 trainer.state, scalars = trainer.compiled(trainer.state, batch, go_on, rates)
                 jax.device_get(unread)  # one step late, as in training
                 unread = scalars

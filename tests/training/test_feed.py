@@ -8,14 +8,14 @@ import pytest
 
 from ssd_jax.devices import Devices
 from ssd_jax.training import Config
-from ssd_jax.training.feed import Feed
+from ssd_jax.training.feed import next_batch, send_ahead
 from ssd_jax.training.loop import run_steps
 from ssd_jax.training.progress import Progress
 
 
 def feed_of(load, shard=lambda batch: batch):
     batches, devices = types.SimpleNamespace(load=load), types.SimpleNamespace(shard=shard)
-    return Feed(batches, range(3), range(1), devices)
+    return send_ahead(batches, range(3), range(1), devices)
 
 
 def test_batches_are_sent_ahead_and_not_by_the_thread_that_runs_the_step():
@@ -28,7 +28,7 @@ def test_batches_are_sent_ahead_and_not_by_the_thread_that_runs_the_step():
         return batch
 
     feed = feed_of(lambda steps, slots: iter(steps), shard)
-    assert feed.next()[0] == 0
+    assert next(feed) == 0
     assert all_sent.wait(60)
     assert threading.current_thread() not in threads
 
@@ -38,9 +38,9 @@ def test_only_an_idle_device_counts_as_waiting():
         return (time.sleep(0.2) for _ in steps)
 
     finish = Future()
-    assert feed_of(slowly).next(finish)[1] == 0
+    assert next_batch(feed_of(slowly), finish)[1] == 0
     finish.set_result(time.perf_counter())
-    assert feed_of(slowly).next(finish)[1] > 0
+    assert next_batch(feed_of(slowly), finish)[1] > 0
 
 
 def test_much_waiting_is_logged_and_said_once(caplog):
