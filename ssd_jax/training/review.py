@@ -121,7 +121,7 @@ def threshold_sample(trained_on: Sequence[Example], blueprint: Blueprint) -> lis
 
 
 def fit_threshold(detector: Detector, trained_on: Sequence[Example]) -> float | None:
-    """Returns the score threshold of the best F1, or None if no detection is a true positive.
+    """Returns the score threshold of the best F1, or warns if there is no true positive.
 
     It is fitted on training images, so that it flatters no held-out score.
     """
@@ -130,6 +130,7 @@ def fit_threshold(detector: Detector, trained_on: Sequence[Example]) -> float | 
     thresholds = np.arange(5, 96) / 100
     f1 = tally(curve, thresholds).f1
     if not f1.any():
+        log.warning("No threshold is fitted: the model finds nothing in its training images.")
         return None
     # Training images are easy, so a wide range may be as good. Its middle is the safest.
     return round(float(np.median(thresholds[f1 >= f1.max() - 0.01])), 2)

@@ -117,10 +117,10 @@ def train(
         detector, reached = trainer.detector(), int(trainer.state.step)
         del trainer  # with its decoded images
 
-        if config.threshold is None:
-            detector = _with_fitted_threshold(detector, inputs.splits.train)
-            fitted = {"threshold": detector.blueprint.threshold}
-            update_record(run, model=read_record(run)["model"] | fitted)
+        if config.threshold is None and (fitted := fit_threshold(detector, inputs.splits.train)):
+            log.info("Chose threshold=%g: it gives the best F1 on training images", fitted)
+            detector = detector.with_threshold(fitted)
+            update_record(run, model=read_record(run)["model"] | {"threshold": fitted})
         scores = predict_and_score(detector, test, inputs.classes)[1] if test else None
         if scores:
             on_first_host(lambda: write_json(run / SCORES, scores.to_json()))
@@ -159,11 +159,3 @@ def _prepare(
     trainer.set_length(planned.config)
     store_new_run(run, planned, start, inputs, origin)
     return planned, origin, trainer
-
-
-def _with_fitted_threshold(detector: Detector, trained_on: Sequence[Example]) -> Detector:
-    if (threshold := fit_threshold(detector, trained_on)) is None:
-        log.warning("No threshold is fitted: the model finds nothing in its training images.")
-        return detector
-    log.info("Chose threshold=%g: it gives the best F1 on training images", threshold)
-    return detector.with_threshold(threshold)
