@@ -20,16 +20,20 @@ def differences(stored: Any, current: Any, path: str = "") -> list[str]:
         if stored.get("call") != current.get("call"):
             return differences(stored.get("call"), current.get("call"), path)
         is_ours = str(stored.get("call", "ssd_jax.")).startswith("ssd_jax.")
-        versions = {_version(part.get("source", "")) for part in (stored, current)}
+        # A user's code is hashed under a version of Python and of our parts, before the colon.
+        versions = {str(part.get("source", "")).rpartition(":")[0] for part in (stored, current)}
         if not is_ours and len(versions) == 1:  # in another version, it may inherit new keywords
             stored = stored | {"keywords": dict.fromkeys(current["keywords"]) | stored["keywords"]}
         found = []
         for key, value in stored.items():
-            if key == "source" and "call" in stored:
-                found += _edits(str(value), current.get(key, ""), path)
-            else:
+            if key != "source" or "call" not in stored:
                 inner = path if key == "keywords" else f"{path}.{key}".lstrip(".")
                 found += differences(value, current.get(key), inner)
+            elif len(versions) > 1:
+                cause = "another version of Python or ssd-jax recorded it"
+                log.warning("An edit to %s would go unnoticed: %s.", path, cause)
+            elif value != current.get(key, ""):
+                found.append(f"the code of {path} was edited")
         return found
     if isinstance(stored, list) and isinstance(current, list) and len(stored) == len(current):
         pairs = zip(stored, current, strict=True)
@@ -38,18 +42,3 @@ def differences(stored: Any, current: Any, path: str = "") -> list[str]:
     if without_paths(stored)[0] == without_paths(current)[0]:
         return []
     return [f"{path} was {stored!r:.80} and is now {current!r:.80}"]
-
-
-def _version(source: Any) -> str:
-    """Returns the versions of Python and of our parts under which a user's code was hashed."""
-    return str(source).rpartition(":")[0]
-
-
-def _edits(stored: str, current: str, path: str) -> list[str]:
-    if _version(stored) != _version(current):
-        log.warning(
-            "An edit to %s would go unnoticed: another version of Python or ssd-jax recorded it.",
-            path,
-        )
-        return []
-    return [f"the code of {path} was edited"] if stored != current else []
