@@ -1,10 +1,9 @@
 """The names that each port gives to SSD300's tensors, and its settings for inference."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ssd_jax.models import (
     CAFFE,
@@ -28,8 +27,7 @@ _UP_TO_CONV4_3 = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21)
 _blueprint = functools.partial(Blueprint, classes=(), preprocess=Preprocess(antialias=False))
 
 
-@dataclasses.dataclass(frozen=True)
-class Port:
+class Port(NamedTuple):
     """Another implementation of SSD300 on VGG-16."""
 
     name: str

@@ -23,14 +23,9 @@ MAX_PICKLE_BYTES = 2**23  # a pickle holds only names and shapes, about 10 KiB f
 
 # The keys under which training scripts store a state dict.
 _WRAPPERS = ("model", "state_dict", "model_state_dict", "net")
-_DTYPES: dict[str, np.dtype] = {
-    f"{kind}Storage": np.dtype(dtype)
-    for kind, dtype in zip(
-        ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"),
-        ("f8", "f4", "f2", jnp.bfloat16, "i8", "i4", "i2", "i1", "u1", "?"),
-        strict=True,
-    )
-}
+_FLOATS: dict[str, Any] = {"Double": "f8", "Float": "f4", "Half": "f2", "BFloat16": jnp.bfloat16}
+_INTEGERS = {"Long": "i8", "Int": "i4", "Short": "i2", "Char": "i1", "Byte": "u1", "Bool": "?"}
+_DTYPES = {f"{kind}Storage": np.dtype(dtype) for kind, dtype in (_FLOATS | _INTEGERS).items()}
 
 
 class Storage(NamedTuple):
