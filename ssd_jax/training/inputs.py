@@ -2,8 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import Dataset, ReadOptions, Splits, choose_splits, require_usable
@@ -21,8 +20,7 @@ Location = str | list[str] | None  # a list for joined data sets, and None for d
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Inputs:
+class Inputs(NamedTuple):
     """The data and splits of a run, with where the data lies and how it was read."""
 
     source: Location
@@ -33,10 +31,6 @@ class Inputs:
     @property
     def classes(self) -> tuple[str, ...]:
         return self.dataset.classes
-
-    @property
-    def category_ids(self) -> Mapping[str, int]:
-        return self.dataset.category_ids_for(self.splits.test)
 
     def identity(self) -> dict[str, Any]:
         """Returns the classes and splits, which must stay the same for a run to resume."""

@@ -102,7 +102,7 @@ def store_new_run(
         "reasons": planned.reasons,
         "steps": planned.config.steps,
         "data": inputs.identity(),
-        "category_ids": inputs.category_ids,
+        "category_ids": inputs.dataset.category_ids_for(inputs.splits.test),
         "weights_revision": start.revision,
         **origin._asdict(),
         **changeable(planned.config, inputs),
