@@ -54,11 +54,9 @@ class ExtraLayers(nnx.Module):
         rngs: nnx.Rngs,
         dtype: DTypeLike = jnp.float32,
     ) -> None:
-        widths = list(channels)
-        self.extras = nnx.List[nnx.Module]()
-        for extra in extras:
-            self.extras.append(ExtraBlock(widths[-1], extra, rngs, dtype))
-            widths.append(extra[1])
+        widths = [*channels, *(extra[1] for extra in extras)]
+        pairs = zip(widths[len(channels) - 1 :], extras, strict=False)
+        self.extras = nnx.List([ExtraBlock(inputs, extra, rngs, dtype) for inputs, extra in pairs])
         self.norms = nnx.List([L2Norm(width, scale, epsilon) for width in widths[:normalized]])
 
     def __call__(self, maps: Sequence[jax.Array]) -> list[jax.Array]:

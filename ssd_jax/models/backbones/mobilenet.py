@@ -15,8 +15,8 @@ from jax.typing import DTypeLike
 from ssd_jax.models.layers import DepthwiseConv, batch_norm, conv
 
 Activation = Callable[[jax.Array], jax.Array]
-# (kernel size, stride, expanded channels, squeeze-and-excitation channels or 0, output channels)
-BlockSpec = tuple[int, int, int, int, int]
+# (input channels, kernel size, stride, expanded channels, squeezed channels or 0, output channels)
+BlockSpec = tuple[int, int, int, int, int, int]
 
 # The stages of both networks, but for the last.
 _STAGES = ("conv_stem", "bn1", "blocks.0"), ("blocks.1",), ("blocks.2",), ("blocks.3", "blocks.4")
@@ -27,13 +27,13 @@ _V2_EXPANSION = 6
 
 # Groups of `BlockSpec`, from table 1 of MobileNetV3's paper.
 _V3_WITH_RELU = (
-    ((3, 2, 64, 0, 24), (3, 1, 72, 0, 24)),
-    ((5, 2, 72, 24, 40), (5, 1, 120, 32, 40), (5, 1, 120, 32, 40)),
+    ((16, 3, 2, 64, 0, 24), (24, 3, 1, 72, 0, 24)),
+    ((24, 5, 2, 72, 24, 40), (40, 5, 1, 120, 32, 40), (40, 5, 1, 120, 32, 40)),
 )
 _V3_WITH_HARD_SWISH = (
-    ((3, 2, 240, 0, 80), (3, 1, 200, 0, 80), (3, 1, 184, 0, 80), (3, 1, 184, 0, 80)),
-    ((3, 1, 480, 120, 112), (3, 1, 672, 168, 112)),
-    ((5, 2, 672, 168, 160), (5, 1, 960, 240, 160), (5, 1, 960, 240, 160)),
+    ((40, 3, 2, 240, 0, 80), (80, 3, 1, 200, 0, 80), *[(80, 3, 1, 184, 0, 80)] * 2),
+    ((80, 3, 1, 480, 120, 112), (112, 3, 1, 672, 168, 112)),
+    ((112, 5, 2, 672, 168, 160), (160, 5, 1, 960, 240, 160), (160, 5, 1, 960, 240, 160)),
 )
 
 
@@ -73,9 +73,9 @@ class InvertedResidual(nnx.Module):
     """
 
     def __init__(
-        self, inputs: int, spec: BlockSpec, activation: Activation, rngs: nnx.Rngs, dtype: DTypeLike
+        self, spec: BlockSpec, activation: Activation, rngs: nnx.Rngs, dtype: DTypeLike
     ) -> None:
-        size, stride, width, squeezed, outputs = spec
+        inputs, size, stride, width, squeezed, outputs = spec
         self.conv_pw = conv(inputs, width, 1, bias=False, rngs=rngs, dtype=dtype)
         self.conv_dw = DepthwiseConv(width, size=size, stride=stride, rngs=rngs, dtype=dtype)
         self.se = SqueezeExcite(width, squeezed, rngs, dtype) if squeezed else None
@@ -116,8 +116,8 @@ class MobileNetV2(nnx.Module):
         for outputs, count, stride in _V2_GROUPS:
             self.blocks.append(nnx.List())
             for index in range(count):
-                spec = 3, stride if index == 0 else 1, _V2_EXPANSION * inputs, 0, outputs
-                self.blocks[-1].append(InvertedResidual(inputs, spec, nnx.relu6, rngs, dtype))
+                spec = inputs, 3, stride if index == 0 else 1, _V2_EXPANSION * inputs, 0, outputs
+                self.blocks[-1].append(InvertedResidual(spec, nnx.relu6, rngs, dtype))
                 inputs = outputs
         self.conv_head = conv(inputs, 1280, 1, bias=False, rngs=rngs, dtype=dtype)
         self.bn2 = batch_norm(1280, rngs=rngs, dtype=dtype)
@@ -137,15 +137,11 @@ class MobileNetV3(nnx.Module):
         self.conv_stem = conv(3, 16, 3, stride=2, bias=False, rngs=rngs, dtype=dtype)
         self.bn1 = batch_norm(16, rngs=rngs, dtype=dtype)
         self.blocks = nnx.List[nnx.List]([nnx.List([FirstBlock(16, nnx.relu, rngs, dtype)])])
-        inputs = 16
-        halves = (_V3_WITH_RELU, nnx.relu), (_V3_WITH_HARD_SWISH, nnx.hard_swish)
-        for groups, activation in halves:
+        for groups, activation in (_V3_WITH_RELU, nnx.relu), (_V3_WITH_HARD_SWISH, nnx.hard_swish):
             for specs in groups:
-                self.blocks.append(nnx.List())
-                for spec in specs:
-                    self.blocks[-1].append(InvertedResidual(inputs, spec, activation, rngs, dtype))
-                    inputs = spec[-1]
-        self.blocks.append(nnx.List([LastBlock(inputs, 960, rngs, dtype)]))
+                group = [InvertedResidual(spec, activation, rngs, dtype) for spec in specs]
+                self.blocks.append(nnx.List(group))
+        self.blocks.append(nnx.List([LastBlock(160, 960, rngs, dtype)]))
 
     def __call__(self, images: jax.Array) -> list[jax.Array]:
         first, *blocks, last = (block for group in self.blocks for block in group)

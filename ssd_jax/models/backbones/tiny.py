@@ -1,5 +1,7 @@
 """A backbone small enough to train from scratch on a CPU."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -13,13 +15,11 @@ class TinyNet(nnx.Module):
 
     def __init__(self, *, width: int = 16, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
         self.convs, self.norms = nnx.List[nnx.Conv](), nnx.List[nnx.BatchNorm]()
-        inputs = 3
-        for factor, stride in ((1, 2), (2, 2), (4, 2), (4, 1), (4, 2), (4, 1)):
-            outputs = factor * width
+        pairs = itertools.pairwise([3, width, 2 * width, *[4 * width] * 4])
+        for (inputs, outputs), stride in zip(pairs, (2, 2, 2, 1, 2, 1), strict=True):
             layer = conv(inputs, outputs, 3, stride=stride, bias=False, rngs=rngs, dtype=dtype)
             self.convs.append(layer)
             self.norms.append(batch_norm(outputs, rngs=rngs, dtype=dtype))
-            inputs = outputs
 
     def __call__(self, images: jax.Array) -> list[jax.Array]:
         maps = [images]

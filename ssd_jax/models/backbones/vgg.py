@@ -1,5 +1,6 @@
 """VGG-16 as the SSD paper adapts it: the classifier's first two layers become convolutions."""
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -11,7 +12,8 @@ from jax.typing import DTypeLike
 
 from ssd_jax.models.layers import conv, halve, max_pool, relu
 
-_BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
+# The channels of each block's input, and then of each of its convolutions.
+_BLOCKS = (3, 64, 64), (64, 128, 128), (128, 256, 256, 256), (256, 512, 512, 512), (512,) * 4
 # Where each block's convolutions stand in the `features` list of a classifier's checkpoint.
 _POSITIONS = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))
 
@@ -23,11 +25,8 @@ class VGG16(nnx.Module):
 
     def __init__(self, *, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
         self.blocks = nnx.List[nnx.List[nnx.Conv]]()
-        inputs = 3
-        for widths in _BLOCKS:
-            pairs = zip((inputs, *widths), widths, strict=False)
+        for pairs in map(itertools.pairwise, _BLOCKS):
             self.blocks.append(nnx.List([conv(a, b, 3, rngs=rngs, dtype=dtype) for a, b in pairs]))
-            inputs = widths[-1]
         self.fc6 = conv(512, 1024, 3, dilation=6, rngs=rngs, dtype=dtype)
         self.fc7 = conv(1024, 1024, 1, rngs=rngs, dtype=dtype)
 
