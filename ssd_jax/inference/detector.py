@@ -28,7 +28,7 @@ from ssd_jax.inference.inputs import AnyImage, Batching, PreparedImage, is_array
 from ssd_jax.inference.overlaps import same_object
 from ssd_jax.inference.prediction import Prediction
 from ssd_jax.inference.programs import Program, cached_in, program_file
-from ssd_jax.inference.sources import OnError, expand, require_one_image, thinned
+from ssd_jax.inference.sources import OnError, expand, raise_error, require_one_image, thinned
 from ssd_jax.inference.tiles import resized
 from ssd_jax.models import Blueprint, Network
 from ssd_jax.models.network import Weights
@@ -75,15 +75,11 @@ class Detector:
     def with_weights(self, weights: Weights) -> "Detector":
         """Returns this detector with other weights. The two share their compiled code."""
         self.network.check(weights)
-        other = copy.copy(self)
-        other.weights = jax.device_put(weights)
-        return other
+        return self._with(self.blueprint, jax.device_put(weights))
 
     def with_threshold(self, threshold: float) -> "Detector":
         """Returns this detector with another default score threshold."""
-        other = copy.copy(self)
-        other.blueprint = dataclasses.replace(self.blueprint, threshold=threshold)
-        return other
+        return self._with(dataclasses.replace(self.blueprint, threshold=threshold), self.weights)
 
     def with_scale(self, scale: Scale) -> "Detector":
         """Returns this detector with another `scale`, which `ssd_jax.load` describes."""
@@ -91,8 +87,12 @@ class Detector:
             preprocess = dataclasses.replace(self.blueprint.preprocess, scale=scale)
         except ValueError as error:
             raise UserError(str(error)) from None
+        return self._with(dataclasses.replace(self.blueprint, preprocess=preprocess), self.weights)
+
+    def _with(self, blueprint: Blueprint, weights: Weights) -> "Detector":
+        """Returns a copy that shares the compiled code, which the changes must leave valid."""
         other = copy.copy(self)
-        other.blueprint = dataclasses.replace(self.blueprint, preprocess=preprocess)
+        other.blueprint, other.weights = blueprint, weights
         return other
 
     @overload
@@ -117,7 +117,7 @@ class Detector:
             require_one_image(image)
         return [
             dataclasses.replace(found, source=image) if found.source is None else found
-            for image, found in self._predict(images, False, threshold, None, bgr)
+            for image, found in self._predict(images, False, threshold, raise_error, bgr)
         ]
 
     def detect(self, weights: Weights, images: jax.Array) -> Detections:
@@ -145,8 +145,8 @@ class Detector:
         """
         is_one = isinstance(sources, _ONE_SOURCE) and getattr(sources, "ndim", 0) < 4
         given: Any = [sources] if is_one else sources
-        images = expand(given, tones=self.blueprint.preprocess.tones, on_error=on_error)
-        live = not isinstance(given, Sized)
+        live, on_error = not isinstance(given, Sized), on_error or raise_error
+        images = expand(given, self.blueprint.preprocess.tones, on_error)
         return self._predict(thinned(images, every), live, threshold, on_error, bgr)
 
     def _predict(
@@ -154,7 +154,7 @@ class Detector:
         images: Iterable[AnyImage],
         live: bool,
         threshold: float | None,
-        on_error: OnError | None,
+        on_error: OnError,
         bgr: bool,
     ) -> Iterator[tuple[Any, Prediction]]:
         """Yields each image with its prediction. `live` images are not read ahead."""
@@ -168,8 +168,6 @@ class Detector:
             try:
                 return prepare(image, self.blueprint, bgr=bgr, keep=keep)
             except UserError as error:
-                if on_error is None:
-                    raise
                 return on_error(error)
 
         def one_by_one(image: AnyImage) -> bool:

@@ -26,6 +26,11 @@ _TEXT_SUFFIXES = frozenset(
 )
 
 
+def raise_error(error: UserError) -> None:
+    """Raises the error. It is the `on_error` of a caller that skips nothing."""
+    raise error
+
+
 def find_sources(given: str | Path) -> tuple[Sequence[FileOrCamera], list[Path]]:
     """Returns the camera, the file or a folder's files to read, and its files of unknown kinds.
 
@@ -54,21 +59,19 @@ def is_video(source: FileOrCamera) -> bool:
 
 
 def read_frames(
-    sources: Iterable[FileOrCamera], *, tones: Tones | None = None, on_error: OnError | None = None
+    sources: Iterable[FileOrCamera], *, tones: Tones | None = None, on_error: OnError = raise_error
 ) -> Iterator[Frame]:
     """Yields every image of these files and cameras as a `Frame`, for `Detector.stream`.
 
     A still image is read only when its pixels are asked for, and raises any error then.
     """
-    for item in expand(sources, tones=tones, on_error=on_error):
+    for item in expand(sources, tones, on_error):
         if not isinstance(item, Frame):
             item = Frame(functools.partial(read_image, item, tones=tones), str(item), item)
         yield item
 
 
-def expand(
-    sources: Iterable[Any], *, tones: Tones | None = None, on_error: OnError | None = None
-) -> Iterator[Any]:
+def expand(sources: Iterable[Any], tones: Tones | None, on_error: OnError) -> Iterator[Any]:
     """Yields the files of each folder, and the frames of each video, camera or multi-page file.
 
     Any other source is yielded as it is.
@@ -83,7 +86,7 @@ def expand(
                 found, unknown = find_sources(path)
                 if unknown:
                     log.warning("%s", note_on_unknown(unknown))
-                yield from expand(found, tones=tones, on_error=on_error)
+                yield from expand(found, tones, on_error)
             elif is_video(path):
                 yield from read_video(path)
             elif count_pages(path) > 1:
@@ -92,8 +95,6 @@ def expand(
             else:
                 yield source
         except UserError as error:
-            if on_error is None:
-                raise
             on_error(error)
 
 
