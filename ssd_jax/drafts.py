@@ -61,16 +61,15 @@ def draft_for(folder: Path, obsolete: Iterable[Path] = ()) -> Iterator[Path]:
             stack.callback(_remove_if_empty, missing)
             folder.mkdir(parents=True, exist_ok=True)
             hidden = stack.enter_context(tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=folder))
-            new, old = Path(hidden, "new"), Path(hidden, "old")
+            new = Path(hidden, "new")
             new.mkdir()
-            old.mkdir()
         except OSError as error:
             is_file = isinstance(error, FileExistsError)
             reason = "it is a file, not a folder" if is_file else error.strerror
             raise UserError(f"Cannot write to {folder}: {reason}.") from error
         try:
             yield new
-            _publish(new, old, folder, list(obsolete))
+            _publish(new, folder, list(obsolete))
         except OSError as error:
             if error.errno not in _NO_ROOM:
                 raise
@@ -82,14 +81,14 @@ def _has_content(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
 
-def _publish(new: Path, old: Path, folder: Path, obsolete: list[Path]) -> None:
-    """Moves replaced files to `old` and the draft into `folder`. An error undoes every move."""
+def _publish(new: Path, folder: Path, obsolete: list[Path]) -> None:
+    """Moves replaced files beside the draft, and the draft into `folder`. An error undoes it."""
     moves = list(_moves(new, folder))
     in_the_way = [target for _, target in moves if os.path.lexists(target)]
     if folders := [target for target in in_the_way if target.is_dir()]:
         raise UserError(f"Cannot write {folders[0]}: it is a folder.")
     leaving = dict.fromkeys([*obsolete, *in_the_way])
-    moves = [(path, old / str(number)) for number, path in enumerate(leaving)] + moves
+    moves = [(path, new.with_name(str(number))) for number, path in enumerate(leaving)] + moves
     begun = 0
     try:
         for source, target in moves:

@@ -1,6 +1,7 @@
 """Decides which files of the output folder `predict` may replace: its own, if unchanged."""
 
 import collections
+import contextlib
 import functools
 import hashlib
 import os
@@ -57,11 +58,10 @@ class Origin:
 
     def _digest(self, path: Path | None) -> str:
         """Returns a hash of a file's name and bytes. What cannot be read again gets a new one."""
-        name = os.fsencode(self._names[path].label) + b"\0"
-        try:
-            return file_digest(path, name) if path and path.is_file() else uuid.uuid4().hex
-        except OSError:
-            return uuid.uuid4().hex
+        with contextlib.suppress(OSError):
+            if path and path.is_file():
+                return file_digest(path, os.fsencode(self._names[path].label) + b"\0")
+        return uuid.uuid4().hex
 
 
 def file_digest(path: Path, prefix: bytes = b"") -> str:
@@ -84,7 +84,6 @@ class ResultSet:
     def __init__(self, out: Path, kind: str, origin: Origin, overwrite: bool) -> None:
         self._out, self._kind, self._origin, self._overwrite = out, kind, origin, overwrite
         self._receipt = Receipt(origin.command, {})
-        self._sealed = False
         self._earlier = dict.fromkeys(self.obsolete())
 
     def obsolete(self) -> Iterator[Path]:
@@ -134,15 +133,14 @@ class ResultSet:
         for name in self._receipt.files:
             self.claim(name)  # a file may have come meanwhile
             self._receipt.files[name] = file_digest(draft / name)
-        self._receipt.sources, self._sealed = self._origin.image_counts(), True
+        self._receipt.sources = self._origin.image_counts()
         self._receipt.write(draft, self._kind)
 
     def _not_repeated(self, earlier: Receipt) -> str | None:
         """Returns a phrase for the earlier results that the new ones would lack, or None."""
         if earlier.command != self._origin.command:
             return "other weights or options"
-        if self._sealed:
-            now = self._receipt.sources
+        if now := self._receipt.sources:  # known once the results are sealed
             lost = sum(now.get(source, 0) < images for source, images in earlier.sources.items())
             return f"{count(lost, 'source')} that could not be read again" if lost else None
         lost = len(earlier.sources.keys() - self._origin.present)
