@@ -1,7 +1,7 @@
 """The whole augmentation of one image: zoom, crop and flip in one resampling, and then colour."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -70,9 +70,15 @@ class Augmentation:
         window = self.window(window_key, objects)
         # Without the barrier, XLA draws the window and resamples again for each channel's use.
         image, inside = jax.lax.optimization_barrier(resample(image, window, size, extent))
-        colors = self._settings("brightness", "contrast", "saturation", "hue")
         # Under `jit` the values are not checked again, where a dark crop could pass for 0 to 1.
-        image = jax.jit(distort_colors, static_argnames="hue")(color_key, image, **colors)
+        image = jax.jit(distort_colors, static_argnames="hue")(
+            color_key,
+            image,
+            brightness=self.brightness,
+            contrast=self.contrast,
+            saturation=self.saturation,
+            hue=self.hue,
+        )
         shown = inside[..., None].astype(image.dtype)  # on a CPU, `where` takes four times as long
         image = shown * image + (1 - shown) * jnp.array(self.fill, image.dtype)
         return image, crop_objects(objects, window)
@@ -81,12 +87,13 @@ class Augmentation:
         """Returns a random `[4]` window that combines the zoom out, the crop and the flip."""
         zoom_key, crop_key, flip_key = jax.random.split(key, 3)
         canvas = sample_zoom_out(zoom_key, max_zoom=self.max_zoom)
-        limits = self._settings("min_ious", "min_scale", "max_aspect")
-        crop = sample_crop(crop_key, crop_objects(objects, canvas), **limits)
+        crop = sample_crop(
+            crop_key,
+            crop_objects(objects, canvas),
+            min_ious=self.min_ious,
+            min_scale=self.min_scale,
+            max_aspect=self.max_aspect,
+        )
         window = (canvas[:2] + crop.reshape(2, 2) * (canvas[2:] - canvas[:2])).ravel()
         mirrored = window[jnp.array([2, 1, 0, 3])]
         return jnp.where(bool(self.flip) & jax.random.bernoulli(flip_key), mirrored, window)
-
-    def _settings(self, *names: str) -> dict[str, Any]:
-        """Returns the named fields, for the part that has keywords of the same names."""
-        return {name: getattr(self, name) for name in names}
