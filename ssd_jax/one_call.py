@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -50,15 +50,13 @@ def train(
             config = default_config(data, resumed, origin["fork"])
         name = "config" if isinstance(config, Config) else os.fspath(config)
         base = config if isinstance(config, Config) else config_or_stored(name)
-        is_default &= name == "finetune"
-        if is_default and suits_accurate(base, data, workdir, origin["init"], settings, settings):
-            name, base = "accurate", load_config("accurate")
-        chosen, folder = prepare(name, base, data, workdir, origin, settings, settings)
+        request = Request(data, workdir, origin, settings, named=settings)
+        _, chosen, folder = request.prepare(name, base, is_default)
         return train_and_draw(chosen, data, workdir=folder, **origin)
 
 
 def train_and_draw(config: Config, data: Any, **options: Any) -> Result:
-    """Trains a config from `prepare`, and draws the first held-out images into the run's folder.
+    """Trains a prepared config, and draws the first held-out images into the run's folder.
 
     The `options` are those of `training.train`.
     """
@@ -86,74 +84,64 @@ def default_config(data: Any, workdir: str | os.PathLike[str] | None, fork: Any)
     return str(run_folder(fork)) if fork else "finetune"
 
 
-def suits_accurate(
-    default: Config,
-    data: Any,
-    workdir: str | os.PathLike[str] | None,
-    init: str | os.PathLike[str] | None,
-    settings: Mapping[str, Any],
-    named: Collection[str],
-) -> bool:
-    """Returns whether `accurate` replaces `finetune` as the default config, and logs why if so.
+class Request(NamedTuple):
+    """What a user asks of `train`, beside a config."""
 
-    It never does if the user chose something of the model. A run that this one resumes or starts
-    from decides next, and else it takes a long run on large objects. Small ones want faster steps.
-    """
-    if any(name.partition(".")[0] in _OF_THE_MODEL for name in named):
-        return False
-    if init:
-        return _is_accurate(fetched(init))
-    if data is None or (settings.get("minutes") or 0) < LONG_RUN:
-        return False
-    config = override(default, settings, named)
-    for name in "finetune", "accurate":
-        run = run_folder(workdir or _default_workdir(name, data, config))
-        if has_begun(run) and read_record(run).get("config", {}).get("minutes") == config.minutes:
-            return _is_accurate(run)
-    splits = [config.train_split] if config.train_split else ["trainval", "train"]
-    try:
-        examples = open_dataset(data, config.reading, images=False, only=splits).examples
-    except UserError:  # which training reports, when it opens the data
-        return False
-    if is_large := has_large_objects(examples):
-        log.info(
-            "Chose config=accurate: large objects and %g minutes repay a larger backbone. The"
-            " config finetune gives a detector that is much smaller and faster.",
-            config.minutes,
-        )
-    return is_large
+    data: Any
+    workdir: str | os.PathLike[str] | None
+    origin: Mapping[str, Any]  # `init`, `fork` and `step`
+    settings: Mapping[str, Any]
+    named: Collection[str]  # all the settings that the user gave, changed or not
+
+    def prepare(self, name: str, config: Config, is_default: bool) -> tuple[str, Config, str]:
+        """Returns the name of the config to train, the config with the settings, and its folder."""
+        if is_default and name == "finetune" and self._suits_accurate(config):
+            name, config = "accurate", load_config("accurate")
+        config, fork = override(config, self.settings, self.named), self.origin["fork"]
+        if parent := self.origin["init"] or fork:
+            require_model_of(parent, config, self.named)
+        if fork and not self.workdir:
+            step = self.origin["step"] or max(checkpoints.saved_steps(fork), default=0)
+            return name, config, f"{os.fspath(fork).rstrip('/')}-from{step}"
+        return name, config, self._folder(name, config)
+
+    def _folder(self, name: str, config: Config) -> str:
+        return os.fspath(self.workdir or "runs/" + run_name(name, self.data, config.seed))
+
+    def _suits_accurate(self, finetune: Config) -> bool:
+        """Returns whether `accurate` replaces `finetune` as the default config, and logs why if so.
+
+        It never does if the user chose something of the model. A run that this one resumes or
+        starts from decides next, and else it takes a long run on large objects. Small ones want
+        faster steps.
+        """
+        if any(name.partition(".")[0] in _OF_THE_MODEL for name in self.named):
+            return False
+        if self.origin["init"]:
+            return _is_accurate(fetched(self.origin["init"]))
+        if self.data is None or (minutes := self.settings.get("minutes") or 0) < LONG_RUN:
+            return False
+        config = override(finetune, self.settings, self.named)
+        for run in (run_folder(self._folder(name, config)) for name in ("finetune", "accurate")):
+            if has_begun(run) and read_record(run).get("config", {}).get("minutes") == minutes:
+                return _is_accurate(run)
+        splits = [config.train_split] if config.train_split else ["trainval", "train"]
+        try:
+            examples = open_dataset(self.data, config.reading, images=False, only=splits).examples
+        except UserError:  # which training reports, when it opens the data
+            return False
+        if is_large := has_large_objects(examples):
+            log.info(
+                f"Chose config=accurate: large objects and {minutes:g} minutes repay a larger"
+                " backbone. The config finetune gives a detector that is much smaller and faster."
+            )
+        return is_large
 
 
 def _is_accurate(run: str | os.PathLike[str]) -> bool:
     """Returns whether a run has the backbone and the neck of `accurate`, with their sizes."""
     model, parts = read_record(run)["model"], describe(load_config("accurate").parts)
     return not any(differences(model[role], parts[role]) for role in ("backbone", "neck"))
-
-
-def prepare(
-    name: str,
-    config: Config,
-    data: Any,
-    workdir: str | os.PathLike[str] | None,
-    origin: Mapping[str, Any],
-    settings: Mapping[str, Any],
-    named: Collection[str],
-) -> tuple[Config, str]:
-    """Returns the config of this name with the user's settings, and the folder of its run.
-
-    `named` has the names of all the settings that the user gave, changed or not.
-    """
-    config, fork = override(config, settings, named), origin["fork"]
-    if parent := origin["init"] or fork:
-        require_model_of(parent, config, named)
-    if fork and not workdir:
-        step = origin["step"] or max(checkpoints.saved_steps(fork), default=0)
-        workdir = f"{os.fspath(fork).rstrip('/')}-from{step}"
-    return config, os.fspath(workdir or _default_workdir(name, data, config))
-
-
-def _default_workdir(name: str, data: Any, config: Config) -> str:
-    return "runs/" + run_name(name, data, config.seed)
 
 
 def run_name(config: str, data: Any, seed: int, *more: str) -> str:

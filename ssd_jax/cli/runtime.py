@@ -16,9 +16,8 @@ def start_jax(cluster: Cluster | None = None, *, deterministic: bool = False) ->
     """Turns the compilation cache on, joins the other hosts, and lets only the first one log."""
     keep_scratch_memory()
     if deterministic:
-        os.environ["XLA_FLAGS"] = (
-            f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
-        )
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true"
     if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "ssd-jax" / "xla"))

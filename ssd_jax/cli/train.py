@@ -13,9 +13,9 @@ from ssd_jax.cli.overrides import changes, mirror, take_out, typed_names
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.core.errors import UserError
 from ssd_jax.devices import Cluster
-from ssd_jax.one_call import DETECTIONS, default_config, prepare, suits_accurate, train_and_draw
+from ssd_jax.one_call import DETECTIONS, Request, default_config, train_and_draw
 from ssd_jax.runs.record import read_blueprint
-from ssd_jax.training import Result, load_config
+from ssd_jax.training import Result
 from ssd_jax.training.config_files import config_or_stored
 from ssd_jax.training.remedies import CannotGoOn, Remedy, with_added_images
 
@@ -69,13 +69,8 @@ class Train(Process):
         )
         minutes = {} if parsed.minutes is None else {"minutes": parsed.minutes}
         settings, data = changes(config, parsed.settings) | minutes, parsed.data or None
-        origin, given = parsed._origin, typed_names(arguments)
-        is_default = not named["config"] and name == "finetune"
-        if is_default and suits_accurate(
-            config, data, parsed.workdir, parsed.init, settings, given
-        ):
-            name, config = "accurate", load_config("accurate")
-        config, workdir = prepare(name, config, data, parsed.workdir, origin, settings, given)
+        request = Request(data, parsed.workdir, parsed._origin, settings, typed_names(arguments))
+        name, config, workdir = request.prepare(name, config, is_default=not named["config"])
         typed = (*arguments, f"--config={name}")
         return dataclasses.replace(parsed, settings=config, workdir=workdir, typed=typed)
 

@@ -131,15 +131,9 @@ class PriorSpec:
         return image_size[0] / cells[0], image_size[1] / cells[1]
 
 
-_MAPS_300 = (38, 19, 10, 5, 3, 1)
-_STEPS_300 = (8, 16, 32, 64, 100, 300)
-_PER_CELL_300 = (4, 6, 6, 6, 4, 4)
-VOC300 = PriorSpec.square(
-    300, _MAPS_300, _STEPS_300, (30, 60, 111, 162, 213, 264, 315), _PER_CELL_300
-)
-COCO300 = PriorSpec.square(
-    300, _MAPS_300, _STEPS_300, (21, 45, 99, 153, 207, 261, 315), _PER_CELL_300
-)
+_MAPS, _STEPS, _PER_CELL = (38, 19, 10, 5, 3, 1), (8, 16, 32, 64, 100, 300), (4, 6, 6, 6, 4, 4)
+VOC300 = PriorSpec.square(300, _MAPS, _STEPS, (30, 60, 111, 162, 213, 264, 315), _PER_CELL)
+COCO300 = PriorSpec.square(300, _MAPS, _STEPS, (21, 45, 99, 153, 207, 261, 315), _PER_CELL)
 VOC512 = PriorSpec.square(
     512,
     maps=(64, 32, 16, 8, 4, 2, 1),

@@ -5,6 +5,7 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -29,6 +30,8 @@ from ssd_jax.training.optimizers import caffe_sgd, step_decay
 # What an objective gets or may name beside the model's outputs, so no output can be called so.
 _RESERVED = ("logits", "objects", "priors", "image", *OFFERED)
 _PARTS = "backbone neck head augment objective matcher box_loss optimizer schedule".split()  # noqa: SIM905
+_POSITIVE = """steps min_steps batch_size accumulate checkpoint_every keep_checkpoints log_every
+evaluate_every learning_rate minutes epochs canvas_scale object_prior box_weight""".split()  # noqa: SIM905
 
 USUAL_INPUT, LONGEST_INPUT = 320, 4096  # pixels of a side
 
@@ -144,43 +147,33 @@ class Config:
     """Called with each report of held-out AP, to log figures of their own or to end the run."""
 
     def __post_init__(self) -> None:
-        counts = "steps min_steps batch_size accumulate checkpoint_every evaluate_every log_every"
-        amounts = "learning_rate minutes epochs canvas_scale object_prior box_weight"
-        for name in (*counts.split(), "keep_checkpoints", *amounts.split()):
+        for name in _POSITIVE:
             value = getattr(self, name)
-            if value not in (None, "auto") and not 0 < value < math.inf:
-                raise ValueError(f"{name} must be above 0, not {value}.")
-        if not 0 <= self.seed < 2**31 or self.frozen_stages < 0 or min(self.variances) <= 0:
-            raise ValueError("Need 0 <= seed < 2**31, frozen_stages >= 0 and variances above 0.")
-        if not 0 <= self.cache_gib < math.inf:
-            raise ValueError(f"cache_gib must be 0 or more, not {self.cache_gib}.")
-        self._check_parts()
-        for name, width in self.outputs.items():
-            if not name.isidentifier() or name in _RESERVED or width < 1:
-                raise ValueError(f"An output needs a name of its own and a width: {name}={width}.")
-        if self.outputs.get("offsets", 4) != 4 and not self.decoder:
-            raise ValueError("Offsets of another width than 4 need a decoder.")
-        if not all(32 <= side <= LONGEST_INPUT for side in self.size):
-            raise ValueError(
-                f"image_size must lie between 32 and {LONGEST_INPUT}, not {self.image_size}."
-            )
-        whole = self.preprocess.size
-        if not all(
-            part <= side <= LONGEST_INPUT for part, side in zip(self.size, whole, strict=True)
-        ):
-            raise ValueError(
-                f"picture_size must lie between image_size and {LONGEST_INPUT}, not {whole}."
-            )
-        if whole != self.size and not self.priors.in_pixels:
-            raise ValueError("picture_size needs priors that keep their pixels: PriorSpec.points.")
-        if self.threshold not in ("auto", None) and not 0 <= self.threshold <= 1:
-            raise ValueError(f"threshold must lie between 0 and 1, not {self.threshold}.")
-        if self.tones and not -math.inf < self.tones[0] < self.tones[1] < math.inf:
-            raise ValueError(f"tones must be a lower and a higher value, not {self.tones}.")
+            self._require(name, value in (None, "auto") or 0 < value < math.inf, "be above 0")
+        self._require("seed", 0 <= self.seed < 2**31, "be from 0 to 2**31 - 1")
+        self._require("frozen_stages", self.frozen_stages >= 0, "be 0 or more")
+        self._require("cache_gib", 0 <= self.cache_gib < math.inf, "be 0 or more")
+        self._require("variances", min(self.variances) > 0, "be above 0")
+        fits = self.threshold in ("auto", None) or 0 <= self.threshold <= 1
+        self._require("threshold", fits, "lie between 0 and 1")
+        fits = not self.tones or -math.inf < self.tones[0] < self.tones[1] < math.inf
+        self._require("tones", fits, "be a lower and a higher value")
+        fits = self.precision in ("auto", "float32", "bfloat16")
+        self._require("precision", fits, "be auto, float32 or bfloat16")
         if self.batch_size != "auto" and self.accumulate > self.batch_size:
             raise ValueError(f"accumulate cannot exceed batch_size, {self.batch_size}.")
-        if self.precision not in ("auto", "float32", "bfloat16"):
-            raise ValueError(f"precision is auto, float32 or bfloat16, not {self.precision}.")
+        self._check_parts()
+        fits = min(self.size) >= 32 and max(self.size) <= LONGEST_INPUT
+        self._require("image_size", fits, f"lie between 32 and {LONGEST_INPUT}")
+        whole = self.preprocess.size
+        fits = all(map(operator.le, self.size, whole)) and max(whole) <= LONGEST_INPUT
+        self._require("picture_size", fits, f"lie between image_size and {LONGEST_INPUT}")
+        if whole != self.size and not self.priors.in_pixels:
+            raise ValueError("picture_size needs priors that keep their pixels: PriorSpec.points.")
+
+    def _require(self, name: str, holds: bool, rule: str) -> None:
+        if not holds:
+            raise ValueError(f"{name} must {rule}, not {getattr(self, name)}.")
 
     def _check_parts(self) -> None:
         if not isinstance(self.class_loss, ClassLoss):
@@ -189,9 +182,13 @@ class Config:
             raise ValueError("callbacks must be a list of functions.")
         for name in (*_PARTS, *["logger"] * (self.logger is not None)):
             if not callable(part := getattr(self, name)):
-                raise ValueError(
-                    f"{name} must be a function or class, not a {type(part).__name__}."
-                )
+                kind = type(part).__name__
+                raise ValueError(f"{name} must be a function or class, not a {kind}.")
+        for name, width in self.outputs.items():
+            if not name.isidentifier() or name in _RESERVED or width < 1:
+                raise ValueError(f"An output needs a name of its own and a width: {name}={width}.")
+        if self.outputs.get("offsets", 4) != 4 and not self.decoder:
+            raise ValueError("Offsets of another width than 4 need a decoder.")
 
     @property
     def size(self) -> Size:

@@ -11,9 +11,8 @@ import numpy as np
 
 from ssd_jax.core.errors import UserError
 from ssd_jax.data import printable
-from ssd_jax.inference.detector import Detector
-from ssd_jax.inference.loading import open_detector
-from ssd_jax.models import Blueprint, Network
+from ssd_jax.inference.loading import read_weights
+from ssd_jax.models import Blueprint, MobileNetV3, Network
 from ssd_jax.models.network import Weights
 from ssd_jax.models.preprocess import PictureSizes
 from ssd_jax.ports import fetched
@@ -93,7 +92,12 @@ def first_start(config: Config, inputs: Inputs, origin: Origin) -> Start:
 def from_backbone(config: Config, blueprint: Blueprint) -> Start:
     """Returns the detector with the config's pretrained `weights`, and fresh ones for the rest."""
     if config.weights == BUILTIN:
-        return _from_builtin(config, blueprint)
+        if describe(blueprint.backbone) != describe(MobileNetV3):
+            raise UserError(
+                f"{BUILTIN} has the backbone MobileNetV3, and the config has another. Give weights"
+                " for it, such as --config.weights=timm/NAME, or None for random ones."
+            )
+        return from_run(config, blueprint, BUILTIN)
     network = Network(blueprint)
     if config.weights is None:
         if config.frozen_stages:
@@ -120,27 +124,14 @@ def with_model_of(config: Config, blueprint: Blueprint) -> Config:
 
 
 def from_run(config: Config, blueprint: Blueprint, run: str) -> Start:
-    """Returns the detector with another run's weights. Classes of the same name keep their own."""
-    log.info("Start: %s, with its network, priors, image_size and normalisation", run)
-    return _from_detector(config, blueprint, open_detector(run, config))
+    """Returns the detector with those of another one's weights that fit it, and fresh others.
 
-
-def _from_builtin(config: Config, blueprint: Blueprint) -> Start:
-    """Returns the detector with each weight of the package's detector that its model has too."""
-    old = open_detector(BUILTIN)
-    if describe(blueprint.backbone) != describe(old.blueprint.backbone):
-        raise UserError(
-            f"{BUILTIN} has the backbone MobileNetV3, and the config has another. Give weights for"
-            " it, such as --config.weights=timm/NAME, or None for random ones."
-        )
-    log.info("Start: %s, a detector that was trained on VOC 2007", BUILTIN)
-    return _from_detector(config, blueprint, old)
-
-
-def _from_detector(config: Config, blueprint: Blueprint, old: Detector) -> Start:
-    """Returns the detector with those of the old one's weights that fit it, and fresh others."""
-    blueprint = dataclasses.replace(blueprint, normalization=old.blueprint.normalization)
-    network, stored, classes = Network(blueprint), jax.device_get(old.weights), blueprint.classes
+    Classes of the same name keep their weights.
+    """
+    log.info("Start: the detector %s", run)
+    old, stored = record.read_blueprint(run, config.parts), read_weights(run)
+    blueprint = dataclasses.replace(blueprint, normalization=old.normalization)
+    network, classes = Network(blueprint), blueprint.classes
     shared = {
         name: value
         for name, value in stored.items()
