@@ -50,9 +50,8 @@ class Sweep:
 
     def run(self) -> int:
         start_jax()
-        if not self.seeds or any(
-            re.match(r"(--config\.)?seed=", s) for s in (*self.settings, *self.vary)
-        ):
+        names_seed = any(re.match(r"(--config\.)?seed=", s) for s in (*self.settings, *self.vary))
+        if names_seed or not self.seeds:
             raise UserError("Give the seeds as in --seeds 0 1 2.")
         configs: dict[str, Config] = {}
         combinations = list(itertools.product(*map(_assignments, self.vary)))

@@ -109,9 +109,8 @@ class Train(Process):
                 read_blueprint(run)
             except UserError:  # the model has parts of the user's own
                 command.append(f"--config={self.file}")
-            print(
-                f"To score the test split, once, after your last change:\n  {shlex.join(command)}"
-            )
+            purpose = "To score the test split, once, after your last change"
+            print(f"{purpose}:\n  {shlex.join(command)}")
 
     def _command(self, remedy: Remedy) -> str:
         """Returns this command with the remedy's arguments, quoted for a shell."""

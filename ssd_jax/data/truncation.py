@@ -110,9 +110,8 @@ def refuse_zero_filled(image: Image.Image, file: BinaryIO) -> None:
     data = file.read()
     # Zeros that are padding or metadata can be replaced without changing a pixel.
     altered = data[: len(data.rstrip(b"\0")) + _FEW_ZEROS].ljust(len(data), b"\x55")
-    pixels = [
-        Image.open(io.BytesIO(d), formats=[str(image.format)]).tobytes() for d in (data, altered)
-    ]
+    formats = [str(image.format)]
+    pixels = [Image.open(io.BytesIO(d), formats=formats).tobytes() for d in (data, altered)]
     if pixels[0] != pixels[1]:
         raise CutShortError
 

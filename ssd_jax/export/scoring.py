@@ -91,9 +91,8 @@ def predictions(
     for example, found in zip(progress, results, strict=False):
         if form.is_partial:
             found = jax.device_get(detect(found))._asdict()
-        boxes, labels, scores = (
-            found[name][found.get("valid", ...)] for name in ("boxes", "labels", "scores")
-        )
+        valid = found.get("valid", ...)
+        boxes, labels, scores = (found[name][valid] for name in ("boxes", "labels", "scores"))
         if resized and not form.is_partial:  # the boxes are in the resized image's pixels
             boxes = boxes / (blueprint.preprocess.size[::-1] * 2)
         if resized:

@@ -32,9 +32,8 @@ def resize(blueprint: Blueprint) -> Exported:
             pixels = jnp.nan_to_num(pixels, nan=low).clip(low, high)
             pixels = jnp.round((pixels - low) * (255 / (high - low)))
         for shape in (image.shape[0], width, 3), (height, width, 3):
-            pixels = jax.image.resize(
-                pixels, shape, "bilinear", antialias=blueprint.preprocess.antialias
-            )
+            antialias = blueprint.preprocess.antialias
+            pixels = jax.image.resize(pixels, shape, "bilinear", antialias=antialias)
             if blueprint.preprocess.antialias:  # Pillow rounds after each axis
                 pixels = jnp.floor(pixels + 0.5)
         size = jnp.stack([jnp.asarray(side) for side in image.shape[1::-1] * 2])

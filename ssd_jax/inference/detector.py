@@ -168,7 +168,8 @@ class Detector:
             try:
                 return prepare(image, self.blueprint, bgr=bgr, keep=keep)
             except UserError as error:
-                return on_error(error)
+                on_error(error)
+                return None
 
         def one_by_one(image: AnyImage) -> bool:
             return (image.live if isinstance(image, Frame) else live) or is_huge(image)
@@ -227,9 +228,8 @@ class Detector:
             return self._devices.vmap(self.blueprint.detect)(self.network.apply(weights, images))
 
         # Only this host may be compiling, so it must not wait for others to share the tuning.
-        return jax.jit(
-            detect, compiler_options=compiler_options() | {"xla_gpu_shard_autotuning": False}
-        )
+        options = compiler_options() | {"xla_gpu_shard_autotuning": False}
+        return jax.jit(detect, compiler_options=options)
 
 
 def weights_digest(weights: Weights) -> str:

@@ -33,9 +33,8 @@ def cross_class_pairs(boxes: np.ndarray, labels: np.ndarray, threshold: float) -
 def hidden_by_other_classes(found: Prediction, threshold: float) -> np.ndarray:
     """Marks the detections that a kept, higher-scoring detection of another class overlaps."""
     order = np.argsort(-found.scores, kind="stable")
-    return _suppressed(
-        order[cross_class_pairs(found.boxes[order], found.labels[order], threshold)], len(order)
-    )
+    pairs = cross_class_pairs(found.boxes[order], found.labels[order], threshold)
+    return _suppressed(order[pairs], len(order))
 
 
 def duplicates(boxes: np.ndarray, groups: np.ndarray, threshold: float) -> np.ndarray:

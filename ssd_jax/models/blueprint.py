@@ -123,9 +123,8 @@ class Blueprint:
         """Returns one image's outputs as `[P, 4]` corners and `[P, C]` scores."""
         priors = make_priors(self.priors)
         if self.decoder:
-            boxes, scores = require_pair(
-                self.decoder, "boxes and scores", call_part(self.decoder, outputs, priors)
-            )
+            decoded = call_part(self.decoder, outputs, priors)
+            boxes, scores = require_pair(self.decoder, "boxes and scores", decoded)
         else:
             growth = self.detection.max_log_scale
             boxes = decode(

@@ -82,9 +82,8 @@ class DepthwiseConv(nnx.Module):
     def __init__(
         self, channels: int, *, size: int = 3, stride: int = 1, rngs: nnx.Rngs, dtype: DTypeLike
     ) -> None:
-        self.kernel = nnx.Param(
-            nnx.initializers.lecun_uniform()(rngs.params(), (size, size, 1, channels), jnp.float32)
-        )
+        initialize, shape = nnx.initializers.lecun_uniform(), (size, size, 1, channels)
+        self.kernel = nnx.Param(initialize(rngs.params(), shape, jnp.float32))
         self.stride, self.dtype = stride, dtype
 
     def __call__(self, x: jax.Array) -> jax.Array:

@@ -43,9 +43,8 @@ def saved_steps(run: str | os.PathLike[str]) -> list[int]:
             f" To train on from its weights, pass --init={shlex.quote(os.fspath(run))}"
         )
     names = names_in(_folder(run))
-    return sorted(
-        int(name) for name in names if name.isdecimal() and name + _UNFINISHED not in names
-    )
+    steps = filter(str.isdecimal, names)
+    return sorted(int(step) for step in steps if step + _UNFINISHED not in names)
 
 
 def save(run: str | os.PathLike[str], checkpoint: Checkpoint, kept: int = 3) -> None:

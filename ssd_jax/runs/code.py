@@ -68,10 +68,8 @@ def _instructions(code: types.CodeType) -> Iterator[tuple[str, Any]]:
         if isinstance(value, types.CodeType):
             yield from _instructions(value)
         else:
-            yield (
-                one.opname,
-                bisect.bisect_left(offsets, value) if one.opcode in dis.hasjrel else value,
-            )
+            is_jump = one.opcode in dis.hasjrel
+            yield one.opname, bisect.bisect_left(offsets, value) if is_jump else value
 
 
 def _used(value: Any, names: set[str]) -> Any:

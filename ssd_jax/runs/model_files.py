@@ -166,10 +166,8 @@ def _locate(name: str) -> Path:
 
 def _checksum(tensors: Mapping[str, np.ndarray], version: int) -> str:
     digest = hashlib.sha256()
-    for name in sorted(tensors):
+    for name, tensor in sorted(tensors.items()):
         if version > 1:  # the same bytes mean other weights under another name, type or shape
-            digest.update(
-                msgspec.json.encode([name, tensors[name].dtype.name, tensors[name].shape])
-            )
-        digest.update(np.ravel(tensors[name]).view(np.uint8).data)
+            digest.update(msgspec.json.encode([name, tensor.dtype.name, tensor.shape]))
+        digest.update(np.ravel(tensor).view(np.uint8).data)
     return digest.hexdigest()

@@ -23,9 +23,8 @@ def shipped_configs() -> dict[str, Path]:
 
 def config_or_stored(name: str) -> Config:
     """Returns the config that `--config` names, which may also be that of a run."""
-    return (
-        stored_config(name) if name not in shipped_configs() and is_run(name) else load_config(name)
-    )
+    is_stored = name not in shipped_configs() and is_run(name)
+    return stored_config(name) if is_stored else load_config(name)
 
 
 def load_config(name: str | os.PathLike[str]) -> Config:

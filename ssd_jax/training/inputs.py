@@ -51,9 +51,8 @@ def read_inputs(config: Config, data: Source | None, run: Run | None = None) -> 
     stored = ReadOptions(**record.get("reading", {}))
     kept = ReadOptions(repeats=stored.repeats, rotation=stored.rotation)
     config = dataclasses.replace(config, reading=config.reading.over(kept))
-    source, dataset = open_data(
-        config, record.get("source") if data is config.data is None else data
-    )
+    is_unnamed = data is None and config.data is None
+    source, dataset = open_data(config, record.get("source") if is_unnamed else data)
     asked = {"train_split": config.train_split, "test_split": config.test_split}
     same_splits = asked.items() <= record.get("config", {}).items()
     if run and same_splits and (splits := find_splits(run, dataset)):

@@ -13,6 +13,7 @@ import numpy as np
 
 from ssd_jax.data import Splits, choose_tones
 from ssd_jax.data.prefetch import usable_cores
+from ssd_jax.data.sizes import Labelled
 from ssd_jax.devices import fast_dtype, from_every_host
 from ssd_jax.inference.overlaps import cross_class_pairs
 from ssd_jax.metrics.coco import most_objects
@@ -202,9 +203,8 @@ class _Planner(NamedTuple):
         return False, f"mirroring makes {found.share:.0%} of {name} look like {other}"
 
     def share(self, config: Config) -> Choice:
-        boxes = np.concatenate([example.trained_objects()[0] for example in self.splits.train])
         windows_across = np.divide(config.preprocess.size, config.size)[::-1]
-        sides = (boxes[:, 2:] - boxes[:, :2]) * windows_across
+        sides = Labelled.of(self.splits.train).shares * windows_across
         if (span := np.median(np.sqrt(sides.prod(axis=1)))) > 0.5:
             reason = f"the usual object spans {span:.0%} of the input, and would not fit a quarter"
             return 0.0, reason

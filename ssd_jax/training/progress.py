@@ -91,9 +91,8 @@ class Progress:
                 self._bar.refresh()
         periods = self._config.log_every, self._config.steps_between_reports  # which get the means
         if any(step % period == 0 for period in periods) or step == self._config.steps:
-            self.means = {
-                name: sum(one[name] for one in self._window) / len(self._window) for name in scalars
-            }
+            window = self._window
+            self.means = {name: sum(one[name] for one in window) / len(window) for name in scalars}
             self._write(step, self.means | speed)
             self._check_waiting(speed.get("waiting", 0))
             self._window, self._since, self._waited = [], (step, now), 0.0

@@ -78,9 +78,8 @@ def other_run(
             fork = {**next(workdirs), "fork": str(run), "step": step}
             remedies.append(Remedy(f"To go on from its step {step} with this change", fork))
         elif checkpoints.saved_steps(run):
-            remedies.append(
-                Remedy("To start from its weights", next(workdirs) | {"init": str(run)})
-            )
+            init = {**next(workdirs), "init": str(run)}
+            remedies.append(Remedy("To start from its weights", init))
     remedies.append(Remedy("To train in a new folder", {**next(workdirs), **origin}))
     return CannotGoOn(cause, remedies)
 

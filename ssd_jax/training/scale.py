@@ -11,6 +11,7 @@ import numpy as np
 
 from ssd_jax.core.priors import Size
 from ssd_jax.data import Example
+from ssd_jax.data.sizes import Labelled, grouped
 from ssd_jax.models.preprocess import MULTIPLE, PictureSizes
 from ssd_jax.training.config import LONGEST_INPUT, USUAL_INPUT
 
@@ -33,15 +34,14 @@ class Needs(NamedTuple):
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "Needs":
         own = np.array(PictureSizes.of([(e.height, e.width) for e in examples]).usual)
-        boxes, labels_by_image = zip(*(e.trained_objects() for e in examples), strict=True)
-        by_image = [(one[:, 2:] - one[:, :2])[:, ::-1] for one in boxes if len(one)]
-        spans, labels = np.vstack(by_image), np.concatenate(labels_by_image)
+        objects = Labelled.of(examples)
+        spans, labels = objects.shares[:, ::-1], objects.labels
         counts = np.bincount(labels)
         common = np.flatnonzero(counts >= min(FEWEST_OBJECTS, counts.max()))
         sides = np.sqrt((spans * own).prod(axis=1)).clip(0.1)
         median = min(np.median(sides[labels == label]) for label in common)
         zoom = max(USUAL_SIDE / np.quantile(sides, 0.25), LEAST_SIDE / median)
-        largest = np.array([one.max(axis=0) for one in by_image])
+        largest = np.array([spans[rows].max(axis=0) for rows in grouped(objects.owners).values()])
         groups = [largest, *(spans[labels == label] for label in common)]
         return cls(min(zoom, 1) * own, groups, float((zoom * own).prod()))
 
@@ -53,9 +53,8 @@ class Needs(NamedTuple):
 
 def has_large_objects(examples: Sequence[Example]) -> bool:
     """Returns whether there are objects, and the usual input shows even the small ones."""
-    if not any(len(example.trained_objects()[1]) for example in examples):
-        return False
-    return Needs.of(examples).pixels < (LEAST_ZOOM * USUAL_INPUT) ** 2
+    has_objects = any(not example.crowd.all() for example in examples)
+    return has_objects and Needs.of(examples).pixels < (LEAST_ZOOM * USUAL_INPUT) ** 2
 
 
 def choose_image_size(examples: Sequence[Example], image: Size | None = None) -> tuple[int, str]:

@@ -112,9 +112,8 @@ def stored_config(run: str | os.PathLike[str]) -> Config:
         stored = record["config"] | record.get("operation", {}) | {"reading": record["reading"]}
         if missing := learned_settings(Config()).keys() - stored.keys():
             raise KeyError(min(missing))
-        complete = Config(
-            data=record["source"], **{name: rebuilt(name, stored[name]) for name in stored}
-        )
+        values = {name: rebuilt(name, stored[name]) for name in stored}
+        complete = Config(data=record["source"], **values)
         return with_settings(complete, {name: open_value(name) for name in record["reasons"]})
 
 

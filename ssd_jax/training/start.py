@@ -60,9 +60,7 @@ class Origin(NamedTuple):
             return cls(init=str(run_folder(fetched(init))) if init else None)
         stored, saved = record.read_record(fork), checkpoints.saved_steps(fork)
         if "config" not in stored:
-            raise UserError(
-                f"{fork} was imported, so it cannot be forked. Give --init in its place."
-            )
+            raise UserError(f"{fork} was imported, so it cannot be forked. Give --init instead.")
         if not saved:
             raise UserError(f"{fork} has no checkpoint yet.")
         return cls(fork={"run": str(run_folder(fork)), "step": saved[-1] if step is None else step})
@@ -145,9 +143,8 @@ def from_run(config: Config, blueprint: Blueprint, run: str) -> Start:
     fits = len(heads) == len(network.class_weights)
     fits &= all(new.shape[:-1] == trained.shape[:-1] for new, trained in heads)
     kept = [name for name in classes if fits and name in old.classes]
-    to_labels, from_labels = (
-        [0] + [1 + names.index(n) for n in kept] for names in (classes, old.classes)
-    )
+    to_labels = [0, *(1 + classes.index(name) for name in kept)]
+    from_labels = [0, *(1 + old.classes.index(name) for name in kept)]
     for new, trained in heads if fits else ():
         new[..., to_labels] = trained[..., from_labels]
     log.info("  classes that keep their weights: %s", printable(", ".join(kept) or "none"))

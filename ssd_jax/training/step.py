@@ -87,9 +87,8 @@ class TrainStep:
         model_key = jax.random.fold_in(keys[0], 2**31)  # a number that no image has
 
         def loss(trainable: Weights) -> tuple[jax.Array, Any]:
-            outputs, statistics = self.network.apply_training(
-                weights | trainable, images, model_key
-            )
+            every = weights | trainable
+            outputs, statistics = self.network.apply_training(every, images, model_key)
             by_image = self.devices.vmap(objective)(outputs, objects, images)
             sums = jax.tree.map(lambda values: values.sum(where=batch.real), by_image)
             return summed_loss(sums, self.config.box_weight), (sums, statistics)
@@ -196,9 +195,8 @@ def image_sums(
         "box_loss": config.box_loss,
         "class_loss": config.class_loss.loss,
     }
-    result = call_part(
-        objective, offered.pop("offsets"), offered.pop("logits"), objects, priors, **offered
-    )
+    offsets, logits = offered.pop("offsets"), offered.pop("logits")
+    result = call_part(objective, offsets, logits, objects, priors, **offered)
     if not isinstance(result, Loss | dict) or "positives" not in by_name(result):
         raise UserError(
             f"{name_of(objective)} must return a Loss, or a dictionary of sums with `positives`."

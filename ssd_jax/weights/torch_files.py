@@ -63,9 +63,8 @@ def read_zip(path: Path) -> dict[str, np.ndarray]:
     if "data.pkl" not in entries:
         raise ValueError("it is an archive of other files, so unpack it first")
     # `torch.save` never compresses, and unpacking a compressed entry could fill the memory.
-    if any(entry.compress_type for entry in entries.values()) or len(data) < sum(
-        entry.file_size for entry in entries.values()
-    ):
+    unpacked = sum(entry.file_size for entry in entries.values())
+    if len(data) < unpacked or any(entry.compress_type for entry in entries.values()):
         raise ValueError("it is compressed, which torch.save does not do")
     saved = _Unpickler(_next_pickle(archive.read(entries["data.pkl"]), 0), {}).load()
     return _state_dict(saved, functools.cache(lambda key: archive.read(entries[f"data/{key}"])))

@@ -40,9 +40,8 @@ def match(
     objects = cleaned(objects)
     check_priors(priors)
     inputs = jax.lax.stop_gradient((widen(objects.boxes), objects.valid, to_corners(priors)))
-    (overlap, index), (own_overlap, own_prior) = by_platform(
-        *inputs, cpu=visit_objects, default=best_pairs
-    )
+    pairs = by_platform(*inputs, cpu=visit_objects, default=best_pairs)
+    (overlap, index), (own_overlap, own_prior) = pairs
     matches = Matches(index, jnp.maximum(overlap, 0), overlap >= threshold)
     if not force_best:
         return matches

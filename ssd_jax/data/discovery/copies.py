@@ -218,9 +218,8 @@ def _warps() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     angles = np.radians([0, -6, 6, -12, 12, -19, 19, -27, 27, -36, 36, 45])
     offsets = (0, -0.045, 0.045, -0.09, 0.09)
-    angle, zoom, *shift = np.array(
-        list(itertools.product(angles, (1, 0.8, 0.9, 1.11, 1.25), offsets, offsets))
-    ).T
+    warps = itertools.product(angles, (1, 0.8, 0.9, 1.11, 1.25), offsets, offsets)
+    angle, zoom, *shift = np.array(list(warps)).T
     cos, sin = zoom * np.cos(angle), zoom * np.sin(angle)
     matrices, shifts = np.stack([cos, -sin, sin, cos], 1).reshape(-1, 2, 2), np.stack(shift, 1)
     line = (np.arange(3, thumbnails.SIDE - 2, 2) + 0.5) / thumbnails.SIDE - 0.5

@@ -37,9 +37,8 @@ def join_datasets(sets: Mapping[str, Dataset], options: ReadOptions) -> Dataset:
     joined_splits = _join_splits(parts, problems)
     for key, part in sets.items():
         problems += [p._replace(file=f"{key}/{p.file}".removesuffix("/.")) for p in part.problems]
-    return Dataset(
-        classes, [e for p in parts.values() for e in p.examples], joined_splits, problems
-    )
+    joined_examples = [example for part in parts.values() for example in part.examples]
+    return Dataset(classes, joined_examples, joined_splits, problems)
 
 
 def _join_classes(

@@ -136,9 +136,8 @@ def _example(
     boxes, keep, notes = _mend_boxes(boxes, height, width)
     problems += [Problem(record.file, note) for note in notes]
     if facts and facts.truncated:
-        problems.append(
-            Problem(record.image_file or record.file, "lacks its last bytes; read without them")
-        )
+        message = "lacks its last bytes; read without them"
+        problems.append(Problem(record.image_file or record.file, message))
 
     def flags(values: Sequence[bool] | np.ndarray | None) -> np.ndarray:
         return np.zeros(len(boxes), bool) if values is None else np.array(values, bool)[keep]

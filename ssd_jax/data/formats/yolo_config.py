@@ -149,9 +149,8 @@ def locate(entry: str, declaration: Declaration, folder: Folder) -> Path | None:
         for text in (declaration.base, entry)
     )
     # `../test/images` must not shrink to `images`, which could be the training images.
-    last = max(
-        (i for i, part in enumerate(parts) if split_named(part)), default=max(len(parts) - 1, 0)
-    )
+    named = [index for index, part in enumerate(parts) if split_named(part)]
+    last = max(named, default=max(len(parts) - 1, 0))
     tails = [base[i:] + parts for i in range(len(base))] + [parts[i:] for i in range(last + 1)]
     homes = {image.parent for image in folder.images}
     places = [*folder.with_suffix(".txt"), *homes.union(*(home.parents for home in homes))]

@@ -83,8 +83,8 @@ def compare(
 
 def _photographs(examples: Sequence[Example]) -> np.ndarray:
     """Returns a number for each example, which augmented versions of one photograph share."""
-    numbers = np.arange(len(examples))
-    for source, versions in group_by(numbers, lambda i: source_name(examples[i].name)).items():
+    numbers, names = np.arange(len(examples)), [source_name(one.name) for one in examples]
+    for source, versions in group_by(range(len(names)), names.__getitem__).items():
         if source and len(versions) <= MAX_VERSIONS:
             numbers[versions] = versions[0]
     return numbers

@@ -19,10 +19,7 @@ SMALL = 16  # the size in the network's input, in pixels, below which an object 
 _UNFOUND = (Cause.LOW_SCORE, Cause.UNSEEN)
 # A title and advice for each group of causes.
 _ADVICE: dict[tuple[Cause, ...], tuple[str, str]] = {
-    (Cause.LABELS,): (
-        "Check the labels",
-        "The labels may be at fault here, and not the detector.",
-    ),
+    (Cause.LABELS,): ("Check the labels", "The labels may be at fault here, and not the detector."),
     _UNFOUND: (
         "Find more of the objects",
         "Label more images like those of the misses, or train for longer.",
