@@ -120,12 +120,16 @@ def train_ours(options: Options, data: Path, workdir: Path) -> tuple[Any, float,
     import jax
 
     from ssd_jax.cli.runtime import start_jax
+    from ssd_jax.runs.model_files import BUILTIN
     from ssd_jax.training import load_config, train
     from ssd_jax.training.plan import without_data
+    from ssd_jax.training.workdir import IMAGENET_WEIGHTS
 
     start_jax()
     config = load_config(options.config)
     config = dataclasses.replace(config, seed=options.seed, steps=options.steps or config.steps)
+    if config.weights == BUILTIN:  # the peers start from a backbone alone
+        config = dataclasses.replace(config, weights=IMAGENET_WEIGHTS)
     began = time.perf_counter()
     scores = train(config, data, workdir=workdir).scores
     return (

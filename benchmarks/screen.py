@@ -17,6 +17,7 @@ import tyro
 from ssd_jax.cli.runtime import start_jax
 from ssd_jax.data import open_dataset
 from ssd_jax.one_call import run_name
+from ssd_jax.runs.model_files import BUILTIN
 from ssd_jax.training import load_config, train
 from ssd_jax.training.settings import with_settings
 from ssd_jax.training.workdir import IMAGENET_WEIGHTS
@@ -36,9 +37,9 @@ def main(
         is_file = idea.endswith(".py")
         pairs = (word.split("=") for word in ([] if is_file else idea.split()))
         changes = {"steps": steps} | {name: ast.literal_eval(value) for name, value in pairs}
-        if not is_file:  # builtin:voc was trained on `val`
-            changes = {"weights": IMAGENET_WEIGHTS} | changes
         config = with_settings(load_config(idea if is_file else "finetune"), changes)
+        if config.weights == BUILTIN:  # which was trained on `val`
+            config = dataclasses.replace(config, weights=IMAGENET_WEIGHTS)
         run = out / run_name("screen", data, config.seed, idea, str(steps))
         if not (run / "scores.json").exists():
             train(config, dataset, workdir=run)

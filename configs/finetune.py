@@ -14,7 +14,7 @@ from ssd_jax.training import Config, optimizers
 def get_config() -> Config:
     return Config(
         backbone=models.MobileNetV3,
-        weights="timm/mobilenetv3_large_100.ra_in1k",
+        weights="builtin:voc",
         frozen_stages=3,
         frozen_batch_norm=True,
         neck=functools.partial(models.PathAggregation, width=64),

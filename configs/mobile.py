@@ -11,5 +11,9 @@ from ssd_jax.training import Config, load_config
 
 
 def get_config() -> Config:
-    neck = functools.partial(models.FeaturePyramid, norm="cell")
-    return dataclasses.replace(load_config("finetune"), neck=neck, head=models.DepthwiseHead)
+    return dataclasses.replace(
+        load_config("finetune"),
+        weights="timm/mobilenetv3_large_100.ra_in1k",
+        neck=functools.partial(models.FeaturePyramid, norm="cell"),
+        head=models.DepthwiseHead,
+    )

@@ -26,7 +26,7 @@ BUILTIN = "builtin:voc"
 
 
 def finetune(**changes):
-    return with_settings(load_config("finetune"), {"weights": BUILTIN, **changes})
+    return with_settings(load_config("finetune"), changes)
 
 
 def test_its_file_has_at_most_8_mb():
@@ -98,7 +98,8 @@ def test_another_backbone_is_never_left_random():
     assert override(load_config("classic"), {"weights": BUILTIN}).backbone is models.MobileNetV3
 
 
-def test_a_run_from_it_inherits_its_training_images(tmp_path):
+def test_a_run_from_it_needs_no_download_and_inherits_its_training_images(tmp_path, monkeypatch):
+    monkeypatch.setattr("ssd_jax.training.start.load_backbone", None)
     data = shapes_dataset(3, 2)
     config = finetune(image_size=64, picture_size=None, steps=1, batch_size=1, threshold=0.5)
     train(config, data, workdir=tmp_path / "run")

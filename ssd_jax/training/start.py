@@ -83,6 +83,7 @@ def first_start(config: Config, inputs: Inputs, origin: Origin) -> Start:
     if origin.fork:
         return _from_checkpoint(config, blueprint, inputs, **origin.fork)
     if origin.init:
+        log.info("Start: %s, with its network, priors, image_size and normalisation", origin.init)
         return from_run(config, blueprint, origin.init)
     return from_backbone(config, blueprint)
 
@@ -95,6 +96,7 @@ def from_backbone(config: Config, blueprint: Blueprint) -> Start:
                 f"{BUILTIN} has the backbone MobileNetV3, and the config has another. Give weights"
                 " for it, such as --config.weights=timm/NAME, or None for random ones."
             )
+        log.info("Start: %s, a detector that was trained on VOC 2007", BUILTIN)
         return from_run(config, blueprint, BUILTIN)
     network = Network(blueprint)
     if config.weights is None:
@@ -126,8 +128,8 @@ def from_run(config: Config, blueprint: Blueprint, run: str) -> Start:
 
     Classes of the same name keep their weights.
     """
-    log.info("Start: the detector %s", run)
     old, stored = record.read_blueprint(run, config.parts), read_weights(run)
+    Network(old).check(stored)  # or a part that was edited since would start fresh unnoticed
     blueprint = dataclasses.replace(blueprint, normalization=old.normalization)
     network, classes = Network(blueprint), blueprint.classes
     shared = {

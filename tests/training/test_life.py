@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from etils import epath
 
 import ssd_jax
 from ssd_jax import UserError
@@ -183,6 +184,15 @@ def test_init_records_the_model_that_it_uses_and_no_path(tiny_run, tmp_path):
     assert str(tiny_run.parent) not in text
     assert read_record(tmp_path)["init"] == str(tiny_run.resolve())
     train(stored_config(tmp_path), DATA, workdir=tmp_path)
+
+
+def test_init_refuses_weights_that_no_longer_fit_their_own_model(tiny_run, tmp_path):
+    parent = epath.Path(shutil.copytree(tiny_run, tmp_path / "parent"))
+    record = read_record(parent)
+    record["model"]["backbone"]["keywords"]["width"] = 3
+    write_record(parent, record)
+    with pytest.raises(UserError, match="The weights do not fit the model"):
+        train(tiny.get_config(), workdir=tmp_path / "child", init=parent)
 
 
 def test_a_run_on_windows_looks_at_whole_pictures_and_keeps_its_threshold(tmp_path, monkeypatch):
