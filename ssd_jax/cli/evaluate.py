@@ -124,7 +124,7 @@ class Evaluate(Loading):
         training_split = record["data"]["train"]["split"] if own else None
         # In tiles, an object's share of its image says nothing of its size in the input.
         size = detector.blueprint.preprocess.size if self.scale in (None, "auto", "whole") else None
-        return Evaluation(split, scores, seen, training_split, size)
+        return Evaluation(split, examples, scores, seen, training_split, size)
 
     def _with_room(
         self, detector: "Detector", record: "Record", examples: Sequence[Example]
@@ -158,7 +158,7 @@ class Evaluate(Loading):
         split, examples = self._examples(dataset, HELD_OUT)
         _announce(split, examples)
         predictions = pair_classes(read_detections(path, dataset, examples), dataset.classes)
-        return Evaluation(split, score(examples, dataset.classes, predictions))
+        return Evaluation(split, examples, score(examples, dataset.classes, predictions))
 
     def _examples(
         self, dataset: Dataset, preferred: Sequence[str]

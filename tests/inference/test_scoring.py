@@ -17,7 +17,7 @@ def test_counts_are_of_what_the_detector_shows_and_ap_of_all(one_class, counts, 
     assert (len(found.scores), scores.map_area, scores.mistakes.total) == (3, 1, counts)
     assert counts[0] + counts[1] == len(finder(PIXELS))
 
-    write_report(tmp_path / "page.html", "run", Evaluation("val", scores))
+    write_report(tmp_path / "page.html", "run", Evaluation("val", examples, scores))
     page = (tmp_path / "page.html").read_text()
     assert ("shows only the best" in page) == one_class
     # The slider's stop at 0.5 and those below it agree with the headline.

@@ -1,6 +1,7 @@
 """Writes the page of `evaluate --report`. Its counts come from `Scores`, like those of `--json`."""
 
 import collections
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ssd_jax.core.priors import Size
 from ssd_jax.core.structs import BACKGROUND
+from ssd_jax.data import Example
 from ssd_jax.metrics import Scores
 from ssd_jax.metrics.bootstrap import interval
 from ssd_jax.metrics.mistakes import Cause
@@ -25,6 +27,7 @@ class Evaluation(NamedTuple):
     """The split that a detector was scored on, and its scores."""
 
     split: str
+    examples: Sequence[Example]
     scores: Scores
     trained_on: int = 0  # how many of the examples the detector was trained on
     training_split: str | None = None  # the split that the run trained on, if this is its data

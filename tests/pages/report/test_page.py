@@ -222,7 +222,7 @@ def test_twenty_real_classes_have_one_count_and_fit_phones(visit, real_data, tmp
 
 def page_of(folder, examples, predictions, journal=(), threshold=0.5, **more):
     scores = score(examples, predictions[0].classes, predictions, threshold=threshold)
-    write_report(folder / "page.html", "run", Evaluation("val", scores, **more), journal)
+    write_report(folder / "page.html", "run", Evaluation("val", examples, scores, **more), journal)
     return folder / "page.html"
 
 
