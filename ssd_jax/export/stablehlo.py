@@ -34,7 +34,7 @@ def resize(blueprint: Blueprint) -> Exported:
         for shape in (image.shape[0], width, 3), (height, width, 3):
             antialias = blueprint.preprocess.antialias
             pixels = jax.image.resize(pixels, shape, "bilinear", antialias=antialias)
-            if blueprint.preprocess.antialias:  # Pillow rounds after each axis
+            if antialias:  # Pillow rounds after each axis
                 pixels = jnp.floor(pixels + 0.5)
         size = jnp.stack([jnp.asarray(side) for side in image.shape[1::-1] * 2])
         return {"pixels": pixels[None], "size": size.astype(jnp.float32)}
