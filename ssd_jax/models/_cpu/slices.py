@@ -84,12 +84,13 @@ def shift_and_add(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 
     The size is odd, and the input is padded by `size // 2` on each side.
     """
-    return _depthwise_forward(x, kernel, stride)[0]
+    return _filter(_pad_for(x, kernel), kernel, stride)
 
 
 def _depthwise_forward(x: jax.Array, kernel: jax.Array, stride: int) -> tuple[jax.Array, Pair]:
-    padded = _pad(x, [(len(kernel) // 2, len(kernel) // 2, 0)] * 2)
-    return _filter(padded, kernel, stride), (padded, kernel)
+    padded = _pad_for(x, kernel)
+    # Without the barrier, XLA would filter once more for the gradient of the next activation.
+    return jax.lax.optimization_barrier(_filter(padded, kernel, stride)), (padded, kernel)
 
 
 def _depthwise_backward(stride: int, saved: Pair, gradient: jax.Array) -> Pair:
@@ -106,7 +107,7 @@ def _depthwise_backward(stride: int, saved: Pair, gradient: jax.Array) -> Pair:
     gradient = spread[:, down, across]
 
     # Adding a few bands of rows while multiplying leaves less to write, and then to reduce.
-    count = max(count for count in range(1, 6) if gradient.shape[1] % count == 0)
+    count = max(count for count in range(1, 11) if gradient.shape[1] % count == 0)
     rows = gradient.shape[1] // count
     bands = [slice(band * rows, (band + 1) * rows) for band in range(count)]
     sums = [
@@ -115,6 +116,10 @@ def _depthwise_backward(stride: int, saved: Pair, gradient: jax.Array) -> Pair:
     ]
     by_weight = jnp.stack(sums).sum(axis=(1, 2, 3))
     return _filter(spread, kernel[::-1, ::-1], 1), by_weight.reshape(kernel.shape)
+
+
+def _pad_for(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return _pad(x, [(len(kernel) // 2, len(kernel) // 2, 0)] * 2)
 
 
 def _pad(x: jax.Array, margins: list[tuple[int, int, int]]) -> jax.Array:
