@@ -115,9 +115,10 @@ class Detector:
             return self([images], threshold, bgr=bgr)[0]
         for image in images:
             require_one_image(image)
+        alone = len(images) == 1  # with nothing to read ahead, threads would only cost time
         return [
             dataclasses.replace(found, source=image) if found.source is None else found
-            for image, found in self._predict(images, False, threshold, raise_error, bgr)
+            for image, found in self._predict(images, alone, threshold, raise_error, bgr)
         ]
 
     def detect(self, weights: Weights, images: jax.Array) -> Detections:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+import scipy  # whose slow subpackages load only when they are used
 
 from ssd_jax.metrics.voc import Ranking
 
@@ -52,7 +52,7 @@ def weighted_ap(ranking: Ranking, label: int, images: int) -> Callable[[np.ndarr
     # AP needs the precision only at true positives, so the detections between two are summed.
     stretches = np.cumsum(right) - right
     ones, shape = np.ones(len(owners), "f4"), (len(hits) + 1, images)
-    members = sparse.csr_array((ones, (stretches, owners)), shape)[:-1]
+    members = scipy.sparse.csr_array((ones, (stretches, owners)), shape)[:-1]
     object_images = ranking.object_images[ranking.object_labels == label]
 
     def measure(weights: np.ndarray) -> np.ndarray:
@@ -80,5 +80,6 @@ def interval(resampled: np.ndarray, images: int) -> Interval | None:
     values = resampled[np.isfinite(resampled)]
     if images < FEWEST_IMAGES or not len(values):
         return None
-    tail = special.ndtr(math.sqrt(images / (images - 1)) * special.stdtrit(images - 1, 0.025))
+    quantile = scipy.special.stdtrit(images - 1, 0.025)
+    tail = scipy.special.ndtr(math.sqrt(images / (images - 1)) * quantile)
     return Interval(*np.quantile(values, [tail, 1 - tail]).tolist())
