@@ -32,7 +32,7 @@ from ssd_jax.data.prefetch import prefetch
 from ssd_jax.devices import compiler_options, keep_scratch_memory
 from ssd_jax.export.safetensors import as_stored
 from ssd_jax.inference import Detector
-from ssd_jax.models import Network
+from ssd_jax.models import MobileNetV3, Network
 from ssd_jax.models.network import Weights
 from ssd_jax.models.preprocess import PictureSizes
 from ssd_jax.runs.model_files import serialize
@@ -157,7 +157,7 @@ def imitated(weights: Weights, maps: Sequence[jax.Array]) -> jax.Array:
 
 def make_config(recipe: Recipe) -> Config:
     """Returns the config that gives the model, its first weights and its detection loss."""
-    config = load_config("finetune")
+    config = dataclasses.replace(load_config("finetune"), backbone=MobileNetV3)  # no `skip_plain`
     return dataclasses.replace(config, weights=IMAGENET_WEIGHTS, image_size=recipe.image_size)
 
 

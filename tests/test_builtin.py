@@ -98,6 +98,10 @@ def test_another_backbone_is_never_left_random():
     assert override(load_config("classic"), {"weights": BUILTIN}).backbone is models.MobileNetV3
 
 
+def test_weights_for_mobilenetv3_leave_the_backbones_options():
+    assert override(finetune(), {"weights": BUILTIN}).backbone.keywords == {"skip_plain": True}
+
+
 def test_a_run_from_it_needs_no_download_and_inherits_its_training_images(tmp_path, monkeypatch):
     monkeypatch.setattr("ssd_jax.training.start.load_backbone", None)
     data = shapes_dataset(3, 2)

@@ -34,6 +34,19 @@ class Folded(nn.Module):
         return self.activation(x, inplace=frozen) if self.activation else x
 
 
+class Gate(nn.Module):
+    """timm's squeeze-and-excitation, with a mean by the cells' weights."""
+
+    def __init__(self, se: nn.Module) -> None:
+        super().__init__()
+        self.gate = nn.Sequential(se.conv_reduce, se.act1, se.conv_expand, se.gate)
+
+    def forward(self, x: Tensor, weights: Tensor) -> Tensor:
+        row = functional.max_pool2d(weights, weights.shape[2] // x.shape[2]).flatten(2)
+        mean = row / row.sum(dim=2, keepdim=True) @ x.flatten(2).mT
+        return x * self.gate(mean.view(len(x), -1, 1, 1))
+
+
 class Block(nn.Module):
     """One of timm's inverted residuals. Gives its output and the expanded map."""
 
@@ -41,18 +54,19 @@ class Block(nn.Module):
         super().__init__()
         self.expand = Folded(block.conv_pw, block.bn1)
         self.filter = Folded(block.conv_dw, block.bn2)
-        self.weigh = block.se
+        self.gate = None if isinstance(block.se, nn.Identity) else Gate(block.se)
         self.project = Folded(block.conv_pwl, block.bn3)
         self.skips, self.halves = block.has_skip, block.conv_dw.stride == (2, 2)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         expanded = self.expand(x)
-        y = self.project(self.weigh(self.filter(expanded)))
+        y = self.filter(expanded)
+        y = self.project(self.gate(y, weights) if self.gate else y)
         return (x + y if self.skips else y), expanded
 
 
 class Early(nn.Module):
-    """From pixels between 0 and 1 through the three frozen stages."""
+    """From pixels between 0 and 1 through the three frozen stages. Also gives cells' weights."""
 
     def __init__(self, net: nn.Module) -> None:
         super().__init__()
@@ -66,12 +80,16 @@ class Early(nn.Module):
             self.register_buffer(name, torch.tensor(net.pretrained_cfg[name])[:, None, None])
         freeze(self)
 
-    def forward(self, images: Tensor) -> Tensor:
-        x = self.stem((images - self.mean) / self.std)
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        images = (images - self.mean) / self.std
+        sampled = images[:, :, ::2, ::2]
+        ranges = functional.max_pool2d(sampled, 4) + functional.max_pool2d(-sampled, 4)
+        weights = torch.where(ranges.amax(dim=1, keepdim=True) > 0.04, 1, 1 / 32)
+        x = self.stem(images)
         x = x + self.first(x)
         for block in self.blocks:
-            x, _ = block(x)
-        return x
+            x, _ = block(x, weights)
+        return x, weights
 
 
 class CellNorm(nn.LayerNorm):
@@ -101,10 +119,10 @@ class Late(nn.Module):
         self.tower = NormedConv(WIDTH, 3)
         self.box_head, self.class_head = _head(4), _head(classes + 1)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         maps = []
         for block in self.blocks:
-            x, expanded = block(x)
+            x, expanded = block(x, weights)
             if block.halves:
                 maps.append(expanded)
         maps.append(self.last(x))
@@ -134,8 +152,8 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
-            x = self.early(images)
-        return self.late(x)
+            x, weights = self.early(images)
+        return self.late(x, weights)
 
 
 def freeze(part: nn.Module) -> None:

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from ssd_jax.runs.parts import default_keywords
 from ssd_jax.runs.privacy import without_paths
 
 log = logging.getLogger(__name__)
@@ -11,7 +12,8 @@ log = logging.getLogger(__name__)
 def differences(stored: Any, current: Any, path: str = "") -> list[str]:
     """Returns a line for each stored value that differs from the current one.
 
-    A file that has moved is no difference, and nor is a setting that a later release added.
+    A file that has moved is no difference, and nor is a setting that a later release added. A
+    keyword that one of our parts has gained since had its default, which keeps the old behaviour.
 
     >>> differences({"a": {"b": 1}, "c": "/old/w.pth"}, {"a": {"b": 3}, "c": "/new/w.pth"})
     ['a.b was 1 and is now 3']
@@ -24,6 +26,8 @@ def differences(stored: Any, current: Any, path: str = "") -> list[str]:
         versions = {str(part.get("source", "")).rpartition(":")[0] for part in (stored, current)}
         if not is_ours and len(versions) == 1:  # in another version, it may inherit new keywords
             stored = stored | {"keywords": dict.fromkeys(current["keywords"]) | stored["keywords"]}
+        elif defaults := default_keywords(stored.get("call")):
+            stored = stored | {"keywords": defaults | stored["keywords"]}
         found = []
         for key, value in stored.items():
             if key != "source" or "call" not in stored:

@@ -105,6 +105,11 @@ def keyword_values(part: Callable[..., Any]) -> dict[str, Any]:
     return {name: value for name, value in defaults.items() if name not in hidden} | given.keywords
 
 
+def default_keywords(name: Any) -> dict[str, Any]:
+    """Returns the described defaults of our part of this public name, and none for any other."""
+    return describe(keyword_values(_PUBLIC[name])) if str(name) in _PUBLIC else {}
+
+
 def public_name(part: Any) -> str:
     """Returns the name by which a run stores a part, such as `ssd_jax.models.VGG16`.
 

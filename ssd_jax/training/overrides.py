@@ -74,7 +74,10 @@ def require_model_of(run: str, config: Config, named: Collection[str]) -> None:
 
 def _with_backbone_of_weights(config: Config) -> Config:
     """Returns the config with the shipped backbone that its weights' own config names."""
-    is_shipped = describe(config.backbone) in map(describe, BACKBONES.values())
+    own = config.backbone
+    if getattr(own, "func", None) is models.MobileNetV3:  # whose options all take the same weights
+        own = models.MobileNetV3
+    is_shipped = describe(own) in map(describe, BACKBONES.values())
     if not (is_shipped and (architecture := _architecture(str(config.weights)))):
         return config
     if architecture not in BACKBONES:
@@ -83,7 +86,7 @@ def _with_backbone_of_weights(config: Config) -> Config:
             f" {', '.join(BACKBONES)}. For another, give a config with a backbone of your own."
         )
     backbone = BACKBONES[architecture]
-    if describe(backbone) == describe(config.backbone):
+    if describe(backbone) == describe(own):
         return config
     log.info("Chose backbone=%s: it is the architecture of %s", architecture, config.weights)
     changes: dict[str, Any] = {"backbone": backbone}

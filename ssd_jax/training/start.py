@@ -91,7 +91,7 @@ def first_start(config: Config, inputs: Inputs, origin: Origin) -> Start:
 def from_backbone(config: Config, blueprint: Blueprint) -> Start:
     """Returns the detector with the config's pretrained `weights`, and fresh ones for the rest."""
     if config.weights == BUILTIN:
-        if describe(blueprint.backbone) != describe(MobileNetV3):
+        if getattr(blueprint.backbone, "func", blueprint.backbone) is not MobileNetV3:
             raise UserError(
                 f"{BUILTIN} has the backbone MobileNetV3, and the config has another. Give weights"
                 " for it, such as --config.weights=timm/NAME, or None for random ones."

@@ -152,6 +152,14 @@ def decorate(function):
     assert before == described(helper.replace("2, 3", "2, 5"))
 
 
+def test_a_keyword_that_our_part_has_gained_since_had_its_default():
+    stored = {"call": "ssd_jax.models.MobileNetV3", "keywords": {}}
+    assert differences(stored, describe(models.MobileNetV3), "backbone") == []
+    assert differences(stored, describe(load_config("finetune").backbone), "backbone") == [
+        "backbone.skip_plain was False and is now True"
+    ]
+
+
 def test_a_hash_from_another_python_is_not_taken_for_an_edit(tmp_path, caplog):
     now = matcher_of(tmp_path, CONFIG)
     assert differences(now | {"source": "py3.0:0123"}, now, "matcher") == []

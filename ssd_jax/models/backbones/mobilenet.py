@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from ssd_jax.models.layers import DepthwiseConv, batch_norm, conv
+from ssd_jax.models.layers import DepthwiseConv, batch_norm, conv, halve
 
 Activation = Callable[[jax.Array], jax.Array]
 # (input channels, kernel size, stride, expanded channels, squeezed channels or 0, output channels)
@@ -36,17 +36,23 @@ _V3_WITH_HARD_SWISH = (
     ((112, 5, 2, 672, 168, 160), (160, 5, 1, 960, 240, 160), (160, 5, 1, 960, 240, 160)),
 )
 
+_PLAIN_RANGE = 0.04  # of normalised pixels: two of 255 levels, which compression leaves in a border
+_PLAIN_WEIGHT = 1 / 32  # so that a speck on a plain ground does not set the gates alone
+
 
 class SqueezeExcite(nnx.Module):
-    """Scales each channel by a gate that is computed from the mean of the whole feature map."""
+    """Scales each channel by a gate that is computed from the mean of the whole feature map.
+
+    A call takes the cells' weights in that mean, at the map's stride or a finer one.
+    """
 
     def __init__(self, channels: int, squeezed: int, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
         self.conv_reduce = conv(channels, squeezed, 1, rngs=rngs, dtype=dtype)
         self.conv_expand = conv(squeezed, channels, 1, rngs=rngs, dtype=dtype)
 
-    def __call__(self, x: jax.Array) -> jax.Array:
-        summary = nnx.relu(self.conv_reduce(x.mean(axis=(1, 2), keepdims=True)))
-        return x * nnx.hard_sigmoid(self.conv_expand(summary))
+    def __call__(self, x: jax.Array, weights: jax.Array | None = None) -> jax.Array:
+        mean = x.mean(axis=(1, 2), keepdims=True) if weights is None else _weighted_mean(x, weights)
+        return x * nnx.hard_sigmoid(self.conv_expand(nnx.relu(self.conv_reduce(mean))))
 
 
 class FirstBlock(nnx.Module):
@@ -85,10 +91,10 @@ class InvertedResidual(nnx.Module):
         )
         self.activation = activation
 
-    def __call__(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def __call__(self, x: jax.Array, weights: jax.Array | None = None) -> tuple[jax.Array, ...]:
         expanded = self.activation(self.bn1(self.conv_pw(x)))
         y = self.activation(self.bn2(self.conv_dw(expanded)))
-        y = self.bn3(self.conv_pwl(self.se(y) if self.se else y))
+        y = self.bn3(self.conv_pwl(self.se(y, weights) if self.se else y))
         return (x + y if x.shape == y.shape else y), expanded
 
 
@@ -129,11 +135,18 @@ class MobileNetV2(nnx.Module):
 
 
 class MobileNetV3(nnx.Module):
-    """MobileNetV3-Large as a backbone, which returns the feature maps at strides 8, 16 and 32."""
+    """MobileNetV3-Large as a backbone, which returns the feature maps at strides 8, 16 and 32.
+
+    With `skip_plain`, squeeze-and-excitation all but leaves the cells of one flat colour out of its
+    means. A border or padding then hardly changes the features of the picture inside it.
+    """
 
     stages = (*_STAGES, ("blocks.5", "blocks.6"))
 
-    def __init__(self, *, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32) -> None:
+    def __init__(
+        self, *, skip_plain: bool = False, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32
+    ) -> None:
+        self.skip_plain = skip_plain
         self.conv_stem = conv(3, 16, 3, stride=2, bias=False, rngs=rngs, dtype=dtype)
         self.bn1 = batch_norm(16, rngs=rngs, dtype=dtype)
         self.blocks = nnx.List[nnx.List]([nnx.List([FirstBlock(16, nnx.relu, rngs, dtype)])])
@@ -145,15 +158,36 @@ class MobileNetV3(nnx.Module):
 
     def __call__(self, images: jax.Array) -> list[jax.Array]:
         first, *blocks, last = (block for group in self.blocks for block in group)
-        x, maps = _run_blocks(blocks, first(nnx.hard_swish(self.bn1(self.conv_stem(images)))))
+        x = first(nnx.hard_swish(self.bn1(self.conv_stem(images))))
+        x, maps = _run_blocks(blocks, x, _cell_weights(images) if self.skip_plain else None)
         return [*maps, last(x)]
 
 
-def _run_blocks(blocks: list[InvertedResidual], x: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+def _cell_weights(images: jax.Array) -> jax.Array:
+    """Returns `[B, rows, columns, 1]` at stride 8: 1 for a cell with detail, and less if plain."""
+    highs, negated_lows = images[:, ::2, ::2], -images[:, ::2, ::2]
+    for _ in range(2):
+        highs, negated_lows = halve(highs, round_up=True), halve(negated_lows, round_up=True)
+    ranges = (highs + negated_lows).max(axis=3, keepdims=True)
+    return jnp.where(ranges > _PLAIN_RANGE, 1, _PLAIN_WEIGHT).astype(images.dtype)
+
+
+def _weighted_mean(x: jax.Array, weights: jax.Array) -> jax.Array:
+    """Returns a map's `[B, 1, 1, C]` mean. A cell weighs as much as its heaviest finer cell."""
+    while weights.shape[1:3] != x.shape[1:3]:
+        weights = halve(weights, round_up=True)
+    row = weights.reshape(len(x), 1, -1)
+    # For a sum in place of this product, XLA would compute `x` twice on a CPU.
+    return (row / row.sum(axis=2, keepdims=True) @ x.reshape(len(x), -1, x.shape[3]))[:, None]
+
+
+def _run_blocks(
+    blocks: list[InvertedResidual], x: jax.Array, weights: jax.Array | None = None
+) -> tuple[jax.Array, list[jax.Array]]:
     """Returns the last block's output, and the last expanded feature maps at strides 8 and 16."""
     maps = []
     for block in blocks:
-        x, expanded = block(x)
+        x, expanded = block(x, weights)
         if block.conv_dw.stride == 2:
             maps.append(expanded)
     return x, maps[-2:]
