@@ -15,6 +15,7 @@ from PIL import Image
 import ssd_jax
 from ssd_jax import models, one_call
 from ssd_jax.cli.train import Train
+from ssd_jax.core.parts import name_of
 from ssd_jax.data.formats.shapes import CLASSES, shapes_dataset
 from ssd_jax.runs.folders import run_folder
 from ssd_jax.runs.journal import read_journal
@@ -214,7 +215,7 @@ def test_only_a_long_run_on_large_objects_with_no_chosen_model_is_accurate(
     command = Train.parse([f"--data={data}", *typed])
     monkeypatch.setattr(one_call, "train_and_draw", lambda config, _, **rest: (config, rest))
     config, options = ssd_jax.train(data, **settings)
-    assert config.backbone is command.settings.backbone is backbone
+    assert name_of(config.backbone) == name_of(command.settings.backbone) == backbone.__name__
     assert config.minutes == command.settings.minutes == settings["minutes"]
     assert options["workdir"] == command.workdir
     assert command.workdir.startswith("runs/accurate-") == (backbone is models.ConvNeXt)

@@ -82,8 +82,10 @@ class Early(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         images = (images - self.mean) / self.std
-        sampled = images[:, :, ::2, ::2]
-        ranges = functional.max_pool2d(sampled, 4) + functional.max_pool2d(-sampled, 4)
+        # One axis at a time is several times faster than `max_pool2d` on three channels.
+        rows = images[:, :, ::2, ::2].contiguous().unflatten(2, (-1, 4))
+        highs, lows = (x.unflatten(3, (-1, 4)) for x in (rows.amax(3), rows.amin(3)))
+        ranges = highs.amax(4) - lows.amin(4)
         weights = torch.where(ranges.amax(dim=1, keepdim=True) > 0.04, 1, 1 / 32)
         x = self.stem(images)
         x = x + self.first(x)

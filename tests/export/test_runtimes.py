@@ -23,17 +23,18 @@ from ssd_jax.export.scoring import score_file
 from ssd_jax.inference.detector import Detector
 from ssd_jax.inference.tiles import resized
 from ssd_jax.models.preprocess import PictureSizes
+from ssd_jax.training import load_config
 from tests.export.detectors import CLASSES, detector, noise, save_run
 from tests.strategies import most_overlap
 
 pytestmark = pytest.mark.slow
 
 EXAMPLE = Path(__file__).parents[2] / "examples/opencv_inference.py"
-# Each is marked as supported in onnx-tensorrt's docs/operators.md for TensorRT 10.0.
+# Each is marked as supported in onnx-tensorrt's docs/operators.md for TensorRT 10.0 or before.
 TENSORRT = """Abs Add And Cast Clip Concat Constant ConstantOfShape Conv Div Erf Exp Expand Flatten
 Floor Gather Greater Identity Less MatMul Max Min Mul NonMaxSuppression Pad Pow Range ReduceMean
 ReduceSum Relu Reshape ScatterElements ScatterND Shape Sigmoid Slice Split Sqrt Squeeze Sub TopK
-Transpose Unsqueeze Where"""
+Transpose Unsqueeze Where Neg ReduceMax"""
 # Shrinking without antialiasing changes noise most. By a power of two, few pixels round otherwise.
 PICTURE = noise(128, 384)
 
@@ -169,6 +170,18 @@ def test_the_fixed_form_avoids_what_opencv_4_gets_wrong(fixed):
     assert max(sizes[node.input[1]] for node in graph.node if node.op_type == "ReduceMean") < 3
     scalars = [name for node in graph.node for name in node.input if sizes.get(name) == 1]
     assert len(scalars) == len(set(scalars))
+
+
+def test_finetunes_backbone_exports_with_the_same_operators(tmp_path):
+    """A `Gemm` with a scalar bias, for one, would stop OpenCV 4."""
+    made = detector(
+        backbone=load_config("finetune").backbone,
+        neck=functools.partial(models.FeaturePyramid, width=16, extras=0, norm="cell"),
+        scores=ssd_jax.sigmoid_scores,
+        priors=ssd_jax.PriorSpec.points(64, (8, 16, 32)),
+    )
+    path = export(made, tmp_path / "model.onnx", fixed=True)[0]
+    assert {node.op_type for node in onnx.load(path).graph.node} <= set(TENSORRT.split())
 
 
 def test_only_what_tensorrt_documents_is_used(default, fixed, batched):

@@ -178,7 +178,8 @@ def finetune(**changes):
 @pytest.mark.parametrize(("typed", "batch"), [([], 16), (["--config.batch_size=4"], 4)])
 def test_an_accelerator_enlarges_an_automatic_batch_and_never_the_model(on_a_gpu, typed, batch):
     config = plan(_configure(finetune(), typed), SPLITS, "abc").config
-    assert (config.backbone, config.size, config.batch_size) == (MobileNetV3, (320, 320), batch)
+    assert config.backbone.func is MobileNetV3
+    assert (config.size, config.batch_size) == ((320, 320), batch)
 
 
 @pytest.mark.parametrize("name", shipped_configs())

@@ -5,6 +5,7 @@ expanded feature map at its stride: the narrow maps between the blocks would giv
 too few channels.
 """
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -43,7 +44,7 @@ _PLAIN_WEIGHT = 1 / 32  # so that a speck on a plain ground does not set the gat
 class SqueezeExcite(nnx.Module):
     """Scales each channel by a gate that is computed from the mean of the whole feature map.
 
-    A call takes the cells' weights in that mean, at the map's stride or a finer one.
+    A call may give each cell's weight in that mean, at the map's stride or a finer one.
     """
 
     def __init__(self, channels: int, squeezed: int, rngs: nnx.Rngs, dtype: DTypeLike) -> None:
@@ -137,8 +138,8 @@ class MobileNetV2(nnx.Module):
 class MobileNetV3(nnx.Module):
     """MobileNetV3-Large as a backbone, which returns the feature maps at strides 8, 16 and 32.
 
-    With `skip_plain`, squeeze-and-excitation all but leaves the cells of one flat colour out of its
-    means. A border or padding then hardly changes the features of the picture inside it.
+    With `skip_plain`, squeeze-and-excitation gives the cells of one flat colour little weight in
+    its means. A border or padding then changes the features of the picture inside it less.
     """
 
     stages = (*_STAGES, ("blocks.5", "blocks.6"))
@@ -174,11 +175,17 @@ def _cell_weights(images: jax.Array) -> jax.Array:
 
 def _weighted_mean(x: jax.Array, weights: jax.Array) -> jax.Array:
     """Returns a map's `[B, 1, 1, C]` mean. A cell weighs as much as its heaviest finer cell."""
-    while weights.shape[1:3] != x.shape[1:3]:
+    while math.prod(weights.shape[1:3]) > math.prod(x.shape[1:3]):
         weights = halve(weights, round_up=True)
-    row = weights.reshape(len(x), 1, -1)
-    # For a sum in place of this product, XLA would compute `x` twice on a CPU.
-    return (row / row.sum(axis=2, keepdims=True) @ x.reshape(len(x), -1, x.shape[3]))[:, None]
+
+    def plain() -> jax.Array:
+        return (x * weights).mean(axis=(1, 2))
+
+    def as_product() -> jax.Array:  # for the plain form, XLA would compute `x` twice on a CPU
+        return jnp.einsum("bhwc,bhw->bc", x, weights[..., 0]) / math.prod(x.shape[1:3])
+
+    mean = jax.lax.platform_dependent(cpu=as_product, default=plain)
+    return mean[:, None, None] / weights.mean(axis=(1, 2), keepdims=True)
 
 
 def _run_blocks(
