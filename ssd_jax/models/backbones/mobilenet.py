@@ -177,15 +177,15 @@ def _weighted_mean(x: jax.Array, weights: jax.Array) -> jax.Array:
     """Returns a map's `[B, 1, 1, C]` mean. A cell weighs as much as its heaviest finer cell."""
     while math.prod(weights.shape[1:3]) > math.prod(x.shape[1:3]):
         weights = halve(weights, round_up=True)
-
-    def plain() -> jax.Array:
-        return (x * weights).mean(axis=(1, 2))
+    weights /= weights.mean(axis=(1, 2), keepdims=True)
 
     def as_product() -> jax.Array:  # for the plain form, XLA would compute `x` twice on a CPU
-        return jnp.einsum("bhwc,bhw->bc", x, weights[..., 0]) / math.prod(x.shape[1:3])
+        row = weights.reshape(len(x), 1, -1)
+        return (row / row.shape[2] @ x.reshape(len(x), -1, x.shape[3]))[:, None]
 
-    mean = jax.lax.platform_dependent(cpu=as_product, default=plain)
-    return mean[:, None, None] / weights.mean(axis=(1, 2), keepdims=True)
+    return jax.lax.platform_dependent(
+        cpu=as_product, default=lambda: (x * weights).mean(axis=(1, 2), keepdims=True)
+    )
 
 
 def _run_blocks(
