@@ -13,7 +13,7 @@ from ssd_jax.training import Config, optimizers
 
 def get_config() -> Config:
     return Config(
-        backbone=functools.partial(models.MobileNetV3, skip_plain=True),
+        backbone=functools.partial(models.MobileNetV3, skip_borders=True),
         weights="builtin:voc",
         frozen_stages=3,
         frozen_batch_norm=True,

@@ -157,7 +157,7 @@ def imitated(weights: Weights, maps: Sequence[jax.Array]) -> jax.Array:
 
 def make_config(recipe: Recipe) -> Config:
     """Returns the config that gives the model, its first weights and its detection loss."""
-    config = dataclasses.replace(load_config("finetune"), backbone=MobileNetV3)  # no `skip_plain`
+    config = dataclasses.replace(load_config("finetune"), backbone=MobileNetV3)  # no `skip_borders`
     return dataclasses.replace(config, weights=IMAGENET_WEIGHTS, image_size=recipe.image_size)
 
 

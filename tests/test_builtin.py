@@ -99,7 +99,7 @@ def test_another_backbone_is_never_left_random():
 
 
 def test_weights_for_mobilenetv3_leave_the_backbones_options():
-    assert override(finetune(), {"weights": BUILTIN}).backbone.keywords == {"skip_plain": True}
+    assert override(finetune(), {"weights": BUILTIN}).backbone.keywords == {"skip_borders": True}
 
 
 def test_a_run_from_it_needs_no_download_and_inherits_its_training_images(tmp_path, monkeypatch):

@@ -86,7 +86,8 @@ class Early(nn.Module):
         rows = images[:, :, ::2, ::2].contiguous().unflatten(2, (-1, 4))
         highs, lows = (x.unflatten(3, (-1, 4)) for x in (rows.amax(3), rows.amin(3)))
         ranges = highs.amax(4) - lows.amin(4)
-        weights = torch.where(ranges.amax(dim=1, keepdim=True) > 0.04, 1, 1 / 32)
+        ranges = torch.minimum(ranges.amax((1, 2), keepdim=True), ranges.amax((1, 3), keepdim=True))
+        weights = torch.where(ranges > 0.04, 1, 1 / 32)
         x = self.stem(images)
         x = x + self.first(x)
         for block in self.blocks:

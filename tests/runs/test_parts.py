@@ -156,7 +156,7 @@ def test_a_keyword_that_our_part_has_gained_since_had_its_default():
     stored = {"call": "ssd_jax.models.MobileNetV3", "keywords": {}}
     assert differences(stored, describe(models.MobileNetV3), "backbone") == []
     assert differences(stored, describe(load_config("finetune").backbone), "backbone") == [
-        "backbone.skip_plain was False and is now True"
+        "backbone.skip_borders was False and is now True"
     ]
 
 

@@ -138,16 +138,16 @@ class MobileNetV2(nnx.Module):
 class MobileNetV3(nnx.Module):
     """MobileNetV3-Large as a backbone, which returns the feature maps at strides 8, 16 and 32.
 
-    With `skip_plain`, squeeze-and-excitation gives the cells of one flat colour little weight in
-    its means. A border or padding then changes the features of the picture inside it less.
+    With `skip_borders`, squeeze-and-excitation gives little weight to the rows and columns that
+    are plain from edge to edge. A border then changes the features of the picture inside it less.
     """
 
     stages = (*_STAGES, ("blocks.5", "blocks.6"))
 
     def __init__(
-        self, *, skip_plain: bool = False, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32
+        self, *, skip_borders: bool = False, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32
     ) -> None:
-        self.skip_plain = skip_plain
+        self.skip_borders = skip_borders
         self.conv_stem = conv(3, 16, 3, stride=2, bias=False, rngs=rngs, dtype=dtype)
         self.bn1 = batch_norm(16, rngs=rngs, dtype=dtype)
         self.blocks = nnx.List[nnx.List]([nnx.List([FirstBlock(16, nnx.relu, rngs, dtype)])])
@@ -160,16 +160,17 @@ class MobileNetV3(nnx.Module):
     def __call__(self, images: jax.Array) -> list[jax.Array]:
         first, *blocks, last = (block for group in self.blocks for block in group)
         x = first(nnx.hard_swish(self.bn1(self.conv_stem(images))))
-        x, maps = _run_blocks(blocks, x, _cell_weights(images) if self.skip_plain else None)
+        x, maps = _run_blocks(blocks, x, _cell_weights(images) if self.skip_borders else None)
         return [*maps, last(x)]
 
 
 def _cell_weights(images: jax.Array) -> jax.Array:
-    """Returns `[B, rows, columns, 1]` at stride 8: 1 for a cell with detail, and less if plain."""
+    """Returns `[B, rows, columns, 1]` at stride 8: 1, or less in a plain row or column of cells."""
     highs, negated_lows = images[:, ::2, ::2], -images[:, ::2, ::2]
     for _ in range(2):
         highs, negated_lows = halve(highs, round_up=True), halve(negated_lows, round_up=True)
     ranges = (highs + negated_lows).max(axis=3, keepdims=True)
+    ranges = jnp.minimum(ranges.max(axis=1, keepdims=True), ranges.max(axis=2, keepdims=True))
     return jnp.where(ranges > _PLAIN_RANGE, 1, _PLAIN_WEIGHT).astype(images.dtype)
 
 

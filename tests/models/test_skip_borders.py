@@ -1,4 +1,4 @@
-"""MobileNetV3's `skip_plain`, with the trained weights of `builtin:voc`."""
+"""MobileNetV3's `skip_borders`, with the trained weights of `builtin:voc`."""
 
 import dataclasses
 import functools
@@ -15,9 +15,9 @@ from ssd_jax.models import MobileNetV3, Network
 pytestmark = pytest.mark.slow
 
 
-def feature_maps(images, skip_plain):
+def feature_maps(images, skip_borders):
     trained = ssd_jax.load("builtin:voc")
-    backbone = functools.partial(MobileNetV3, skip_plain=skip_plain)
+    backbone = functools.partial(MobileNetV3, skip_borders=skip_borders)
     blueprint = resized(trained.blueprint, images.shape[1:3])
     network = Network(dataclasses.replace(blueprint, backbone=backbone), frozen_batch_norm=True)
 
@@ -29,7 +29,7 @@ def feature_maps(images, skip_plain):
 
 @pytest.fixture(scope="module")
 def both_forms():
-    """The maps with and without `skip_plain`, of images whose sides no stride divides."""
+    """The maps with and without `skip_borders`, of images whose sides no stride divides."""
     rng = np.random.default_rng(0)
     blocks = rng.integers(40, 216, (24, 24, 3)).repeat(8, axis=0).repeat(8, axis=1)
     picture = blocks + rng.integers(-20, 20, blocks.shape)
@@ -37,8 +37,9 @@ def both_forms():
     black, white = (np.pad(picture, margins, constant_values=value) for value in (0, 255))
     white -= (white == 255) * rng.integers(0, 2, white.shape)  # as compression leaves it
     detailed, flat = np.pad(picture, margins, mode="reflect"), np.full_like(black, 90)
+    detailed[:100, :200] = 255  # a sky is no border
     images = np.stack([black, white, detailed, flat]).astype(np.uint8)
-    return feature_maps(images, skip_plain=True), feature_maps(images, skip_plain=False)
+    return feature_maps(images, skip_borders=True), feature_maps(images, skip_borders=False)
 
 
 def test_the_colour_of_a_border_changes_the_features_inside_it_less(both_forms):
@@ -49,6 +50,6 @@ def test_the_colour_of_a_border_changes_the_features_inside_it_less(both_forms):
     assert skipping < usual / 2  # some is left, since cells at the picture's rim see the border
 
 
-def test_an_image_that_is_all_detail_or_all_plain_has_the_usual_features(both_forms):
+def test_an_image_without_a_border_or_all_plain_has_the_usual_features(both_forms):
     for skipping, usual in zip(*both_forms, strict=True):
         np.testing.assert_allclose(skipping[2:], usual[2:], atol=2e-3)
