@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 import jax
 
-from ssd_jax.core.errors import UserError
+from ssd_jax.core.errors import UserError, how_to_install
 from ssd_jax.drafts import draft_for, find_signature, require_replaceable
 from ssd_jax.export import check, safetensors
 from ssd_jax.export.facts import settings_file
@@ -164,10 +164,7 @@ def format_of(out: Path) -> ModuleType:
     try:
         return importlib.import_module(f"ssd_jax.export{suffix}")
     except ModuleNotFoundError as error:
-        raise UserError(
-            f"Export needs {error.name}. Install ssd-jax with its export extra:"
-            ' pip install ".[export]" in its checkout.'
-        ) from error
+        raise UserError(f"Export needs {error.name}. {how_to_install('export')}") from error
 
 
 def _stale_settings_files(out: Path, written: Sequence[Path]) -> list[Path]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ssd_jax.core.errors import UserError
+from ssd_jax.core.errors import UserError, how_to_install
 from ssd_jax.core.priors import Size
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.data.text import count, printable
@@ -68,10 +68,7 @@ def import_av() -> ModuleType:
     try:
         import av
     except ModuleNotFoundError as error:
-        raise UserError(
-            'Video needs PyAV. Install ssd-jax with its video extra: pip install ".[video]" in its'
-            " checkout."
-        ) from error
+        raise UserError(f"Video needs PyAV. {how_to_install('video')}") from error
     return av
 
 

@@ -15,7 +15,7 @@ from typing import Literal
 import fsspec.config
 from etils import epath
 
-from ssd_jax.core.errors import UserError
+from ssd_jax.core.errors import UserError, how_to_install
 
 # Where TensorFlow is installed, etils would import it and use its client, which fails differently.
 os.environ.setdefault("EPATH_USE_TF", "0")
@@ -80,10 +80,7 @@ def _connect(run: str) -> None:
     if not re.fullmatch(r"gs://[\w.-]+(/[^*?\[\]#]*)?", run):
         raise UserError(f"{run} must be a folder, or gs://BUCKET/FOLDER without any of *?[]#.")
     if not importlib.util.find_spec("gcsfs"):
-        raise UserError(
-            f"{run} is in a bucket. Install ssd-jax with its gcs extra:"
-            ' pip install ".[gcs]" in its checkout.'
-        )
+        raise UserError(f"{run} is in a bucket. {how_to_install('gcs')}")
     # Other processes write there too, so no listing may be remembered.
     fsspec.config.conf.setdefault("gcs", {})["use_listings_cache"] = False
     try:
