@@ -1,6 +1,5 @@
 """Reads images, makes the network's inputs from them, and sends those to the devices in batches."""
 
-import collections
 import copy
 import dataclasses
 import functools
@@ -20,6 +19,7 @@ from ssd_jax.core.structs import Detections, Prediction
 from ssd_jax.data import Example, Tones, load_pixels, printable, read_image
 from ssd_jax.data.images import stated_pixels
 from ssd_jax.data.prefetch import prefetch
+from ssd_jax.data.sizes import group_by
 from ssd_jax.inference.frames import Frame
 from ssd_jax.inference.tiles import Layout, lay_out
 from ssd_jax.models import Blueprint
@@ -136,13 +136,10 @@ class Batching:
         Inputs of one size share batches, whichever images they come from. With `few`, a batch has
         only one input for each device.
         """
-        inputs = collections.defaultdict(list)
-        for prepared in images:
-            inputs[prepared.layout.size].append(prepared.inputs)
-        results = {
-            size: self._run(itertools.chain(*own), self.devices if few else self.batch_size(size))
-            for size, own in inputs.items()
-        }
+        results = {}
+        for size, of_size in group_by(images, lambda prepared: prepared.layout.size).items():
+            inputs = itertools.chain.from_iterable(prepared.inputs for prepared in of_size)
+            results[size] = self._run(inputs, self.devices if few else self.batch_size(size))
 
         def found_in(layout: Layout) -> Prediction:
             own = itertools.islice(results[layout.size], len(layout.tiles))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ssd_jax.core.structs import Prediction
-from ssd_jax.data.sizes import iou
+from ssd_jax.data.sizes import grouped, iou
 from ssd_jax.models import DetectionSettings
 
 _ROWS = 256  # boxes that are compared with their neighbours at a time
@@ -45,8 +45,7 @@ def duplicates(boxes: np.ndarray, groups: np.ndarray, threshold: float) -> np.nd
     [False, False, True]
     """
     dropped = np.zeros(len(boxes), bool)
-    for group in np.unique(groups):
-        rows = np.flatnonzero(groups == group)
+    for rows in grouped(groups).values():
         dropped[rows] = _suppressed(_overlapping_pairs(boxes[rows], threshold), len(rows))
     return dropped
 
