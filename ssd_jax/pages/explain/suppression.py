@@ -90,8 +90,7 @@ def _before_suppression(
     apply = study.apply if is_compiled else jax.jit(Network(blueprint).apply)
     detect = jax.jit(lambda batch: keep_all.detect({name: x[0] for name, x in batch.items()}))
     outputs = (apply(detector.weights, np.float32(tile[None])) for tile in tiles)
-    found = layout.join(map(jax.device_get, map(detect, outputs)), keep_all)
-    return Prediction(found.boxes, found.labels, found.scores, blueprint.classes)
+    return layout.join(map(jax.device_get, map(detect, outputs)), keep_all)
 
 
 def _marks(study: Study, columns: list[np.ndarray], tagged: bool) -> list[Mark]:
