@@ -11,6 +11,7 @@ import numpy as np
 
 from ssd_jax.core.priors import Size
 from ssd_jax.data import Example
+from ssd_jax.data.discovery.splits import can_train
 from ssd_jax.data.sizes import Labelled, grouped
 from ssd_jax.models.preprocess import MULTIPLE, PictureSizes
 from ssd_jax.training.config import LONGEST_INPUT, USUAL_INPUT
@@ -53,8 +54,7 @@ class Needs(NamedTuple):
 
 def has_large_objects(examples: Sequence[Example]) -> bool:
     """Returns whether there are objects, and the usual input shows even the small ones."""
-    has_objects = any(not example.crowd.all() for example in examples)
-    return has_objects and Needs.of(examples).pixels < (LEAST_ZOOM * USUAL_INPUT) ** 2
+    return can_train(examples) and Needs.of(examples).pixels < (LEAST_ZOOM * USUAL_INPUT) ** 2
 
 
 def choose_image_size(examples: Sequence[Example], image: Size | None = None) -> tuple[int, str]:

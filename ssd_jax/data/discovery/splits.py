@@ -65,7 +65,7 @@ def choose_splits(dataset: Dataset, train: str | None = None, test: str | None =
     if train in (None, "train", "trainval") and test_name != "test":
         # The export's test images stay unseen even when another split is scored.
         kept = _without(kept, dataset.splits.get("test", ()), "test", problems) or kept
-    if not _can_train(kept):
+    if not can_train(kept):
         apart = f" that are not also in {test_name!r}" if held_out else ""
         raise UserError(f"The split {train_name!r} has no objects to train on{apart}.")
     if not train and "all" not in train_name.split("-") and (spare := in_no_split(dataset)):
@@ -166,7 +166,7 @@ def _has_objects(examples: Sequence[Example]) -> bool:
     return any(len(example.labels) for example in examples)
 
 
-def _can_train(examples: Sequence[Example]) -> bool:
+def can_train(examples: Sequence[Example]) -> bool:
     """Returns whether the examples have any object that is not a crowd box."""
     return any((~example.crowd).any() for example in examples)
 
@@ -195,7 +195,7 @@ def _outside_test(dataset: Dataset, name: str) -> str:
         return name
     outside = select_split(dataset, name + BUT_TEST)
     differs = len(outside) < len(select_split(dataset, name))
-    return name + BUT_TEST if differs and _can_train(outside) else name
+    return name + BUT_TEST if differs and can_train(outside) else name
 
 
 def _default_test(
@@ -212,7 +212,7 @@ def _default_test(
         fault = "holds every training image" if labelled else "has no objects"
         problems.append(Problem(name, f"this split {fault}, so it is not scored"))
     fifth, notes = choose_fifth(pool), []
-    if fifth and _can_train(kept := _without(pool, fifth, FIFTH + train_name, notes)):
+    if fifth and can_train(kept := _without(pool, fifth, FIFTH + train_name, notes)):
         problems += notes
         return FIFTH + train_name, fifth, kept
     problems.append(Problem(train_name, "too few different images to hold any out for a score"))
