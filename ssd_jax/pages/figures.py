@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from ssd_jax.augment.windows import WHOLE
 from ssd_jax.drawing.boxes import Colour, class_colour
 
 When = Mapping[str, range]  # by a control's name, its positions at which an element is visible
@@ -20,7 +21,6 @@ Style = Literal["faint", "thin", "bold", "dashed", "wash", "dots"]  # a wash is 
 Legend = list[tuple[Colour, Style, str]]  # what each colour and style stands for
 
 ALWAYS: When = types.MappingProxyType({})
-WHOLE = (0.0, 0.0, 1.0, 1.0)
 NIGHT: Colour = (18, 22, 32)
 WHITE: Colour = (255, 255, 255)
 GREEN: Colour = (84, 240, 150)

@@ -15,6 +15,7 @@ from PIL import ExifTags, Image
 from ssd_jax.core.errors import UserError
 from ssd_jax.data.discovery.files import IMAGE_SUFFIXES, walk
 from ssd_jax.data.discovery.outputs import LABELS, drawn_by_us, read_receipts
+from ssd_jax.data.formats.voc import CORNERS
 from ssd_jax.data.text import printable
 from ssd_jax.inference.frames import Frame
 from ssd_jax.inference.prediction import Prediction
@@ -24,7 +25,6 @@ from ssd_jax.results.output import ImageResult, Output
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")  # XML cannot hold these
 _LOSSY = (".avif", ".heic", ".heif", ".hif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo")
 _PNG_DEPTH = 24  # the byte of a PNG file that gives the bits of a value
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 class Labels(Output):
@@ -116,7 +116,7 @@ class VocLabels(Labels):
         size = E.size(E.width(width), E.height(height), E.depth("3"))
         root = E.annotation(E.folder(self.images), E.filename(file_name), size)
         for index, box in _objects(result.prediction):
-            corners = E.bndbox(*map(E, _CORNERS, map(str, box)))
+            corners = E.bndbox(*map(E, CORNERS, map(str, box)))
             root.append(E.object(E.name(self.classes[index]), E.difficult("0"), corners))
         content = etree.tostring(root, encoding="utf-8", pretty_print=True)
         self.place(f"Annotations/{result.stem}.xml").write_bytes(content)

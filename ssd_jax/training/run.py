@@ -18,6 +18,7 @@ from ssd_jax.inference.scoring import find_trained_on, held_out, predict_and_sco
 from ssd_jax.metrics import Scores
 from ssd_jax.runs.claim import claim
 from ssd_jax.runs.folders import run_folder
+from ssd_jax.runs.model_files import Run
 from ssd_jax.runs.record import SCORES, read_blueprint, read_record, write_json
 from ssd_jax.runs.trained_on import write_members
 from ssd_jax.training.config import Config
@@ -28,7 +29,7 @@ from ssd_jax.training.plan import Choice, Plan, plan
 from ssd_jax.training.progress import introduce
 from ssd_jax.training.remedies import divergence
 from ssd_jax.training.review import fit_threshold
-from ssd_jax.training.start import Origin, RunPath, Start, first_start
+from ssd_jax.training.start import Origin, Start, first_start
 from ssd_jax.training.trainer import Trainer
 from ssd_jax.training.workdir import (
     changeable,
@@ -70,9 +71,9 @@ def train(
     config: Config,
     data: Source | None = None,
     *,
-    workdir: RunPath,
-    init: RunPath | None = None,
-    fork: RunPath | None = None,
+    workdir: Run,
+    init: Run | None = None,
+    fork: Run | None = None,
     step: int | None = None,
     profile: bool = False,
 ) -> Result:

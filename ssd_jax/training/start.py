@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import math
-import os
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +19,7 @@ from ssd_jax.runs import checkpoints, record
 from ssd_jax.runs.checkpoints import Checkpoint
 from ssd_jax.runs.differences import differences
 from ssd_jax.runs.folders import run_folder
-from ssd_jax.runs.model_files import BUILTIN, is_model_name
+from ssd_jax.runs.model_files import BUILTIN, Run, is_model_name
 from ssd_jax.runs.parts import describe
 from ssd_jax.training.config import Config
 from ssd_jax.training.inputs import Inputs
@@ -28,8 +27,6 @@ from ssd_jax.training.settings import with_settings
 from ssd_jax.weights.pretrained import load_backbone
 
 log = logging.getLogger(__name__)
-
-RunPath = str | os.PathLike[str]
 
 
 class Origin(NamedTuple):
@@ -50,7 +47,7 @@ class Origin(NamedTuple):
         return {"init": self.init} if self.init else {}
 
     @classmethod
-    def of(cls, init: RunPath | None, fork: RunPath | None, step: int | None) -> "Origin":
+    def of(cls, init: Run | None, fork: Run | None, step: int | None) -> "Origin":
         """Returns the origin that these arguments of `train` name."""
         if (init and fork) or (step is not None and not fork):
             raise UserError("Give either --init, or --fork and perhaps the --step to fork at.")

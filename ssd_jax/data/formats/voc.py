@@ -24,7 +24,7 @@ from ssd_jax.data.options import BoxLayout
 
 _BARE_AMPERSAND = re.compile(rb"&(?!#?\w+;)")
 _DECLARES_OTHER_ENCODING = re.compile(rb"""<\?xml[^>]*encoding\s*=\s*["'](?!utf)""", re.IGNORECASE)
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
 
@@ -133,7 +133,7 @@ def _object(element: etree._Element, box_layout: BoxLayout) -> tuple[str, Box, b
 def _box(fields: dict[str, etree._Element], where: str, box_layout: BoxLayout) -> Box:
     """Returns the corners of an object's `<bndbox>`, or else the box around its other shape."""
     if "bndbox" in fields:
-        return to_corners(box_layout, *_numbers(fields["bndbox"], _CORNERS, where))
+        return to_corners(box_layout, *_numbers(fields["bndbox"], CORNERS, where))
     if "robndbox" in fields:  # roLabelImg's
         *box, angle = _numbers(fields["robndbox"], ("cx", "cy", "w", "h", "angle"), where)
         return enclose_rotated(to_corners("centre-size", *box), math.degrees(angle))
@@ -164,7 +164,7 @@ def _children(element: etree._Element) -> dict[str, etree._Element]:
     children = {_plain(child.tag): child for child in element}
     if len(children) < len(element):
         tags = [_tag(child) for child in element]
-        if twice := [tag for tag in ("name", "bndbox", *_CORNERS) if tags.count(tag) > 1]:
+        if twice := [tag for tag in ("name", "bndbox", *CORNERS) if tags.count(tag) > 1]:
             raise FileError(
                 f"line {element.sourceline}: <{_tag(element)}> has a second <{twice[0]}>"
             )
