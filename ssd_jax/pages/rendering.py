@@ -12,9 +12,10 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image, PngImagePlugin
 
+from ssd_jax.augment.windows import WHOLE
 from ssd_jax.data.text import printable
 from ssd_jax.drafts import draft_for, require_replaceable
-from ssd_jax.pages.figures import WHOLE, Control, Mark, Panel, When, visible_at_start
+from ssd_jax.pages.figures import Control, Mark, Panel, When, visible_at_start
 
 _UNITS = 2000  # a panel's width in SVG units, enough to place a box with whole numbers
 # Marks a file as ours, so that it may be replaced. templates/page.html names it as the generator.

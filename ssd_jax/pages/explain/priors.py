@@ -5,6 +5,7 @@ import functools
 import jax
 import numpy as np
 
+from ssd_jax.augment.windows import WHOLE
 from ssd_jax.core.boxes import decode, encode, iou, to_centers
 from ssd_jax.core.parts import name_of
 from ssd_jax.pages.explain.study import Chapter, Study
@@ -12,7 +13,6 @@ from ssd_jax.pages.figures import (
     BLUE,
     GREEN,
     WHITE,
-    WHOLE,
     YELLOW,
     Axis,
     Chart,
