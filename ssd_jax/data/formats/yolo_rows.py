@@ -112,16 +112,14 @@ def choose_form(rows: Sequence[Sequence[float]]) -> RowForm:
     if damaged or len(even) - len(tagged) > (1 - _MOST) * len(rows):
         return RowForm.POLYGONS
     # A polygon that ends on the image's edge also ends in 0 or 1.
-    boxes = all(len(row) == 6 for row in tagged) and _fit(np.array([row[:4] for row in tagged]))
-    if tagged and not boxes and max(max(row[-2:]) for row in tagged) <= 1:
-        return RowForm.POLYGONS
+    if tagged and max(max(row[-2:]) for row in tagged) <= 1:
+        boxes = all(len(row) == 6 for row in tagged) and _fit(np.array([row[:4] for row in tagged]))
+        return RowForm.TAGS_LAST if boxes else RowForm.POLYGONS
     return RowForm.TAGS_LAST
 
 
 def _fit(boxes: np.ndarray, share: float = _MOST) -> bool:
     """Returns whether at least `share` of `[n, 4]` centres and sizes are boxes in the image."""
-    if not len(boxes):
-        return True
     corners = all_to_corners("centre-size", boxes)
     return bool(np.mean(~misfits(corners, 1) & (boxes[:, 2:] > 0).all(axis=1)) >= share)
 
