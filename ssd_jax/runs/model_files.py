@@ -157,7 +157,7 @@ def _locate(name: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(parts[1], _ON_THE_HUB, revision=parts[2]))
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the OS's
-        cause = str(error).partition("\n")[0]
+        cause = str(error).partition("\n")[0] or type(error).__name__
         raise UserError(
             f"Could not fetch the {_ON_THE_HUB} of {name} from Hugging Face: {cause}\n"
             "A private model needs `hf auth login`. Offline, give the path of a copy of that file."

@@ -131,8 +131,9 @@ def locate(source: str) -> tuple[Path, str | None]:
     try:
         snapshot = _snapshot(name, revision or None)
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the OS's
+        cause = str(error).partition("\n")[0] or type(error).__name__
         raise UserError(
-            f"Could not fetch {source} from Hugging Face: {str(error).splitlines()[0]}\n"
+            f"Could not fetch {source} from Hugging Face: {cause}\n"
             f"Offline, download its {_WEIGHTS} and config.json elsewhere, into one folder, and"
             f" pass --config.weights=FOLDER/{_WEIGHTS}, with the same config named in --config."
         ) from None

@@ -82,6 +82,12 @@ def test_a_revision_can_be_asked_for(network, snapshot):
         load_backbone(network, "some/model")
 
 
+def test_a_failure_without_a_message_is_named_and_gets_the_advice(network, snapshot):
+    times_out = mock.patch("huggingface_hub.snapshot_download", side_effect=TimeoutError)
+    with times_out, pytest.raises(UserError, match="TimeoutError\nOffline"):
+        load_backbone(network, "some/model")
+
+
 def test_choosing_the_backbone_and_loading_it_ask_the_hub_once(network, snapshot):
     (snapshot / "config.json").write_text(json.dumps({"architecture": "resnet34"}))
     with mock.patch("huggingface_hub.snapshot_download", return_value=str(snapshot)) as download:
