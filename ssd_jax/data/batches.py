@@ -47,6 +47,7 @@ class Batches:
         preprocess: The run's intensity range and, if it has a `window`, the size of whole images.
         mosaic: How windows are scaled and put together.
         length: The run's steps, which the mosaic's schedule follows.
+        least_rows: The smallest `padding`, unless the data needs less.
     """
 
     examples: Sequence[Example]
@@ -59,6 +60,7 @@ class Batches:
     preprocess: Preprocess = dataclasses.field(default_factory=Preprocess)
     mosaic: Mosaic = dataclasses.field(default_factory=Mosaic)
     length: float = math.inf
+    least_rows: int = 64
 
     def __post_init__(self) -> None:
         self._kept: dict[int, np.ndarray] = {}
@@ -78,10 +80,11 @@ class Batches:
     def padding(self, step: int) -> int:
         """Returns the number of rows that a step's objects are padded to.
 
-        Each size costs a compilation, so there are few: 64, 256, 1,024 and so on, but never more
-        than the data needs. One crowded image then slows only its own batch.
+        Each size costs a compilation, so there are few: each is four times the last, but never
+        more than the data needs. One crowded image then slows only its own batch.
         """
-        rows, needed, most = 64, self._counts[self.indices(step)].max(), self._counts.max()
+        rows = self.least_rows
+        needed, most = self._counts[self.indices(step)].max(), self._counts.max()
         if self.mosaic.share:  # four windows may show four images, but only parts of a large one
             images = 1.5 if self._is_large(0) else 4
             needed, most = images * needed, max(images * most, min(4 * most, 32))

@@ -5,6 +5,8 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future
 
+import jax
+
 from ssd_jax.core.parts import takes
 from ssd_jax.data import Example
 from ssd_jax.data.batches import Batch, Batches
@@ -32,6 +34,8 @@ def make_batches(
         preprocess=preprocess or config.preprocess,
         mosaic=config.mosaic,
         length=config.steps or math.inf,
+        # A CPU compiles a second padding for longer than 64 rows save it in thousands of steps.
+        least_rows=256 if jax.default_backend() == "cpu" else 64,
     )
 
 

@@ -1,15 +1,18 @@
 import dataclasses
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
 from ssd_jax import Augmentation
-from ssd_jax.data import load_pixels
+from ssd_jax.data import Mosaic, load_pixels
 from ssd_jax.data.batches import Batches
 from ssd_jax.data.formats.shapes import shapes_dataset
 from ssd_jax.data.prefetch import prefetch
 from ssd_jax.models.preprocess import resize
+from ssd_jax.training.feed import make_batches
+from tests import tiny
 
 EXAMPLES = shapes_dataset(train=10, test=0).examples
 
@@ -45,6 +48,15 @@ def test_one_crowded_image_pads_only_its_own_batch_and_loses_no_object():
     loaded = list(batches.load(range(5), range(2)))
     assert sorted(batch.objects.valid.shape[1] for batch in loaded) == [64, 64, 64, 64, 704]
     assert max(batch.objects.valid.sum(axis=1).max() for batch in loaded) == 700
+
+
+@pytest.mark.parametrize(("platform", "expected"), [("cpu", {200}), ("gpu", {64, 200})])
+def test_a_cpu_compiles_one_step_for_mosaics_of_ordinary_photographs(platform, expected):
+    examples = [with_objects(EXAMPLES[0], 50), *EXAMPLES[1:]]
+    config = tiny.get_config(batch_size=2, mosaic=Mosaic(share=0.5))
+    with mock.patch("jax.default_backend", return_value=platform):
+        batches = make_batches(config, examples)
+    assert {batches.padding(step) for step in range(5)} == expected
 
 
 @pytest.mark.parametrize(("crowd", "expected"), [(False, [[0, 0.25, 0.5, 1]]), (True, [])])
