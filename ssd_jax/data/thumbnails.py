@@ -39,6 +39,15 @@ def make_sketch(thumbnail: bytes) -> bytes:
     return grey.reduce(SIDE // 8).tobytes() + colour.reduce(SIDE // 4).tobytes()
 
 
+def sketch_gap(first: bytes, second: bytes) -> float:
+    """Returns the largest difference between two sketches, in which a colour's counts half.
+
+    It is taken on the stored values, because enlarging them adds up to two levels of rounding.
+    """
+    gaps = np.abs(np.subtract(list(first), list(second)))
+    return float(max(gaps[: 8**2].max(), gaps[8**2 :].max() / 2))
+
+
 def turn_grid(grid: np.ndarray, turn: int) -> np.ndarray:
     """Returns `[height, width, ...]` values in one of the `TURNS`.
 

@@ -37,6 +37,15 @@ def test_copies_are_known_by_what_is_stored(tmp_path):
     assert names(read_trained_on(tmp_path).unseen(later.examples)) == ["p3_jpg.rf.namesake"]
 
 
+@pytest.mark.parametrize("quality", [30, 50, 75])
+def test_every_copy_that_was_saved_again_and_relabelled_is_known(tmp_path, quality):
+    photos = [shot(f"p{i}", scenery(i), MIDDLE, colour=None) for i in range(60)]
+    copies = [
+        shot(f"c{i}", scenery(i), [(9, 9, 70, 70)], colour=None, quality=quality) for i in range(60)
+    ]
+    assert not stored(tmp_path, read(*photos).examples).unseen(read(*copies).examples)
+
+
 @pytest.mark.parametrize("background", [scenery(0), Image.new("RGB", SIZE, "grey")])
 @pytest.mark.parametrize("side", [6, 30])
 def test_a_fixed_cameras_other_pictures_are_unseen(tmp_path, background, side):

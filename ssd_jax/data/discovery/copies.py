@@ -161,7 +161,7 @@ def same_picture(first: Signature, second: Signature, turns: Turns) -> bool:
     # Either it was labelled twice, or an object has moved that the thumbnail hardly shows.
     smallest = float(area(lone).min()) * thumbnails.SIDE**2
     if first.is_sketch:
-        return bool(gap <= 2) and smallest > 8
+        return thumbnails.sketch_gap(first.thumbnail, second.thumbnail) <= 2 and smallest > 8
     return bool(gap <= tolerance) and smallest > 1
 
 
